@@ -26,12 +26,16 @@ AWS = {
 }
 
 
+def in_ci():
+    return os.environ.get("CI", "").lower() == "true"
+
+
 def pytest_addoption(parser):
     parser.addoption("--db", choices=DATABASES, default="sqlite", help="the database to test on")
     parser.addoption(
         "--no-skips",
         action="store_true",
-        default=os.environ.get("CI", "").lower() == "true",
+        default=in_ci(),
         help="fail any test that skips (the default with CI=true)",
     )
 

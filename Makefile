@@ -1,0 +1,61 @@
+# Each target sets up what it needs in $(VENV). Only Python 3.11 or newer is assumed.
+
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+VENV ?= .venv
+PORT ?= 8000
+# A series such as 5.2. The default is the newest that the Python supports.
+DJANGO ?=
+# For the test runner or the benchmark: make test ARGS="--db sqlite tests/events"
+ARGS ?=
+
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PACKAGE = $(VENV)/.package$(DJANGO)
+TOOLS = $(VENV)/.tools
+
+.PHONY: help demo test lint bench install
+
+help:
+	@echo "make demo    run the example shop: site, admin and worker (PORT=$(PORT))"
+	@echo "make test    run the tests on SQLite and on every database server that is installed"
+	@echo "make lint    check style, types and import layers"
+	@echo "make bench   measure this queue beside its peers"
+
+demo: $(PACKAGE)
+	@exec $(BIN)/python example_project/demo.py --port $(PORT)
+
+test: install
+	@$(BIN)/python -m tests $(ARGS)
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: install
+	@$(BIN)/python benchmarks/run.py $(ARGS)
+
+install: $(TOOLS)
+	@$(BIN)/python -c 'import MySQLdb' 2>/dev/null \
+		|| $(INSTALL) --group mysql >$(VENV)/mysqlclient.log 2>&1 \
+		|| echo "mysqlclient could not be built, so MariaDB and MySQL are left out ($(VENV)/mysqlclient.log)."
+
+$(VENV)/.created:
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or newer was not found. Name it with PYTHON=/path/to/python."; exit 1; }
+	@echo "Creating $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(PACKAGE): pyproject.toml $(VENV)/.created
+	@echo "Installing django_jobs and Django"
+	@$(INSTALL) --editable . $(if $(DJANGO),"Django~=$(DJANGO).0")
+	@rm -f $(VENV)/.package*
+	@touch $@
+
+$(TOOLS): $(PACKAGE)
+	@echo "Installing the test tools"
+	@$(INSTALL) "pip>=25.1"
+	@$(INSTALL) --editable ".[redis,sqs]" --group test
+	@touch $@
