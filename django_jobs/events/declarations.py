@@ -1,0 +1,109 @@
+"""What users write down: `Events`, `On` and `watch()`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from django.db.models import Model
+from django.dispatch import Signal
+
+from django_jobs.event import Action, Event
+
+Target = str | Callable[[Event], object]
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class On:
+    """A handler, with the conditions under which it fires."""
+
+    handler: Target
+    _: KW_ONLY
+    fields: Names | None = None
+    when: Callable[[Event], object] | None = None
+    inline: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fields is not None:
+            object.__setattr__(self, "fields", _several(self.fields))
+
+
+Handlers = Target | On | Iterable[Target | On]
+
+
+class Events:
+    """As an attribute of a model, the handlers that its writes fire."""
+
+    def __init__(
+        self,
+        *,
+        create: Handlers = (),
+        update: Handlers = (),
+        delete: Handlers = (),
+        include: Names = (),
+        exclude: Names = (),
+    ) -> None:
+        given: dict[Action, Handlers] = {"create": create, "update": update, "delete": delete}
+        self.handlers = [
+            (action, on if isinstance(on, On) else On(on))
+            for action, handlers in given.items()
+            for on in _several(handlers)
+        ]
+        self.include = _several(include)
+        self.exclude = _several(exclude)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # Kept apart from the attribute, which a `related_name="events"` would silently replace.
+        _attributes.setdefault(owner, {})[name] = self
+
+
+_attributes: dict[type, dict[str, Events]] = {}
+watched: list[tuple[type[Model] | str, Events]] = []
+changed = Signal()
+
+
+def watch(
+    model: type[Model] | str,
+    *,
+    create: Handlers = (),
+    update: Handlers = (),
+    delete: Handlers = (),
+    include: Names = (),
+    exclude: Names = (),
+) -> None:
+    """Declare events for a model that you don't own, given as its class or "app.Model"."""
+    given: Any = model
+    if not (isinstance(given, str) or (isinstance(given, type) and issubclass(given, Model))):
+        raise TypeError(
+            f'watch() takes a model or its "app.Model" label, not {model!r}. '
+            "For many-to-many links, pass the field's .through."
+        )
+    events = Events(create=create, update=update, delete=delete, include=include, exclude=exclude)
+    subject = model.strip().lower() if isinstance(model, str) else model
+    # Django may call an app's ready() more than once.
+    if not any(other == subject and vars(known) == vars(events) for other, known in watched):
+        watched.append((subject, events))
+        changed.send(None)
+
+
+def declared_on(model: type[Model]) -> Iterator[Events]:
+    """The model's own declarations, and those it has from abstract models and mixins."""
+    # A concrete or proxy base answers for everything above it.
+    bases = [b for b in model.__mro__[1:] if hasattr(b, "_meta") and not b._meta.abstract]
+    overridden: set[str] = set()
+    for owner in model.__mro__:
+        if any(issubclass(base, owner) for base in bases):
+            continue
+        own = _attributes.get(owner, {})
+        yield from (events for name, events in own.items() if name not in overridden)
+        overridden.update(own, (name for name, value in vars(owner).items() if value is None))
+        yield from (events for subject, events in watched if subject is owner)
+    yield from (events for subject, events in watched if subject == model._meta.label_lower)
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(value)
+    return () if value is None else (value,)

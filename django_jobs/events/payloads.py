@@ -1,0 +1,65 @@
+"""Fitting an event into a job, whatever its row holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from django_jobs import codec, conf
+from django_jobs.calls import Call
+from django_jobs.definitions import JobDefinition
+from django_jobs.event import OMITTED, Event
+from django_jobs.exceptions import PayloadError
+
+
+def prepare(job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...]) -> Call:
+    if omitted:
+        event = _without(event, omitted)
+    with suppress(PayloadError):
+        return job.prepare(event)
+
+    meta = event.model._meta
+    event = replace(event, data=dict(event.data), changes=dict(event.changes))
+    event.pk = _storable(meta.pk, event.pk)[0]
+    sizes = {}
+    for name, value in event.data.items():
+        values = [_storable(meta.get_field(name), v) for v in (value, *event.changes.get(name, ()))]
+        event.data[name] = values[0][0]
+        if name in event.changes:
+            event.changes[name] = (values[1][0], values[2][0])
+        sizes[name] = sum(size for _, size in values)
+    event = _without(event, tuple(name for name in sizes if sizes[name] >= codec.UNLIMITED))
+    for name in sorted(event.data, key=lambda name: (name in job.template_fields, -sizes[name])):
+        with suppress(PayloadError):
+            return job.prepare(event)
+        event = _without(event, (name,))
+    return job.prepare(event)
+
+
+def _without(event: Event, names: tuple[str, ...]) -> Event:
+    data = {name: value for name, value in event.data.items() if name not in names}
+    changes = {n: (OMITTED, OMITTED) if n in names else pair for n, pair in event.changes.items()}
+    omitted = event.omitted + names
+    return Event(event.action, event.label, event.pk, data, changes, omitted, event.using)
+
+
+def _storable(field: Any, value: Any) -> tuple[Any, int]:
+    """The first form of the value that a job can carry, and its size."""
+    # A custom field's own methods may raise anything.
+    with suppress(Exception):
+        for form in _forms(field, value):
+            with suppress(PayloadError):
+                # As deep as it will lie in the event.
+                return form, len(codec.dumps([[[form]]], conf.get().max_payload))
+    return OMITTED, codec.UNLIMITED
+
+
+def _forms(field: Any, value: Any) -> Iterator[Any]:
+    yield bytes(value) if isinstance(value, memoryview) else value
+    if isinstance(value, tuple) and hasattr(field, "fields"):
+        yield tuple(_storable(f, part)[0] for f, part in zip(field.fields, value, strict=True))
+    yield field.get_prep_value(value)
+    if any("__str__" in vars(kind) for kind in type(value).__mro__ if kind not in (object, bytes)):
+        yield str(value)

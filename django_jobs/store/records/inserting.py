@@ -1,0 +1,219 @@
+"""Which rows an INSERT added, and which it ran into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from django.db import NotSupportedError, OperationalError, transaction
+from django.db.models import F, Model, OrderBy, Q, QuerySet, UniqueConstraint
+from django.db.models.constants import OnConflict
+from django.db.models.expressions import DatabaseDefault
+from django.db.models.lookups import Exact
+
+from django_jobs.store.records.reading import Rows, has_stale_reads, key_of, lock, locking, reader
+from django_jobs.store.records.spool import chunks
+
+ATTEMPTS = 20
+
+
+class Returning:
+    """While it is open, Django's own INSERT or UPDATE of this table also tells us what it wrote.
+
+    That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
+    SELECT gives, so it is the keys at most, and only if `keys` asks for them.
+    """
+
+    def __init__(self, model: type[Model], connection: Any, *, keys: bool, then: str = "") -> None:
+        self.connection = connection
+        self.reader = reader(model, connection)
+        self.table = connection.ops.quote_name(model._meta.db_table)
+        self.then = then
+        columns = self.reader.columns
+        self.is_whole = connection.vendor == "postgresql" and not (
+            model._meta.parents or any(params for _, params in columns)
+        )
+        if not self.is_whole:
+            has_keys = keys and connection.features.can_return_rows_from_bulk_insert
+            columns = columns[: self.reader.key_size] if has_keys else []
+        self.columns = [text for text, _ in columns]
+        self.rows: Rows = {}
+        self.keys: list[Any] = []
+        self.row_count = self.first_id = 0
+
+    def __enter__(self) -> Self:
+        # Outermost, to see the SQL before another wrapper has added a comment to it.
+        self.connection.execute_wrappers.insert(0, self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.connection.execute_wrappers.remove(self)
+
+    def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
+        verb, found, _ = sql.partition(f" {self.table} ")
+        if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
+            return execute(sql, params, many, context)
+        sql, returns, theirs = sql.partition(f" RETURNING {self.table}.")
+        columns = [f"{self.table}.{theirs}", *self.columns] if returns else self.columns
+        sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
+        result = execute(sql, params, many, context)
+        cursor = context["cursor"]
+        if size := len(self.columns):
+            rows = cursor.fetchall()
+            # Django fetches its own columns next.
+            cursor.fetchall = lambda: [row[:-size] for row in rows]
+            cursor.fetchone = lambda: rows[0][:-size] if rows else None
+            ours = {self.reader.key(row[-size:]): row[-size:] for row in rows}
+            self.keys, self.rows = list(ours), ours if self.is_whole else {}
+        elif self.connection.vendor == "mysql":
+            self.row_count, self.first_id = cursor.rowcount, cursor.lastrowid
+        return result
+
+
+class Insert:
+    """One statement of a bulk_create()."""
+
+    def __init__(
+        self, model: type[Model], connection: Any, objs: list[Model], options: dict[str, Any]
+    ) -> None:
+        self.model = model
+        self.connection = connection
+        self.objs = objs
+        self.is_mysql = connection.vendor == "mysql"
+        self.can_return = connection.features.can_return_rows_from_bulk_insert
+        if not (self.can_return or self.is_mysql):
+            raise NotSupportedError("Events from bulk_create() need SQLite 3.35 or later.")
+        self.is_numbered = model._meta.auto_field not in (None, *options["fields"])
+        self.updates = options.get("on_conflict") is OnConflict.UPDATE
+        # The unique keys by which to look for the rows that it will run into.
+        self.unique_keys: list[list[Any]] = []
+        if self.updates:
+            self.unique_keys = unique_keys(model) if self.is_mysql else [options["unique_fields"]]
+        elif options.get("on_conflict") and not self.can_return:
+            self.unique_keys = unique_keys(model)[:1]
+
+    def run(
+        self, statement: Callable[[], Any], on_locked: Callable[[list[Any]], None]
+    ) -> tuple[Any, Rows]:
+        """Return its result and the new rows. `on_locked` first gets the keys it may overwrite."""
+        if not self.unique_keys:
+            result, returning = self._execute(statement)
+            return result, self._read(returning, self._written(returning, len(self.objs)))
+        # No lock keeps another transaction from inserting a row that we then run into. The
+        # database's own count of new rows gives that away, and the next attempt locks the row.
+        using = self.connection.alias
+        written: list[Any] = []
+        for _ in range(ATTEMPTS):
+            with transaction.atomic(using=using):
+                known = lock(self.model, using, sorted({*self._colliding(), *written}))
+                on_locked(known)
+                result, returning = self._execute(statement)
+                count = self._count_inserted(returning)
+                written = self._written(returning, count)
+                old = set(known)
+                new = [key for key in written if key not in old]
+                if self._are_ours(new):
+                    rows = self._read(returning, new)
+                    if count is None or count == len(rows):
+                        return result, rows
+                transaction.set_rollback(True, using=using)
+        raise OperationalError(
+            f"bulk_create() of {self.model._meta.label} could not tell new rows from old in "
+            f"{ATTEMPTS} attempts, as others kept inserting the same ones. Try it again."
+        )
+
+    def _execute(self, statement: Callable[[], Any]) -> tuple[Any, Returning]:
+        counter = ""
+        if self.is_mysql and self.updates:
+            # The row count is the same for a new row and for an old one that stayed as it was.
+            column = reader(self.model, self.connection).columns[0][0]
+            counter = (
+                f", {column} = IF(@django_jobs_hits := @django_jobs_hits + 1, {column}, {column})"
+            )
+            self._select("SET @django_jobs_hits = 0")
+        with Returning(self.model, self.connection, keys=True, then=counter) as returning:
+            return statement(), returning
+
+    def _count_inserted(self, returning: Returning) -> int | None:
+        if not self.is_mysql:
+            return None
+        if self.updates:
+            return len(self.objs) - int(self._select("SELECT @django_jobs_hits")[0])
+        return returning.row_count
+
+    def _are_ours(self, keys: list[Any]) -> bool:
+        if self.connection.vendor != "postgresql":
+            return True
+        # A row that ON CONFLICT updated carries its lock in xmax.
+        hit: Any = QuerySet(self.model, using=self.connection.alias).extra(where=["xmax <> 0"])
+        return not any(hit.filter(pk__in=chunk).exists() for chunk in chunks(keys))
+
+    def _written(self, returning: Returning, inserted: int | None) -> list[Any]:
+        if self.can_return:
+            return returning.keys
+        keys = list(self._colliding())
+        if self.is_numbered and inserted:
+            # InnoDB reserves one unbroken run of ids for a statement that lists its rows.
+            step = self._select("SELECT @@auto_increment_increment")[0]
+            keys += range(returning.first_id, returning.first_id + step * len(self.objs), step)
+        elif not (self.is_numbered or self.unique_keys):
+            keys += (key_of(obj, self.model) for obj in self.objs)
+        return list(dict.fromkeys(keys))
+
+    def _read(self, returning: Returning, keys: list[Any]) -> Rows:
+        if returning.is_whole:
+            return {key: returning.rows[key] for key in keys}
+        return returning.reader.read(keys, lock=False)
+
+    def _colliding(self) -> Iterator[Any]:
+        keys: Any = QuerySet(self.model, using=self.connection.alias).order_by()
+        if has_stale_reads(self.connection):
+            keys = locking(keys, self.connection)
+        for unique in self.unique_keys:
+            for objs in chunks(self.objs):
+                if condition := _same_values(unique, objs):
+                    yield from keys.filter(condition).values_list("pk", flat=True)
+
+    def _select(self, sql: str) -> Any:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql)
+            return cursor.fetchone()
+
+
+def unique_keys(model: type[Model]) -> list[list[Any]]:
+    """The fields or expressions of each unique index, the primary key first."""
+    meta = model._meta
+    keys: list[list[Any]] = [list(meta.pk_fields)]
+    keys += ([f] for f in meta.concrete_fields if f.unique and not f.primary_key)
+    keys += ([meta.get_field(name) for name in names] for names in meta.unique_together)
+    for unique in meta.constraints:
+        if isinstance(unique, UniqueConstraint) and unique.condition is None:
+            expressions = [
+                e.expression if isinstance(e, OrderBy) else e for e in unique.expressions
+            ]
+            keys.append([*map(meta.get_field, unique.fields), *expressions])
+    return keys
+
+
+def _same_values(unique: list[Any], objs: list[Any]) -> Q:
+    """Matches the rows that one of the objects equals on this key, by the database's own rules."""
+    unique = [part for item in unique for part in getattr(item, "fields", [item])]
+    conditions = []
+    if any(getattr(part, "generated", True) for part in unique):
+        expressions = [F(part.name) if hasattr(part, "attname") else part for part in unique]
+        for obj in objs:
+            own = {F(n): value for n, value in obj._get_field_expression_map(obj._meta).items()}
+            conditions.append(Q(*(Exact(e, e.replace_expressions(own)) for e in expressions)))
+    else:
+        names = [field.attname for field in unique]
+        rows = [[_to_insert(field, obj) for field in unique] for obj in objs]
+        rows = [row for row in rows if not any(value is None for value in row)]
+        if len(names) == 1 and rows:
+            return Q((f"{names[0]}__in", [row[0] for row in rows]))
+        conditions = [Q(*zip(names, row, strict=True)) for row in rows]
+    return Q(*conditions, _connector=Q.OR)
+
+
+def _to_insert(field: Any, obj: Model) -> Any:
+    value = field.pre_save(obj, True)
+    return field.db_default if isinstance(value, DatabaseDefault) else value

@@ -1,0 +1,28 @@
+import secrets
+
+from django.db import models
+
+
+class Point:
+    """Has no __eq__, and is nothing that a job could carry."""
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+
+class PointField(models.CharField):
+    def from_db_value(self, value, expression, connection):
+        return value and Point(*map(int, value.split(",")))
+
+    def get_prep_value(self, value):
+        return f"{value.x},{value.y}" if isinstance(value, Point) else value
+
+
+class SaltedField(models.CharField):
+    """Stores one value differently each time, as an encrypted field does."""
+
+    def from_db_value(self, value, expression, connection):
+        return value[8:]
+
+    def get_prep_value(self, value):
+        return secrets.token_hex(4) + value
