@@ -1,0 +1,32 @@
+"""Background jobs for Django, triggered by your models and stored in your database."""
+
+from django_jobs.calls import Call
+from django_jobs.context import current_job
+from django_jobs.definitions import enqueue, enqueue_many, job
+from django_jobs.event import OMITTED, Event
+from django_jobs.events import Events, On, suppress_events, watch
+from django_jobs.exceptions import Fail, PayloadError, Snooze, Stopped, UnknownJobError
+from django_jobs.limits import Limit
+from django_jobs.workflows import batch, chain
+
+__all__ = [
+    "OMITTED",
+    "Call",
+    "Event",
+    "Events",
+    "Fail",
+    "Limit",
+    "On",
+    "PayloadError",
+    "Snooze",
+    "Stopped",
+    "UnknownJobError",
+    "batch",
+    "chain",
+    "current_job",
+    "enqueue",
+    "enqueue_many",
+    "job",
+    "suppress_events",
+    "watch",
+]

@@ -1,0 +1,17 @@
+from django.apps import AppConfig
+from django.utils.module_loading import autodiscover_modules
+from django.utils.translation import gettext_lazy as _
+
+
+class JobsConfig(AppConfig):
+    name = "django_jobs"
+    verbose_name = _("Jobs")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from django_jobs import checks, drivers, events  # noqa: F401
+        from django_jobs.store import announce
+
+        announce.listener = drivers.tell
+        events.install()
+        autodiscover_modules("jobs", "schedules")

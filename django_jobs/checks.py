@@ -1,0 +1,59 @@
+"""System checks for the settings and the jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core import checks
+from django.core.management import get_commands
+
+from django_jobs import conf, registry
+from django_jobs.events.checks import check_events
+from django_jobs.exceptions import UnknownJobError
+
+
+@checks.register("django_jobs")
+def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessage]:
+    if problems := conf.read()[1]:
+        # Every other check reads the settings.
+        return [checks.Error(message, hint, id="django_jobs.E001") for message, hint in problems]
+    return [
+        *_check_jobs(),
+        *_check_limits(),
+        *_check_command(),
+        *check_events(app_configs, **kwargs),
+    ]
+
+
+def _check_jobs() -> Iterator[checks.CheckMessage]:
+    for definition in dict.fromkeys(registry.definitions.values()):
+        if name := definition.options.on_failure:
+            try:
+                registry.get(name).check_arguments([None], {})
+            except (UnknownJobError, TypeError) as error:
+                hint = "It must be a job that takes the failed Job as its one argument."
+                message = f"Its on_failure cannot be used. {error}"
+                yield checks.Error(message, hint, definition.name, id="django_jobs.E002")
+
+
+def _check_limits() -> Iterator[checks.CheckMessage]:
+    seen: dict[str, Any] = {}
+    for definition in dict.fromkeys(registry.definitions.values()):
+        if limit := definition.options.limit:
+            first = seen.setdefault(limit.name, limit)
+            if any(
+                getattr(first, n) != getattr(limit, n) for n in ("concurrency", "starts", "period")
+            ):
+                message = f"{limit!r} disagrees with {first!r}, which has the same name."
+                hint = "Share one Limit between the jobs, or give them different names."
+                yield checks.Error(message, hint, definition.name, id="django_jobs.E003")
+
+
+def _check_command() -> Iterator[checks.CheckMessage]:
+    if (owner := get_commands().get("runworker", "django_jobs")) != "django_jobs":
+        yield checks.Warning(
+            f'"manage.py runworker" is the command of {owner}, and runs no jobs.',
+            hint='Start the worker with "manage.py jobs worker".',
+            id="django_jobs.W001",
+        )

@@ -1,0 +1,56 @@
+"""What every driver provides."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+# A process rings a queue's bell at most this often. After a ring, workers look once at once and
+# once more when this time has passed, which finds the jobs that had no ring of their own.
+COALESCE = 0.005
+
+
+class Listener:
+    """Tells one worker when to look. As it stands here it never does, so the worker polls."""
+
+    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
+        self.queue_names = queue_names
+        self.ring = ring
+
+    @property
+    def patience(self) -> float:
+        """The most seconds that an idle worker may go without looking at the job table."""
+        return 0.1
+
+    def start(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def claimed(self, queue_name: str, count: int) -> None:
+        """The worker has taken jobs."""
+
+    def idle(self) -> None:
+        """The worker has room, and found nothing to take."""
+
+    def serves(self, queue_name: str) -> bool:
+        return not self.queue_names or queue_name in self.queue_names
+
+
+class Driver:
+    def __init__(self) -> None:
+        self._rung: dict[str, float] = {}
+
+    def tell(self, queue_name: str, count: int) -> None:
+        """After a commit: `count` jobs became queued, or with 0, a job there needs waking."""
+
+    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
+        return Listener(queue_names, ring)
+
+    def may_ring(self, queue_name: str) -> bool:
+        now = time.monotonic()
+        if now - self._rung.get(queue_name, 0) < COALESCE:
+            return False
+        self._rung[queue_name] = now
+        return True

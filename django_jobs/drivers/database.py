@@ -1,0 +1,56 @@
+"""The database driver: NOTIFY on PostgreSQL, and polling behind it and everywhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from django.db import Error
+
+from django_jobs.drivers.base import Driver, Listener
+from django_jobs.loops import Loop
+from django_jobs.store import notify
+
+
+class NotifyListener(Listener):
+    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
+        super().__init__(queue_names, ring)
+        self._loop = _Receiver(self)
+
+    @property
+    def patience(self) -> float:
+        # Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives.
+        return 0.5
+
+    def start(self) -> None:
+        self._loop.start()
+
+    def stop(self) -> None:
+        self._loop.stop()
+
+
+class _Receiver(Loop):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__("listener")
+        self.listener = listener
+
+    def step(self) -> float:
+        for queue_names in notify.listen(timeout=0.5):
+            if self.stopping:
+                break
+            if any(map(self.listener.serves, queue_names)):
+                self.listener.ring()
+        return 0
+
+
+class DatabaseDriver(Driver):
+    def tell(self, queue_name: str, count: int) -> None:
+        if self.may_ring(queue_name) and notify.is_supported():
+            with suppress(Error):
+                notify.send(queue_name)
+
+    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
+        return (NotifyListener if notify.is_supported() else Listener)(queue_names, ring)
+
+
+driver = DatabaseDriver()

@@ -1,0 +1,41 @@
+"""What jobs raise, and what is raised at them."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from django_jobs.durations import seconds
+
+
+class Snooze(Exception):
+    """Raise in a job to run it again later, without using an attempt."""
+
+    def __init__(self, after: float | timedelta) -> None:
+        super().__init__(after)
+        self.after = seconds(after, "Snooze(after)")
+
+
+class Fail(Exception):
+    """Raise in a job to fail it now, whatever attempts it has left."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+
+class Stopped(BaseException):
+    """Raised inside a job that timed out, was cancelled, or must give way to a shutdown.
+
+    It is no `Exception`, so that a job's `except Exception` does not swallow it.
+    """
+
+
+class PayloadError(TypeError, ValueError):
+    """A value cannot be stored, or what is stored cannot be read."""
+
+
+class UnknownJobError(LookupError):
+    """No worker could find a job of this name."""
+
+
+class MissingRecordError(LookupError):
+    """A record that was passed to a job has been deleted."""

@@ -1,0 +1,41 @@
+"""What long-running commands do before they start."""
+
+from __future__ import annotations
+
+import logging
+import time
+
+from django.core.management import CommandError
+from django.db import Error
+from django.db.migrations.executor import MigrationExecutor
+
+from django_jobs.store import connection
+from django_jobs.text import one_line
+
+logger = logging.getLogger("django_jobs")
+
+
+def require_database(wait: bool) -> None:
+    """Return once the queue's database answers and is migrated. Without `wait`, raise instead."""
+    complaint = ""
+    while problem := _problem():
+        if not wait:
+            raise CommandError(problem)
+        if problem != complaint:
+            logger.warning("%s Waiting.", problem)
+        complaint = problem
+        time.sleep(1)
+
+
+def _problem() -> str:
+    db = connection.current()
+    try:
+        executor = MigrationExecutor(db)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes("django_jobs")):
+            return 'The migrations of django_jobs are not applied. Run "manage.py migrate".'
+    except Error as error:
+        return f"The database does not answer: {one_line(str(error), 300)}"
+    finally:
+        if not db.in_atomic_block:
+            db.close()
+    return ""

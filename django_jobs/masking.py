@@ -1,0 +1,50 @@
+"""Hiding text that stands under a secret name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from django_jobs.event import Event
+
+MASK = "********"
+
+_WORD_BREAK = re.compile(r"[^a-zA-Z]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_SECRET = re.compile(r"(password|secret|token|credential|(?<![a-z])otp)s?(?![a-z])|_key$")
+
+
+def is_secret(name: object) -> bool:
+    """True for `password2`, `apiKey` and `X-Auth-Token`; false for `secretary` and `footprint`."""
+    if not isinstance(name, str):
+        return False
+    return bool(_SECRET.search(_WORD_BREAK.sub("_", name).strip("_").lower()))
+
+
+def masked(value: Any, hide: Callable[[Any], Any] = lambda text: MASK, secret: bool = False) -> Any:
+    """A copy of the value in which `hide` has replaced all text under a secret name."""
+    if isinstance(value, str | bytes):
+        return hide(value) if secret else value
+    if isinstance(value, dict):
+        return {key: masked(item, hide, secret or is_secret(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return type(value)(masked(item, hide, secret) for item in value)
+    if isinstance(value, Event):
+        return replace(value, data=masked(value.data, hide), changes=masked(value.changes, hide))
+    return value
+
+
+def scrubber(arguments: dict[str, Any]) -> Callable[[str], str]:
+    """A function that masks these arguments' secrets where an error message repeats them."""
+    found: list[str | bytes] = []
+    masked(arguments, found.append)
+    # Masking a very short secret would garble the message, and its gaps would spell the secret.
+    secrets = sorted({s for s in found if isinstance(s, str) and len(s) > 3}, key=len, reverse=True)
+
+    def scrub(text: str) -> str:
+        for secret in secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    return scrub

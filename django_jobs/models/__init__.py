@@ -1,0 +1,20 @@
+from django_jobs.models.alerts import Alert
+from django_jobs.models.coordination import Batch, GateTimer
+from django_jobs.models.job import Attempt, Job, State, Step
+from django_jobs.models.schedules import Schedule
+from django_jobs.models.statistics import Statistic
+from django_jobs.models.workers import PausedQueue, Worker
+
+__all__ = [
+    "Alert",
+    "Attempt",
+    "Batch",
+    "GateTimer",
+    "Job",
+    "PausedQueue",
+    "Schedule",
+    "State",
+    "Statistic",
+    "Step",
+    "Worker",
+]

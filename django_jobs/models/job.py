@@ -1,0 +1,271 @@
+"""The job table. The row is the job."""
+
+# NULL, unlike an empty string, keeps a row out of the sparse indexes.
+# ruff: noqa: DJ001
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs import codec, registry
+from django_jobs.calls import record_hash
+from django_jobs.exceptions import PayloadError
+from django_jobs.masking import masked
+from django_jobs.models.base import QueueModel, QueueQuerySet
+from django_jobs.models.fields import MomentField, SparseIndex, StateIndex
+from django_jobs.payload import Parts, decode
+
+
+class State(models.TextChoices):
+    SCHEDULED = "scheduled", _("scheduled")
+    BLOCKED = "blocked", _("blocked")
+    QUEUED = "queued", _("queued")
+    RUNNING = "running", _("running")
+    DONE = "done", _("done")
+    FAILED = "failed", _("failed")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+ENDED = frozenset({"done", "failed", "cancelled"})
+RETRIABLE = frozenset({"failed", "cancelled"})
+
+
+class Stage:
+    """Where a job stands with its key and its limit. A key's holder sorts before its waiters."""
+
+    OUTSIDE = 0
+    THROUGH = 1  # Queued or running: it holds its key and a place under its limit.
+    WAITS_FOR_LIMIT = 2  # It holds its key.
+    BETWEEN_ATTEMPTS = 3  # It holds its key.
+    WAITS_FOR_KEY = 4
+
+
+class StopRequest:
+    NONE = 0
+    CANCEL = 1
+    DELETE = 2
+
+
+class Progress(NamedTuple):
+    done: int
+    total: int
+
+
+def controls() -> ModuleType:
+    """Every change of state is the store's work. This is the one import that points upwards."""
+    from django_jobs.store import controls
+
+    return controls
+
+
+class JobQuerySet(QueueQuerySet["Job"]):
+    def about(self, record: models.Model | type[models.Model], pk: Any = None) -> JobQuerySet:
+        """The jobs whose event or first model argument is this record."""
+        if isinstance(record, models.Model):
+            pk = record.pk
+        if pk is None:
+            raise ValueError("about() takes a saved record, or a model and a primary key.")
+        return self.filter(record_hash=record_hash(record._meta.model, pk))
+
+    def retry(self) -> int:
+        """Give the failed and cancelled jobs a fresh set of attempts, and return how many."""
+        return int(controls().retry(self))
+
+    def cancel(self) -> int:
+        """Cancel the jobs that have not ended, stopping those that run, and return how many."""
+        return int(controls().cancel(self))
+
+    def run_now(self) -> int:
+        """Make the scheduled jobs due, and return how many."""
+        return int(controls().run_now(self))
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        count = int(controls().delete(self))
+        return count, {self.model._meta.label: count} if count else {}
+
+    retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
+    run_now.alters_data = delete.alters_data = True  # type: ignore[attr-defined]
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+JobManager = models.Manager.from_queryset(JobQuerySet)
+
+# The store keeps these links right. A constraint would cost a lookup and a lock on every write.
+LOOSE: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
+
+
+class Job(QueueModel):
+    name = models.CharField(_("name"), max_length=255)
+    queue_name = models.CharField(_("queue"), max_length=64, default="default")
+    state = models.CharField(_("state"), max_length=9, choices=State, default="queued")
+    # Minus the priority. MySQL locks every candidate unless one ascending index gives the order.
+    priority_rank = models.SmallIntegerField(default=0, db_default=0)
+    payload = models.TextField(default="[[],{}]")
+    record_hash = models.CharField(max_length=32, null=True)
+    event_action = models.CharField(max_length=6, default="", db_default="")
+
+    enqueued_at = MomentField(_("enqueued at"))
+    run_after = MomentField(_("run after"))
+    # When a worker must next look at this scheduled or blocked job.
+    wake_at = MomentField(null=True)
+    started_at = MomentField(_("started at"), null=True)
+    finished_at = MomentField(_("finished at"), null=True)
+
+    attempts = models.IntegerField(_("attempts"), default=0, db_default=0)
+    snoozes = models.SmallIntegerField(default=0, db_default=0)
+    refunds = models.SmallIntegerField(default=0, db_default=0)
+    # Set only while the job runs. An outcome counts only if it comes with this number.
+    claim = models.BigIntegerField(null=True)
+    worker = models.ForeignKey("Worker", null=True, related_name="jobs", **LOOSE)
+    stop_request = models.SmallIntegerField(default=0, db_default=0)
+    # It was one of several jobs in a process that crashed, so it gets a process to itself.
+    solo = models.BooleanField(default=False, db_default=False)
+
+    progress_done = models.BigIntegerField(null=True)
+    progress_total = models.BigIntegerField(null=True)
+    result_json = models.TextField(null=True)
+    last_error = models.CharField(_("last error"), max_length=1000, default="", db_default="")
+    # What failures are grouped by.
+    cause = models.CharField(_("cause"), max_length=255, default="", db_default="")
+
+    key_hash = models.CharField(max_length=32, null=True)
+    limit_hash = models.CharField(max_length=32, null=True)
+    stage = models.SmallIntegerField(default=0, db_default=0)
+    merged_into = models.ForeignKey("self", null=True, related_name="+", **LOOSE)
+
+    batch = models.ForeignKey("Batch", null=True, related_name="jobs", **LOOSE)
+    chain_id = models.BigIntegerField(null=True)
+    chain_index = models.IntegerField(default=0, db_default=0)
+    chain_length = models.IntegerField(default=1, db_default=1)
+    # False for a link that its chain has not reached, and for a batch's callback.
+    is_current = models.BooleanField(default=True, db_default=True)
+
+    objects: ClassVar[JobManager[Job]] = JobManager()
+
+    class Meta(QueueModel.Meta):
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+        default_permissions = ("view", "delete")
+        permissions = (("retry_job", "Can retry job"), ("cancel_job", "Can cancel job"))
+        indexes = (
+            # Claiming, finding running jobs, and counting by state and queue.
+            StateIndex(fields=["state", "queue_name", "priority_rank", "id"], name="djobs_state"),
+            # Waking scheduled and blocked jobs.
+            SparseIndex(fields=["wake_at"], name="djobs_wake"),
+            # Pruning and statistics.
+            SparseIndex(fields=["finished_at"], name="djobs_finished"),
+            # about().
+            SparseIndex(fields=["record_hash"], name="djobs_record"),
+            # The gate: who holds a key or a limit, and who is next.
+            SparseIndex(fields=["key_hash", "stage", "id"], name="djobs_key"),
+            SparseIndex(fields=["limit_hash", "stage", "priority_rank", "id"], name="djobs_limit"),
+            # A batch's members, and a chain's next link.
+            SparseIndex(fields=["batch", "id"], name="djobs_batch"),
+            SparseIndex(fields=["chain_id", "chain_index"], name="djobs_chain"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.name} #{self.pk}"
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        return Job.objects.filter(pk=self.pk).delete()
+
+    def retry(self) -> bool:
+        return self._reload(Job.objects.filter(pk=self.pk).retry())
+
+    def cancel(self) -> bool:
+        return self._reload(Job.objects.filter(pk=self.pk).cancel())
+
+    delete.alters_data = retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
+
+    @property
+    def priority(self) -> int:
+        return -self.priority_rank
+
+    @property
+    def args(self) -> list[Any]:
+        return self._parts(codec.Reference.load_if_present)[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._parts(codec.Reference.load_if_present)[1]
+
+    @property
+    def result(self) -> Any:
+        with suppress(PayloadError):
+            return codec.loads(self.result_json or "null", codec.Reference.load_if_present)
+
+    @property
+    def progress(self) -> Progress | None:
+        if self.progress_done is None or self.progress_total is None:
+            return None
+        return Progress(self.progress_done, self.progress_total)
+
+    @cached_property
+    def shown_arguments(self) -> dict[str, Any]:
+        """The arguments by name, with secrets masked and records left as references."""
+        args, kwargs, _envelope = self._parts(codec.unloaded)
+        if definition := registry.find(self.name):
+            with suppress(TypeError):
+                return dict(masked(definition.named(args, kwargs)))
+        # Without the signature, any positional text might be a secret.
+        numbered = {
+            str(number): masked(value, secret=isinstance(value, str | bytes))
+            for number, value in enumerate(args, 1)
+        }
+        return numbered | dict(masked(kwargs))
+
+    def _parts(self, resolve: Any) -> Parts:
+        try:
+            return decode(self.payload, resolve)
+        except PayloadError:
+            return [], {}, {}
+
+    def _reload(self, changed: int) -> bool:
+        with suppress(Job.DoesNotExist):
+            self.refresh_from_db()
+        return bool(changed)
+
+
+class Attempt(QueueModel):
+    """An attempt that failed."""
+
+    job = models.ForeignKey(
+        Job, related_name="history", on_delete=models.DO_NOTHING, db_constraint=False
+    )
+    number = models.IntegerField(_("attempt"))
+    worker_name = models.CharField(_("worker"), max_length=255)
+    started_at = MomentField(_("started at"))
+    finished_at = MomentField(_("finished at"))
+    exception_path = models.CharField(max_length=255)
+    error = models.CharField(_("error"), max_length=1000)
+    traceback = models.TextField(_("traceback"))
+
+    class Meta(QueueModel.Meta):
+        ordering = ("id",)
+
+    def __str__(self) -> str:
+        return self.error
+
+
+class Step(QueueModel):
+    """The saved result of `current_job().step()`."""
+
+    job = models.ForeignKey(Job, related_name="steps", **LOOSE)
+    name = models.CharField(_("name"), max_length=255)
+    name_hash = models.CharField(max_length=32)
+    result_json = models.TextField()
+    finished_at = MomentField(_("finished at"))
+
+    class Meta(QueueModel.Meta):
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=["job", "name_hash"], name="djobs_step"),)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,45 @@
+"""Workers, and the queues they serve."""
+
+from __future__ import annotations
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs.models.base import QueueModel
+from django_jobs.models.fields import MomentField
+
+
+class Worker(QueueModel):
+    name = models.CharField(_("name"), max_length=255)
+    # Separated by commas, and empty for all queues.
+    queue_names = models.TextField(_("queues"), default="")
+    processes = models.IntegerField(_("processes"), default=1)
+    threads = models.IntegerField(_("threads"), default=1)
+    started_at = MomentField(_("started at"))
+    heartbeat_at = MomentField(_("last heard from"))
+    # When its jobs were taken from it because it had fallen silent.
+    lost_at = MomentField(null=True)
+    restart_requested = models.BooleanField(default=False)
+
+    class Meta(QueueModel.Meta):
+        verbose_name = _("worker")
+        verbose_name_plural = _("workers")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def serves(self, queue_name: str) -> bool:
+        return not self.queue_names or queue_name in self.queue_names.split(",")
+
+
+class PausedQueue(QueueModel):
+    name = models.CharField(_("name"), max_length=64, primary_key=True)
+    paused_at = MomentField(_("paused at"))
+
+    class Meta(QueueModel.Meta):
+        verbose_name = _("queue")
+        verbose_name_plural = _("queues")
+        permissions = (("pause_queue", "Can pause and resume queue"),)
+
+    def __str__(self) -> str:
+        return self.name

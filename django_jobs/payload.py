@@ -1,0 +1,44 @@
+"""A job's payload: `[args, kwargs]`, then its envelope if it has one.
+
+The envelope holds "context" (what CONTEXTS captured), "trail" (the handlers that led to this job)
+and "scheduled_for", each only where there is something to say.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django_jobs import codec
+from django_jobs.exceptions import PayloadError
+
+Parts = tuple[list[Any], dict[str, Any], dict[str, Any]]
+
+
+def encode(
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    envelope: dict[str, Any],
+    limit: int = codec.UNLIMITED,
+) -> str:
+    pack = codec.Packer(limit).pack
+    parts = [list(map(pack, args)), pack(kwargs) if kwargs else kwargs]
+    if envelope:
+        parts.append(pack(envelope))
+    text = codec.to_json(parts)
+    if len(text) > limit:
+        raise codec.too_large(limit)
+    return text
+
+
+def decode(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded) -> Parts:
+    match codec.loads(text, resolve):
+        case [list() as args, dict() as kwargs]:
+            return args, kwargs, {}
+        case [list() as args, dict() as kwargs, dict() as envelope]:
+            return args, kwargs, envelope
+    raise PayloadError("The stored payload is not a list of arguments.")
+
+
+def has_records(text: str) -> bool:
+    return '{"$":"record"' in text

@@ -1,0 +1,71 @@
+"""Finding a job by its name, without ever importing code from outside the project."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from django.apps import apps
+from django.conf import settings
+
+from django_jobs.exceptions import UnknownJobError
+from django_jobs.options import Options
+from django_jobs.suggest import did_you_mean
+
+if TYPE_CHECKING:
+    from django_jobs.definitions import JobDefinition
+
+logger = logging.getLogger("django_jobs")
+
+definitions: dict[str, JobDefinition[..., Any]] = {}
+_tried_modules: set[str] = set()
+
+
+def register(definition: JobDefinition[..., Any], names: list[str]) -> None:
+    for name in names:
+        if name in definitions and definitions[name].path != definition.path:
+            raise ValueError(f'The name "{name}" already belongs to {definitions[name].path}.')
+    definitions.update(dict.fromkeys(names, definition))
+
+
+def find(name: str) -> JobDefinition[..., Any] | None:
+    if name not in definitions:
+        module = name.rpartition(".")[0]
+        if module not in _tried_modules and in_project(module):
+            try:
+                import_module(module)
+            except (Exception, SystemExit) as error:
+                if not (isinstance(error, ImportError) and module.startswith(str(error.name))):
+                    logger.exception("Could not import %s to find a job.", module)
+            _tried_modules.add(module)
+    return definitions.get(name)
+
+
+def get(name: str) -> JobDefinition[..., Any]:
+    if (definition := find(name.strip())) is None:
+        raise UnknownJobError(f"There is no job called {name!r}.{did_you_mean(name, definitions)}")
+    return definition
+
+
+def options_of(name: str) -> Options:
+    """A job's options, or the usual ones if this process does not know it."""
+    definition = find(name)
+    return definition.options if definition else Options()
+
+
+def in_project(module: str) -> bool:
+    """Whether the module is part of an installed app, or of the package that has the settings."""
+    parts = module.split(".")
+    if not all(part.isidentifier() and part != "__main__" for part in parts):
+        return False
+    homes = [config.name for config in apps.get_app_configs()]
+    homes.append(str(getattr(settings, "SETTINGS_MODULE", "")).partition(".")[0])
+    return any(f"{module}.".startswith(f"{home}.") for home in homes)
+
+
+def is_foreign(name: str) -> bool:
+    """Whether the name points at code that no deploy will turn into a job, like `os.system`."""
+    module, _, attribute = name.rpartition(".")
+    return attribute in getattr(sys.modules.get(module), "__dict__", ()) and not in_project(module)

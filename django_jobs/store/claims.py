@@ -1,0 +1,103 @@
+"""Taking queued jobs."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django_jobs.models import Job
+from django_jobs.store import clock, rows
+from django_jobs.store.dialects import Head
+
+LAST_RANK = 100
+
+# A claimed row as the database returns it. Plain tuples cross a pipe several times faster.
+RawTicket = tuple[Any, ...]
+ID, NAME, ATTEMPT, STAGE, BATCH, CHAIN, SOLO = 1, 2, 4, 8, 9, 10, 11
+
+
+class Ticket(NamedTuple):
+    """What it takes to run a claimed job. Its moments are for `clock.read`."""
+
+    priority_rank: int
+    id: int
+    name: str
+    payload: str
+    attempt: int
+    enqueued_at: Any
+    run_after: Any
+    uncharged_starts: int
+    stage: int
+    batch_id: int | None
+    chain_id: int | None
+    solo: bool
+
+
+def is_linked(ticket: RawTicket) -> bool:
+    """Whether other jobs may be waiting for this one to end."""
+    return bool(ticket[STAGE] or ticket[BATCH] or ticket[CHAIN])
+
+
+def new_claim() -> int:
+    return secrets.randbits(63)
+
+
+class Outlook:
+    """Where the ready jobs were when we last looked, and when the next waiting one wakes."""
+
+    def __init__(
+        self, order: Sequence[str] = (), serves: Callable[[str], bool] = lambda name: True
+    ) -> None:
+        """With `order`, only those queues, and strictly in that order. Else by priority and age."""
+        self.order = {name: place for place, name in enumerate(order)}
+        self.serves = self.order.__contains__ if order else serves
+        self.heads: list[Head] = []
+        self.wake_at: datetime | None = None
+
+    def look(self) -> None:
+        heads, wakes = rows.dialect().look()
+        self.heads = sorted(
+            (head for head in heads if self.serves(head.queue_name)),
+            key=lambda head: (self.order.get(head.queue_name), head),
+        )
+        self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
+
+    def claim(self, count: int, claim: int, worker_id: int | None) -> tuple[str, list[RawTicket]]:
+        """Take up to `count` jobs from the best queue. Look again once no heads are left."""
+        while self.heads:
+            head, *others = self.heads
+            # Past the next queue's best priority, it is that queue's turn.
+            last_rank = others[0].priority_rank if others and not self.order else LAST_RANK
+            tickets = rows.dialect().claim(head, last_rank, count, (claim, worker_id, clock.now()))
+            tickets.sort()
+            if len(tickets) == count:
+                self.heads[0] = head._replace(priority_rank=tickets[-1][0], id=tickets[-1][ID])
+            elif tickets and last_rank not in (head.priority_rank, LAST_RANK):
+                self.heads = []
+            else:
+                self.heads = [
+                    other for other in others if not tickets or self._is_next(other, last_rank)
+                ]
+            if tickets:
+                return head.queue_name, tickets
+        return "", []
+
+    def _is_next(self, head: Head, last_rank: int) -> bool:
+        # The queue that we have left may still hold jobs that come before a lower priority.
+        return bool(self.order) or head.priority_rank <= last_rank
+
+
+def unwanted(held: set[tuple[int, int]], worker_id: int) -> set[tuple[int, int]]:
+    """Of these ids and claims of running jobs, those that are cancelled or no longer ours."""
+    found = rows.select("id, claim, stop_request, state, worker_id", {job_id for job_id, _ in held})
+    wanted = {(job_id, claim) for job_id, claim, stop_request, *_ in found if not stop_request}
+    # An atomic job is done while it still runs its on_commit callbacks.
+    done = {job_id for job_id, *_, state, worker in found if (state, worker) == ("done", worker_id)}
+    return {(job_id, claim) for job_id, claim in held - wanted if job_id not in done}
+
+
+def held_under(claims: Collection[int]) -> list[tuple[int, Any]]:
+    """The id and claim of each running job that has one of these claims."""
+    return list(Job.objects.filter(state="running", claim__in=claims).values_list("id", "claim"))

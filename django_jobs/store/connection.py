@@ -1,0 +1,125 @@
+"""The queue's connection and its transactions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from django.db import Error, InterfaceError, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from django_jobs.models.base import alias
+
+__all__ = ["alias"]
+
+T = TypeVar("T")
+
+JOBS = "django_jobs_job"
+CHUNK_ROWS = 1000
+# Well inside MySQL's smallest usual packet, 16 MiB, after quoting.
+CHUNK_BYTES = 2**22
+
+
+def current() -> BaseDatabaseWrapper:
+    return connections[alias()]
+
+
+@contextmanager
+def write_transaction(
+    using: str | None = None, table: str | None = None, savepoint: bool = True
+) -> Iterator[None]:
+    """`atomic()` that on SQLite starts by taking the write lock.
+
+    A SQLite transaction that reads first fails at once when it meets another writer.
+    """
+    db: Any = connections[using or alias()]
+    with ExitStack() as stack:
+        if db.vendor != "sqlite":
+            stack.enter_context(transaction.atomic(db.alias, savepoint))
+        elif db.get_autocommit():
+            usual, db.transaction_mode = db.transaction_mode, "IMMEDIATE"
+            try:
+                stack.enter_context(transaction.atomic(db.alias))
+            finally:
+                db.transaction_mode = usual
+        else:
+            stack.enter_context(transaction.atomic(db.alias, savepoint))
+            with db.cursor() as cursor:
+                cursor.execute(f"DELETE FROM {db.ops.quote_name(table or JOBS)} WHERE 0")
+        yield
+
+
+@contextmanager
+def short_transaction() -> Iterator[None]:
+    """A transaction of ours. In a worker it gives up on a lock, and ends if the worker freezes."""
+    db = current()
+    guarded = getattr(db, "is_dedicated", False) and not db.in_atomic_block
+    with write_transaction(db.alias, savepoint=False):
+        if guarded and db.vendor == "postgresql":
+            run(
+                "SELECT set_config('lock_timeout', '200ms', true),"
+                " set_config('idle_in_transaction_session_timeout', '10s', true)"
+            )
+        elif guarded and db.vendor == "mysql":
+            run("SET SESSION innodb_lock_wait_timeout = 1, wait_timeout = 10")
+        yield
+    if guarded and db.vendor == "mysql":
+        run("SET SESSION wait_timeout = DEFAULT")
+
+
+def dedicate() -> None:
+    """Give this thread of a worker a plain connection that notices a dead server."""
+    db: Any = current()
+    options = dict(db.settings_dict["OPTIONS"])
+    if db.vendor == "postgresql":
+        # Our threads never give a connection back, so they would drain a pool.
+        options.pop("pool", None)
+        options.pop("isolation_level", None)
+        options = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15000} | options
+    elif db.vendor == "mysql":
+        options = {"connect_timeout": 5} | options | {"isolation_level": "read committed"}
+    db.settings_dict = db.settings_dict | {"OPTIONS": options}
+    db.is_dedicated = True
+
+
+def drop_if_broken(db: BaseDatabaseWrapper) -> bool:
+    """Close a connection that no longer answers, and say whether there is none now."""
+    if db.connection is not None and not db.is_usable():
+        with suppress(Error):
+            db.close()
+    return db.connection is None
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the error means that the queue's database is away, or on SQLite, locked."""
+    if not isinstance(error, OperationalError | InterfaceError):
+        return False
+    return "database is locked" in str(error) or drop_if_broken(current())
+
+
+def run(sql: str, params: Any = None) -> int:
+    with current().cursor() as cursor:
+        cursor.execute(sql, params)
+        return int(cursor.rowcount)
+
+
+def fetch(sql: str, params: Any = None) -> list[Any]:
+    with current().cursor() as cursor:
+        cursor.execute(sql, params)
+        return list(cursor.fetchall())
+
+
+def chunks(items: Iterable[T], size_of: Callable[[T], int] | None = None) -> Iterator[list[T]]:
+    """Lists that each fit in one statement."""
+    chunk: list[T] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        if size_of:
+            size += size_of(item)
+        if len(chunk) >= CHUNK_ROWS or size >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

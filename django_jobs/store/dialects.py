@@ -1,0 +1,211 @@
+"""The hot statements, in the form that SQLite and MySQL share and in MySQL's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from django_jobs.models.fields import to_column
+from django_jobs.store.connection import JOBS, current, fetch, run, short_transaction
+
+Columns = Mapping[str, Sequence[Any]]
+
+
+class Head(NamedTuple):
+    """The job that is next in a queue."""
+
+    priority_rank: int
+    id: int
+    queue_name: str
+
+
+class Finished(NamedTuple):
+    """Jobs of one claim that are done, in the order of their ids. Times are monotonic, in ns."""
+
+    claim: int
+    ids: Sequence[int]
+    started: Sequence[int]
+    ended: Sequence[int]
+    results: Sequence[str | None]
+
+
+def commas(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
+def split_constant(columns: Columns) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that have one value in all rows, which is sent once, and the others."""
+    same = {name: v[0] for name, v in columns.items() if v.count(v[0]) == len(v)}
+    return same, {name: values for name, values in columns.items() if name not in same}
+
+
+class Dialect:
+    vendor = "sqlite"
+    by_id = JOBS
+    by_state = f"{JOBS} INDEXED BY djobs_state"
+    # Whether one statement can record done jobs without waiting for a row lock.
+    finishes_alone = False
+
+    def value(self, value: Any) -> Any:
+        return to_column(value, self.vendor) if type(value) is datetime else value
+
+    def values(self, values: Iterable[Any]) -> list[Any]:
+        return [to_column(v, self.vendor) if type(v) is datetime else v for v in values]
+
+    def moment(self, expression: str) -> str:
+        """Select a timestamp in a form that `clock.read` takes."""
+        return expression
+
+    def has_id(self, ids: Iterable[int]) -> str:
+        return f"id IN ({commas(ids)})"
+
+    def for_update(self, wait: bool) -> str:
+        features = current().features
+        if not features.has_select_for_update:
+            return ""
+        skip = not wait and features.has_select_for_update_skip_locked
+        return "FOR UPDATE SKIP LOCKED" if skip else "FOR UPDATE"
+
+    def ticket_columns(self, attempt: str) -> str:
+        """The fields of `claims.Ticket`."""
+        return (
+            f"priority_rank, id, name, payload, {attempt}, {self.moment('enqueued_at')},"
+            f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo"
+        )
+
+    def next_wakes(self) -> str:
+        return ", ".join(
+            f"(SELECT {self.moment(at)} FROM {table} WHERE {at} IS NOT NULL ORDER BY {at} LIMIT 1)"
+            for table, at in ((JOBS, "wake_at"), ("django_jobs_gatetimer", "due_at"))
+        )
+
+    def insert_one(self, row: Mapping[str, Any]) -> int:
+        with current().cursor() as cursor:
+            cursor.execute(self._insert(row), self.values(row.values()))
+            return int(cursor.lastrowid)
+
+    def insert_many(self, columns: Columns) -> None:
+        rows = list(zip(*map(self.values, columns.values()), strict=True))
+        with current().cursor() as cursor:
+            cursor.executemany(self._insert(columns), rows)
+
+    def update(self, ids: Sequence[int], columns: Columns) -> None:
+        same, varying = split_constant(columns)
+        changes = ", ".join(f"{name} = %s" for name in (*same, *varying))
+        shared = self.values(same.values())
+        if not varying:
+            run(f"UPDATE {self.by_id} SET {changes} WHERE {self.has_id(ids)}", shared)
+            return
+        rows = zip(*map(self.values, varying.values()), ids, strict=True)
+        with current().cursor() as cursor:
+            sql = f"UPDATE {JOBS} SET {changes} WHERE id = %s"
+            cursor.executemany(sql, [(*shared, *row) for row in rows])
+
+    def look(self) -> tuple[list[Head], list[Any]]:
+        """The head of each queue that is not paused, and the next moments to wake at."""
+        heads: list[Head] = []
+        sql = f"""
+            SELECT head.*, (SELECT 1 FROM django_jobs_pausedqueue WHERE name = head.queue_name),
+                {self.next_wakes()}
+            FROM (SELECT 1) AS always LEFT JOIN (
+                SELECT priority_rank, id, queue_name FROM {self.by_state}
+                WHERE state = 'queued' AND queue_name > %s
+                ORDER BY queue_name, priority_rank, id LIMIT 1
+            ) AS head ON TRUE"""
+        queue_name = ""
+        while True:
+            rank, job_id, queue_name, paused, *wakes = fetch(sql, [queue_name])[0]
+            if job_id is None:
+                return heads, wakes
+            if not paused:
+                heads.append(Head(rank, job_id, queue_name))
+
+    def claim(self, head: Head, last_rank: int, count: int, marks: Sequence[Any]) -> list[Any]:
+        """Take jobs from the head of a queue. `marks` are the claim, the worker and the time."""
+        with short_transaction():
+            tickets = fetch(
+                f"""SELECT {self.ticket_columns("attempts + 1")} FROM {self.by_state}
+                WHERE state = 'queued' AND queue_name = %s AND priority_rank <= %s
+                ORDER BY priority_rank, id LIMIT %s {self.for_update(wait=False)}""",
+                [head.queue_name, last_rank, count],
+            )
+            if tickets:
+                run(
+                    f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,
+                    claim = %s, worker_id = %s, started_at = %s
+                    WHERE {self.has_id(ticket[1] for ticket in tickets)}""",
+                    self.values(marks),
+                )
+        return tickets
+
+    def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
+        """Mark jobs as done. Unless `alone`, the caller has locked them and checked the claim."""
+
+        def text(moment: int) -> str:
+            return to_column(datetime.fromtimestamp((moment + offset) / 1e9, UTC), self.vendor)
+
+        rows = zip(
+            map(text, jobs.started), map(text, jobs.ended), jobs.results, jobs.ids, strict=True
+        )
+        with current().cursor() as cursor:
+            cursor.executemany(
+                f"""UPDATE {JOBS} SET state = 'done', claim = NULL, stage = 0,
+                started_at = %s, finished_at = %s, result_json = %s WHERE id = %s""",
+                list(rows),
+            )
+        return len(jobs.ids)
+
+    def fronts(self, gate: str, where: str, order: str, counts: Mapping[str, int]) -> list[Any]:
+        """The first few jobs at each of many keys or limits, however many wait behind them."""
+        found, pairs = [], list(counts.items())
+        # SQLite takes at most 500 parts in a UNION.
+        for start in range(0, len(pairs), 200):
+            part = pairs[start : start + 200]
+            selects = (
+                f"""SELECT * FROM (SELECT {gate}, {order}, name, state FROM {self._by_gate(gate)}
+                WHERE {gate} = %s AND {where} ORDER BY {order} LIMIT {count}) AS front{number}"""
+                for number, (_, count) in enumerate(part)
+            )
+            found += fetch(" UNION ALL ".join(selects), [gate_hash for gate_hash, _ in part])
+        return found
+
+    def _by_gate(self, gate: str) -> str:
+        return self.by_state.replace("state", gate.removesuffix("_hash"))
+
+    def _insert(self, names: Iterable[str]) -> str:
+        names = list(names)
+        return f"INSERT INTO {JOBS} ({', '.join(names)}) VALUES ({', '.join(['%s'] * len(names))})"
+
+
+class MySQL(Dialect):
+    vendor = "mysql"
+    # A scan that the optimizer finds cheaper would lock every row that it passes.
+    by_id = f"{JOBS} FORCE INDEX (PRIMARY)"
+    by_state = f"{JOBS} FORCE INDEX (djobs_state)"
+
+    def update(self, ids: Sequence[int], columns: Columns) -> None:
+        # The driver would send an UPDATE for each row. INTERVAL is a binary search in the ids.
+        same, varying = split_constant(columns)
+        order = sorted(range(len(ids)), key=ids.__getitem__)
+        pick = f"ELT(INTERVAL(id, {commas(sorted(ids))}), {','.join(['%s'] * len(ids))})"
+        changes = [f"{name} = %s" for name in same] + [f"{name} = {pick}" for name in varying]
+        params = [*same.values(), *(values[i] for values in varying.values() for i in order)]
+        sql = f"UPDATE {self.by_id} SET {', '.join(changes)} WHERE {self.has_id(ids)}"
+        run(sql, self.values(params))
+
+    def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
+        place = f"INTERVAL(id, {commas(jobs.ids)})"
+
+        def moment(times: Sequence[int]) -> str:
+            microseconds = f"ELT({place}, {commas([(t + offset) // 1000 for t in times])})"
+            return f"TIMESTAMP '1970-01-01 00:00:00' + INTERVAL {microseconds} MICROSECOND"
+
+        results = jobs.results if any(jobs.results) else ()
+        result = f"ELT({place}, {','.join(['%s'] * len(results))})" if results else "NULL"
+        return run(
+            f"""UPDATE {self.by_id} SET state = 'done', claim = NULL, stage = 0,
+            started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)},
+            result_json = {result} WHERE {self.has_id(jobs.ids)}""",
+            results or None,
+        )

@@ -1,0 +1,145 @@
+"""Storing new jobs, in the caller's transaction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import Any
+
+from django.db import transaction
+from django.db.models.base import ModelState
+
+from django_jobs.calls import Call, require_call
+from django_jobs.models import Job
+from django_jobs.models.fields import to_project, to_utc
+from django_jobs.models.job import Stage
+from django_jobs.store import clock, rows, settle
+from django_jobs.store.announce import announce
+from django_jobs.store.connection import alias, chunks
+
+_BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
+_ALWAYS = ("name", "queue_name", "payload")
+# Left to the table's defaults where they can be, which makes the usual INSERT a short one.
+_OPTIONAL = (
+    *("priority_rank", "record_hash", "event_action", "key_hash", "limit_hash"),
+    *("batch_id", "chain_id", "chain_index", "chain_length", "is_current"),
+)
+_optional = attrgetter(*_OPTIONAL)
+_USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
+
+
+def insert_one(call: Call) -> Job:
+    if _is_refused(call):
+        return _insert_failed(call)
+    job = _insert(call)
+    announce({call.queue_name: job.state == "queued"})
+    return job
+
+
+def insert_chain(links: Sequence[Call]) -> list[Job]:
+    with transaction.atomic(alias()):
+        return [insert_one(links[0]), *map(_insert, links[1:])]
+
+
+def insert_many(calls: Iterable[Call]) -> int:
+    count = 0
+    queued: Counter[str] = Counter()
+    with transaction.atomic(alias()):
+        for chunk in chunks(calls, _size):
+            count += len(chunk)
+            if any(map(attrgetter("refusal"), chunk)):
+                for call in filter(_is_refused, chunk):
+                    _insert_failed(call)
+                chunk = [call for call in chunk if not _is_refused(call)]
+            if chunk:
+                columns = _columns(chunk)
+                rows.dialect().insert_many(columns)
+                states = Counter(zip(columns["queue_name"], columns["state"], strict=True))
+                for (queue_name, state), number in states.items():
+                    queued[queue_name] += number if state == "queued" else 0
+        announce(queued)
+    return count
+
+
+def _size(call: Call) -> int:
+    return len((call if type(call) is Call else require_call(call, "enqueue_many()")).payload)
+
+
+def _start(call: Call, now: datetime) -> tuple[datetime, str, int, datetime | None]:
+    """A new job's `run_after`, state, stage and `wake_at`."""
+    if call.run_after is None:
+        due = now
+    elif isinstance(call.run_after, datetime):
+        due = to_utc(call.run_after)
+    else:
+        due = now + timedelta(seconds=call.run_after)
+    run_after = max(due, now + timedelta(seconds=call.debounce)) if call.debounce else due
+    if call.chain_index:
+        return run_after, "blocked", Stage.OUTSIDE, None
+    return run_after, *rows.place(call, due, now)
+
+
+def _insert(call: Call) -> Job:
+    now = clock.now()
+    run_after, state, stage, wake_at = _start(call, now)
+    row: dict[str, Any] = {
+        "name": call.name,
+        "queue_name": call.queue_name,
+        "payload": call.payload,
+        "state": state,
+        "enqueued_at": now,
+        "run_after": run_after,
+    }
+    if state != "queued":
+        row |= {"stage": stage, "wake_at": wake_at}
+    if (given := _optional(call)) != _USUAL:
+        row |= {name: v for name, v in zip(_OPTIONAL, given, strict=True) if v != _BLANK[name]}
+    row["id"] = rows.dialect().insert_one(row)
+
+    # Job(...) would take a tenth as long as the INSERT itself.
+    job = Job.__new__(Job)
+    job.__dict__ = _BLANK | row
+    job.enqueued_at, job.run_after = to_project(now), to_project(run_after)
+    job.wake_at = wake_at and to_project(wake_at)
+    job._state = ModelState()
+    job._state.adding, job._state.db = False, alias()
+    return job
+
+
+def _columns(calls: list[Call]) -> dict[str, Sequence[Any]]:
+    now, count = clock.now(), len(calls)
+    columns: dict[str, Sequence[Any]] = {n: list(map(attrgetter(n), calls)) for n in _ALWAYS}
+    for name in _OPTIONAL:
+        values = list(map(attrgetter(name), calls))
+        if values.count(_BLANK[name]) < count:
+            columns[name] = values
+    columns["enqueued_at"] = [now] * count
+    waits = columns.keys() & {"key_hash", "limit_hash", "chain_index"}
+    if not waits and all(call.run_after is None for call in calls):
+        return columns | {"run_after": [now] * count, "state": ["queued"] * count}
+
+    starts, gates = [], set()
+    for call in calls:
+        run_after, state, stage, wake_at = _start(call, now)
+        if stage:
+            # One job is enough to call the gate to a key or a limit.
+            gate = call.key_hash or call.limit_hash
+            wake_at = None if gate in gates else wake_at
+            gates.add(gate)
+        starts.append((run_after, state, stage, wake_at))
+    return columns | dict(zip(("run_after", *rows.PLACE), zip(*starts, strict=True), strict=True))
+
+
+def _is_refused(call: Call) -> bool:
+    return call.refusal is not None and call.chain_id is None and call.batch_id is None
+
+
+def _insert_failed(call: Call) -> Job:
+    cause, message = call.refusal or ("", "")
+    with transaction.atomic(alias(), savepoint=False):
+        job = _insert(call)
+        settle.close(rows.lock([job.pk], wait=True), "failed", cause, message)
+        job.refresh_from_db()
+    return job

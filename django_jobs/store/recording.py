@@ -1,0 +1,145 @@
+"""Writing outcomes, many at a time, each only if its claim still holds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from django.db import OperationalError
+
+from django_jobs import registry
+from django_jobs.models import Attempt, Batch
+from django_jobs.models.job import ENDED, Stage, StopRequest
+from django_jobs.store import clock, gate, outcomes, rows, settle
+from django_jobs.store.announce import announce_rows
+from django_jobs.store.connection import short_transaction
+from django_jobs.store.dialects import Finished
+from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report
+from django_jobs.store.rows import Row
+
+_CHANGED = (
+    *rows.PLACE,
+    *("claim", "attempts", "snoozes", "refunds", "solo", "last_error", "cause"),
+    *("run_after", "started_at", "finished_at"),
+)
+
+
+@dataclass
+class Recorded:
+    done: list[Report] = field(default_factory=list)
+    others: list[tuple[Report, Row]] = field(default_factory=list)
+    # Someone else has these rows locked. Try again.
+    deferred: list[Report] = field(default_factory=list)
+
+
+def record(reports: Sequence[Report], worker_name: str) -> Recorded:
+    """Record at most a chunk of outcomes, without waiting for a row lock."""
+    plain = all(not r.linked and r.outcome.kind is Kind.DONE for r in reports)
+    if plain and rows.dialect().finishes_alone:
+        # A locked or cancelled row is rare, and is sorted out below.
+        with suppress(OperationalError):
+            if _finish(reports, alone=True) == len(reports):
+                return Recorded(done=list(reports))
+    with short_transaction():
+        if plain:
+            return _record_plain(reports)
+        locked = rows.lock_with_batches({report.id for report in reports}, wait=False)
+        return _record(reports, locked, worker_name)
+
+
+def record_atomically(report: Report) -> bool:
+    """Mark a job as done in the caller's transaction, unless it was taken away or cancelled."""
+    if not report.linked and rows.dialect().finishes_alone:
+        return bool(_finish([report], alone=True))
+    locked = rows.lock_with_batches([report.id], wait=True)
+    wanted = [r for r in locked if r.claim == report.claim and r.stop_request == StopRequest.NONE]
+    return bool(wanted and _record([report], wanted, "").done)
+
+
+def _record_plain(reports: Sequence[Report]) -> Recorded:
+    lock = rows.dialect().for_update(wait=False)
+    claims = dict(rows.select("id, claim", [report.id for report in reports], lock))
+    done = [report for report in reports if claims.get(report.id) == report.claim]
+    _finish(done)
+    return Recorded(done, [], _still_claimed([r for r in reports if r.id not in claims]))
+
+
+def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> Recorded:
+    by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
+    recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
+    changed, ran, left_gate, history = [], [], [], []
+    for report in reports:
+        row = by_id.get(report.id)
+        if row is None or row.claim != report.claim:
+            continue
+        outcome, was_through = report.outcome, row.stage == Stage.THROUGH
+        if report.started:
+            row.started_at = datetime.fromtimestamp((report.started + offset) / 1e9, UTC)
+        if outcome.kind is Kind.DONE:
+            row.state, row.stage, row.claim = "done", Stage.OUTSIDE, None
+            recorded.done.append(report)
+        else:
+            ended_at = datetime.fromtimestamp((report.ended + offset) / 1e9, UTC)
+            number, started_at = row.attempts, row.started_at or ended_at
+            if outcome.kind is Kind.UNSTARTED and _batch_has_stopped(row):
+                outcome = Outcome(Kind.EXPIRED, *settle.BATCH_FAILED)
+            if outcomes.apply(row, outcome, registry.options_of(row.name), now):
+                history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
+            row.finished_at = ended_at if row.state in ENDED else None
+            recorded.others.append((report, row))
+        changed.append(row)
+        if was_through and row.state != "queued":
+            left_gate.append(row)
+            if outcome.kind not in NOT_STARTED:
+                ran.append(row)
+
+    _finish(recorded.done)
+    rows.save([row for _, row in recorded.others], *_CHANGED)
+    Attempt.objects.bulk_create(history)
+    gate.leave(left_gate, ran)
+    announce_rows(row for row in changed if row.state not in ENDED)
+    settle.settle([row for row in changed if row.state in ENDED])
+    return recorded
+
+
+def _finish(reports: Sequence[Report], alone: bool = False) -> int:
+    offset = clock.monotonic_offset()
+    return sum(rows.dialect().finish(jobs, offset, alone) for jobs in _by_claim(reports))
+
+
+def _by_claim(reports: Sequence[Report]) -> Iterator[Finished]:
+    groups = defaultdict(list)
+    for report in reports:
+        groups[report.claim].append(report)
+    for claim, group in groups.items():
+        ids, _, started, ended, endings, *_ = zip(*sorted(group), strict=True)
+        yield Finished(claim, ids, started, ended, [ending.result_json for ending in endings])
+
+
+def _still_claimed(reports: list[Report]) -> list[Report]:
+    claims = dict(rows.select("id, claim", [report.id for report in reports]))
+    return [report for report in reports if claims.get(report.id) == report.claim]
+
+
+def _batch_has_stopped(row: Row) -> bool:
+    if row.batch_id is None or row.chain_index or not row.is_current or row.attempts > 1:
+        return False
+    return Batch.objects.filter(pk=row.batch_id, allow_failures=False, failed__gt=0).exists()
+
+
+def _attempt(
+    row: Row, outcome: Outcome, number: int, worker: str, started: datetime, ended: datetime
+) -> Attempt:
+    return Attempt(
+        job_id=row.id,
+        number=number,
+        worker_name=worker,
+        started_at=started,
+        finished_at=ended,
+        exception_path=outcome.exception_path,
+        error=row.last_error,
+        traceback=outcome.traceback,
+    )

@@ -1,0 +1,147 @@
+"""Jobs as the store handles them: locked by id, changed in Python, and saved as a set."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from itertools import starmap
+from operator import attrgetter
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import QuerySet
+
+from django_jobs.models import Attempt, Job, Step
+from django_jobs.models.job import Stage
+from django_jobs.store import clock
+from django_jobs.store.connection import CHUNK_ROWS, chunks, current, fetch, run
+from django_jobs.store.dialects import Dialect, MySQL, commas
+from django_jobs.store.postgresql import PostgreSQL
+
+_DIALECTS = {dialect.vendor: dialect for dialect in (Dialect(), MySQL(), PostgreSQL())}
+
+
+def dialect() -> Dialect:
+    vendor = current().vendor
+    if vendor not in _DIALECTS:
+        raise ImproperlyConfigured(f"django_jobs needs SQLite, PostgreSQL or MySQL, not {vendor}.")
+    return _DIALECTS[vendor]
+
+
+@dataclass(slots=True)
+class Row:
+    enqueued_at: datetime
+    run_after: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    wake_at: datetime | None
+    id: int
+    name: str
+    queue_name: str
+    state: str
+    priority_rank: int
+    record_hash: str | None
+    event_action: str
+    attempts: int
+    snoozes: int
+    refunds: int
+    claim: int | None
+    stop_request: int
+    solo: bool
+    last_error: str
+    cause: str
+    key_hash: str | None
+    limit_hash: str | None
+    stage: int
+    merged_into_id: int | None
+    batch_id: int | None
+    chain_id: int | None
+    chain_index: int
+    chain_length: int
+    is_current: bool
+
+    def place(self, due: datetime, now: datetime, holds_key: bool = False) -> None:
+        """Send the job on its way to a worker. Save `PLACE` afterwards."""
+        self.state, self.stage, self.wake_at = place(self, due, now, holds_key)
+
+
+PLACE = ("state", "stage", "wake_at")
+_COLUMNS = [field.name for field in fields(Row)]
+_MOMENTS = 5
+
+
+def place(job: Any, due: datetime, now: datetime, holds_key: bool = False) -> tuple[str, int, Any]:
+    """The state, stage and `wake_at` of a row or a call that is to run at `due`."""
+    holds_key = holds_key and job.key_hash is not None
+    if due > now:
+        return "scheduled", Stage.BETWEEN_ATTEMPTS if holds_key else Stage.OUTSIDE, due
+    if job.key_hash and not holds_key:
+        return "blocked", Stage.WAITS_FOR_KEY, now
+    if job.limit_hash:
+        return "blocked", Stage.WAITS_FOR_LIMIT, now
+    return "queued", Stage.THROUGH if holds_key else Stage.OUTSIDE, None
+
+
+def lock(ids: Collection[int], wait: bool) -> list[Row]:
+    """Lock jobs in the order of their ids. Without `wait`, those that others hold are left out."""
+    sql = dialect()
+    columns = ", ".join([*map(sql.moment, _COLUMNS[:_MOMENTS]), *_COLUMNS[_MOMENTS:]])
+    found: list[Any] = [
+        [value and clock.read(value) for value in row[:_MOMENTS]] + list(row[_MOMENTS:])
+        for chunk in chunks(sorted(ids))
+        for row in select(columns, chunk, f"ORDER BY id {sql.for_update(wait)}")
+    ]
+    return list(starmap(Row, found))
+
+
+def lock_with_batches(ids: Collection[int], wait: bool) -> list[Row]:
+    """Lock jobs that may end or come back, and so the batches that count them too."""
+    if wait:
+        _lock_batches({batch_id for (batch_id,) in select("batch_id", ids)}, wait)
+        return lock(ids, wait)
+    rows = lock(ids, wait)
+    held = _lock_batches({row.batch_id for row in rows}, wait)
+    return [row for row in rows if row.batch_id not in held]
+
+
+def select(columns: str, ids: Collection[int], suffix: str = "") -> list[Any]:
+    sql = dialect()
+    return (
+        fetch(f"SELECT {columns} FROM {sql.by_id} WHERE {sql.has_id(ids)} {suffix}") if ids else []
+    )
+
+
+def save(rows: Sequence[Row], *names: str) -> None:
+    for chunk in chunks(rows):
+        columns = {name: list(map(attrgetter(name), chunk)) for name in names}
+        dialect().update([row.id for row in chunk], columns)
+
+
+def remove(ids: Collection[int]) -> int:
+    """Delete jobs that have ended, with their history and steps."""
+    sql, count = dialect(), 0
+    for chunk in chunks(ids):
+        for model in (Attempt, Step):
+            run(f"DELETE FROM {model._meta.db_table} WHERE job_id IN ({commas(chunk)})")
+        target = f"{Job._meta.db_table} " if sql.vendor == "mysql" else ""
+        count += run(f"DELETE {target}FROM {sql.by_id} WHERE {sql.has_id(chunk)}")
+    return count
+
+
+def ids_of(jobs: QuerySet[Job]) -> Iterator[list[int]]:
+    """The ids that match now, a chunk at a time. They are read at once, at 8 bytes each."""
+    jobs = jobs if jobs.query.is_sliced else jobs.order_by("pk")
+    ids = array("q", jobs.values_list("pk", flat=True).iterator(10 * CHUNK_ROWS))
+    return chunks(ids)
+
+
+def _lock_batches(batch_ids: set[Any], wait: bool) -> set[int]:
+    """Lock batches, and return the ids of those that someone else holds."""
+    if not (batch_ids := batch_ids - {None}):
+        return set()
+    query = f"SELECT id FROM django_jobs_batch WHERE id IN ({commas(batch_ids)}) ORDER BY id"
+    if len(locked := fetch(f"{query} {dialect().for_update(wait)}")) == len(batch_ids):
+        return set()
+    return {batch_id for (batch_id,) in set(fetch(query)) - set(locked)}

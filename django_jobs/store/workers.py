@@ -1,0 +1,105 @@
+"""Workers' heartbeats, taking jobs back from those that fell silent, and pausing queues."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from datetime import timedelta
+
+from django.db.models import QuerySet
+
+from django_jobs import registry
+from django_jobs.models import Job, PausedQueue, Worker
+from django_jobs.models.fields import to_utc
+from django_jobs.options import clean_queue_name
+from django_jobs.store import clock, recording
+from django_jobs.store.announce import announce
+from django_jobs.store.connection import chunks
+from django_jobs.store.outcomes import Kind, Outcome, Report
+
+BEAT_EVERY = 4
+# A worker stops its jobs that hold a key or a limit before anyone may hand those to another.
+OUT_OF_TOUCH_AFTER = 15
+DEAD_AFTER = 20
+
+
+def live() -> QuerySet[Worker]:
+    return Worker.objects.filter(heartbeat_at__gt=clock.after(-DEAD_AFTER))
+
+
+def beat(worker: Worker) -> None:
+    """Store the worker or its heartbeat. One that was given up for dead or forgotten comes back."""
+    worker.heartbeat_at = clock.now()
+    alive = {"heartbeat_at": worker.heartbeat_at, "lost_at": None}
+    if not (worker.pk and Worker.objects.filter(pk=worker.pk).update(**alive)):
+        worker.started_at = worker.started_at or worker.heartbeat_at
+        worker.save(force_insert=True)
+
+
+def leave(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).delete()
+
+
+def news(worker: Worker) -> tuple[bool, bool]:
+    """Whether this worker is asked to restart, and whether another has just fallen silent."""
+    cutoff = clock.after(-DEAD_AFTER)
+    found = Worker.objects.filter(lost_at=None).values_list(
+        "id", "restart_requested", "heartbeat_at"
+    )
+    restart = any(asked for worker_id, asked, _ in found if worker_id == worker.pk)
+    return restart, any(to_utc(heard) <= cutoff for _, _, heard in found)
+
+
+def request_restart() -> int:
+    return live().update(restart_requested=True)
+
+
+def orphans() -> dict[int | None, list[tuple[int, int]]]:
+    """For each worker that is not alive, the id and claim of the jobs that it holds."""
+    # Jobs first: a worker that starts between the two reads must not look dead.
+    running = list(
+        Job.objects.filter(state="running").values_list(
+            "id", "claim", "worker", "name", "started_at"
+        )
+    )
+    alive, now = set(live().values_list("id", flat=True)), clock.now()
+    found: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
+    for job_id, claim, worker_id, name, started_at in running:
+        # The sync driver runs jobs with no worker, so only their timeout tells that they are gone.
+        if worker_id is None and started_at:
+            timeout = registry.options_of(name).timeout or 86400
+            if now < to_utc(started_at) + timedelta(seconds=timeout):
+                continue
+        if worker_id not in alive:
+            found[worker_id].append((job_id, claim or 0))
+    return found
+
+
+def rescue() -> None:
+    """Retry or fail the jobs of dead workers. The caller must be sure that silence means death."""
+    cutoff, unfinished = clock.after(-DEAD_AFTER), []
+    for worker_id, jobs in orphans().items():
+        name = Worker.objects.filter(pk=worker_id or 0).values_list("name", flat=True).first() or ""
+        error = f"Its worker {name or 'process'} stopped answering while it held this job."
+        lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()
+        reports = (Report(job_id, claim, 0, now, lost) for job_id, claim in jobs)
+        if sum(len(recording.record(chunk, name).deferred) for chunk in chunks(reports)):
+            unfinished.append(worker_id or 0)
+    silent = Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff).exclude(
+        pk__in=unfinished
+    )
+    if silent.exists():
+        silent.update(lost_at=clock.now())
+
+
+def pause(queue_name: str) -> bool:
+    """Keep workers from starting the queue's jobs. Returns False if it was paused already."""
+    name = clean_queue_name(queue_name, "A queue's name")
+    return PausedQueue.objects.get_or_create(name=name, defaults={"paused_at": clock.now()})[1]
+
+
+def resume(queue_name: str) -> bool:
+    name = clean_queue_name(queue_name, "A queue's name")
+    was_paused, _ = PausedQueue.objects.filter(name=name).delete()
+    announce({name: 0})
+    return bool(was_paused)

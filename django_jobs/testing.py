@@ -1,0 +1,35 @@
+"""Running jobs in tests."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from django_jobs.models import Job
+from django_jobs.worker.inline import run_due
+
+
+class EndlessJobsError(RuntimeError):
+    """Jobs kept making more jobs."""
+
+
+def run_jobs(
+    *, scheduled: bool = False, raise_errors: bool = True, max_follow_ups: int = 2000
+) -> int:
+    """Run what is due, in this thread and transaction, until nothing is. Returns how many ran.
+
+    With `scheduled`, delays are ignored, also those between attempts. A job's exception is
+    recorded as a worker would, and then raised here unless `raise_errors` is false.
+    """
+    most = Job.objects.filter(finished_at=None).count() * 10 + max_follow_ups
+    runs: Counter[str] = Counter()
+    for ran in run_due(lambda queue_name: True, scheduled):
+        runs[ran.name] += 1
+        if ran.error and raise_errors:
+            raise ran.error
+        if runs.total() > most:
+            name, count = runs.most_common(1)[0]
+            raise EndlessJobsError(
+                f"Jobs keep coming, and {name} has run {count:,} times. If it is no endless loop, "
+                "pass a higher max_follow_ups."
+            )
+    return runs.total()

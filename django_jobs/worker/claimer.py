@@ -1,0 +1,130 @@
+"""The thread that decides when to look for jobs, and claims them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from django_jobs import conf, drivers, registry
+from django_jobs.drivers.base import COALESCE
+from django_jobs.loops import Loop
+from django_jobs.store import claims, clock, waking
+from django_jobs.store.claims import ID, NAME, RawTicket
+from django_jobs.store.outcomes import UNSTARTED, Report
+from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
+from django_jobs.worker import runner
+from django_jobs.worker.pool import Pool
+from django_jobs.worker.recorder import Recorder
+
+# While jobs keep coming, one look serves for this long. A more urgent job may wait as much.
+FRESH = 0.05
+
+
+class Claimer(Loop):
+    def __init__(
+        self,
+        pool: Pool,
+        recorder: Recorder,
+        queues: Sequence[str],
+        burst: bool,
+        max_jobs: int | None,
+    ) -> None:
+        super().__init__("claimer")
+        self.pool, self.recorder = pool, recorder
+        self.burst, self.max_jobs = burst, max_jobs
+        self.is_exhausted = False
+        self.outlook = claims.Outlook(queues)
+        self.listeners = drivers.listeners(queues, self.ring)
+        self._looked_at = self._rung_at = self._look_by = 0.0
+        # Claims whose statement failed, and may yet have been committed, with when to give up.
+        self._doubtful: dict[int, float] = {}
+
+    def ring(self) -> None:
+        self._rung_at = time.monotonic()
+        self.bell.set()
+
+    def run(self) -> None:
+        for listener in self.listeners.values():
+            listener.start()
+        super().run()
+        for listener in self.listeners.values():
+            listener.stop()
+
+    def step(self) -> float:
+        if self.pool.silence > OUT_OF_TOUCH_AFTER - 1:
+            return 0.25
+        self._release_doubtful()
+        was_idle = not self.pool.held and self.recorder.is_settled
+        count = self.pool.wanted(self.max_jobs)
+        if time.monotonic() >= self._next_look(count) or (self.burst and was_idle):
+            is_due = self._look()
+            self.is_exhausted = was_idle and not (self.outlook.heads or is_due or self._doubtful)
+            if count and not self.outlook.heads:
+                for listener in self.listeners.values():
+                    listener.idle()
+        if count and self.outlook.heads and self._claim(count):
+            return 0
+        # With a backlog, come back in time to top up the reserve.
+        pause = self._next_look(count) - time.monotonic()
+        return min(pause, 0.02 if self.outlook.heads else 1)
+
+    def _next_look(self, count: int) -> float:
+        soonest = self._look_by
+        if self._looked_at < self._rung_at:
+            soonest = 0
+        elif self._looked_at < self._rung_at + COALESCE:
+            soonest = min(soonest, self._rung_at + COALESCE)
+        if count and self.outlook.heads:
+            return min(self._looked_at + FRESH, self._look_by)
+        return soonest if count else min(max(soonest, self._looked_at + FRESH), self._look_by)
+
+    def _look(self) -> bool:
+        """Look, after waking whatever is due. Returns whether more is due."""
+        self._looked_at, self._look_by = time.monotonic(), 0
+        self.outlook.look()
+        has_moved = self._until_wake() <= 0 and waking.advance()
+        if has_moved:
+            self.outlook.look()
+        until_wake = self._until_wake()
+        patience = min(listener.patience for listener in self.listeners.values())
+        # If something is due and nothing moved, another worker is at it.
+        pause = min(patience, until_wake) if until_wake > 0 or has_moved else 0.01
+        self._look_by = time.monotonic() + pause
+        return until_wake <= 0
+
+    def _until_wake(self) -> float:
+        wake_at = self.outlook.wake_at
+        return wake_at.timestamp() - clock.timestamp() if wake_at else float("inf")
+
+    def _claim(self, count: int) -> bool:
+        claim = claims.new_claim()
+        self._doubtful[claim] = time.monotonic() + 5
+        queue_name, tickets = self.outlook.claim(count, claim, self.recorder.worker.pk)
+        if not self.outlook.heads:
+            # Finding nothing at a head means that others have locked or taken what was there.
+            self._look_by = min(self._look_by, time.monotonic() + (0 if tickets else 0.02))
+        if tickets:
+            self.pool.assign(claim, self._known(claim, tickets))
+        del self._doubtful[claim]
+        if tickets and (listener := self.listeners.get(conf.get().driver_of(queue_name))):
+            listener.claimed(queue_name, len(tickets))
+        return bool(tickets)
+
+    def _known(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:
+        """Put back the jobs whose options we lack, even if a newer child could run them."""
+        if unknown := {name for name in {t[NAME] for t in tickets} if not registry.find(name)}:
+            now, strangers = time.monotonic_ns(), [t for t in tickets if t[NAME] in unknown]
+            self.pool.report(
+                [Report(t[ID], claim, 0, now, runner.unknown(t[NAME])) for t in strangers]
+            )
+            return [ticket for ticket in tickets if ticket[NAME] not in unknown]
+        return tickets
+
+    def _release_doubtful(self) -> None:
+        if not self._doubtful:
+            return
+        found, now = claims.held_under(self._doubtful), time.monotonic()
+        if found:
+            self.pool.report([Report(job_id, claim, 0, 0, UNSTARTED) for job_id, claim in found])
+        settled = {claim for _, claim in found}
+        self._doubtful = {c: t for c, t in self._doubtful.items() if t > now and c not in settled}

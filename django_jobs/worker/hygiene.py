@@ -1,0 +1,80 @@
+"""Giving each job usable database connections, without a reconnect or a ping for each."""
+
+from __future__ import annotations
+
+import logging
+import select
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from django.db import Error, connections
+
+logger = logging.getLogger("django_jobs")
+
+
+class Connections:
+    """One thread's connections. They stay open between jobs, also under CONN_MAX_AGE=0."""
+
+    def __init__(self) -> None:
+        self.all = [_adopt(alias) for alias in connections]
+
+    def tidy(self, job_name: str) -> None:
+        for index, db in enumerate(self.all):
+            # Django sets this on a job's first use of the connection, when it checks it.
+            if not db.health_check_done:
+                continue
+            if db.in_atomic_block or (db.connection and not db.autocommit):
+                logger.warning("%s left a transaction open, which is rolled back.", job_name)
+                with suppress(Error):
+                    db.close()
+                del connections[db.alias]
+                self.all[index] = _adopt(db.alias)
+            else:
+                _tidy(db)
+
+
+def _tidy(db: Any) -> None:
+    db.queries_log.clear()
+    try:
+        if db.connection is not None:
+            # Ends a transaction that raw SQL began.
+            with db.wrap_database_errors:
+                db.connection.rollback()
+            # This is when CONN_MAX_AGE has passed, and always for a pooled connection.
+            if db.close_at is not None and time.monotonic() >= db.close_at:
+                db.close()
+    except Error:
+        with suppress(Error):
+            db.close()
+    db.health_check_done = False
+
+
+def _adopt(alias: str) -> Any:
+    db: Any = connections[alias]
+    pooled = db.settings_dict["OPTIONS"].get("pool")
+    max_age = db.settings_dict["CONN_MAX_AGE"] or (0 if pooled else None)
+    db.settings_dict = db.settings_dict | {"CONN_HEALTH_CHECKS": True, "CONN_MAX_AGE": max_age}
+    if db.vendor == "postgresql":
+        db.is_usable = _quick_check(db, db.is_usable)
+    # Loading the project may have connected under the old settings.
+    db.close()
+    return db
+
+
+def _quick_check(db: Any, ping: Callable[[], bool]) -> Callable[[], bool]:
+    """A server that hangs up makes the socket readable, so a busy connection needs few pings."""
+    pinged = 0.0
+
+    def is_usable() -> bool:
+        nonlocal pinged
+        now = time.monotonic()
+        if now - pinged < 1 and not db.health_check_done:
+            with suppress(Exception):
+                if not select.select([db.connection.fileno()], [], [], 0)[0]:
+                    return True
+        pinged = now
+        return ping()
+
+    return is_usable

@@ -1,0 +1,79 @@
+"""Running jobs in the caller's thread and transaction, for tests and the sync driver."""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from django.utils import timezone, translation
+
+from django_jobs import context
+from django_jobs.exceptions import Fail
+from django_jobs.store import claims, clock, recording, waking
+from django_jobs.store.connection import current, write_transaction
+from django_jobs.store.outcomes import Kind, Outcome, Report
+from django_jobs.worker import runner
+from django_jobs.worker.current import RunningJob
+
+
+class Ran(NamedTuple):
+    job_id: int
+    name: str
+    state: str
+    error: BaseException | None
+
+
+def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
+    """Run jobs one by one until none is due. With `scheduled`, delays pass in their order."""
+    outlook = claims.Outlook(serves=serves)
+    while True:
+        outlook.look()
+        is_due = outlook.wake_at is not None and outlook.wake_at <= clock.now()
+        if is_due and waking.advance():
+            continue
+        claim = claims.new_claim()
+        if tickets := outlook.claim(1, claim, None)[1]:
+            yield _run(RunningJob(claims.Ticket(*tickets[0]), claim))
+        elif not (scheduled and outlook.wake_at and waking.advance(hurry=serves)):
+            return
+
+
+def _run(job: RunningJob) -> Ran:
+    db = current()
+    enclosed = db.in_atomic_block
+    outcome = contextvars.copy_context().run(_run_afresh, job, enclosed)
+    if outcome.kind is Kind.UNKNOWN:
+        # There is no deploy to wait for: this process's code is the only code.
+        outcome = outcome._replace(kind=Kind.FATAL)
+    job.save_progress()
+    ticket, state = job.ticket, "done"
+    report = Report(ticket.id, job.claim, job.started, time.monotonic_ns(), outcome, ticket.name)
+    while (recorded := recording.record([report], "inline")).deferred:
+        time.sleep(0.01)
+    for _, row in recorded.others:
+        state = row.state
+    if isinstance(job.error, KeyboardInterrupt):
+        raise job.error
+    error = job.error or (Fail(recorded.others[0][1].last_error) if state == "failed" else None)
+    return Ran(ticket.id, ticket.name, state, error)
+
+
+def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
+    translation.deactivate()
+    timezone.deactivate()
+    context.trail.set(())
+    if not enclosed:
+        return runner.run(job)
+    # Inside a test's transaction, a job's database error must not take the test down with it,
+    # and its on_commit callbacks would otherwise never run.
+    db = current()
+    waiting = len(db.run_on_commit)
+    with write_transaction():
+        outcome = runner.run(job)
+        if job.error and db.vendor == "postgresql" and not db.is_usable():
+            db.set_rollback(True)
+    while len(db.run_on_commit) > waiting:
+        db.run_on_commit.pop(waiting)[1]()
+    return outcome

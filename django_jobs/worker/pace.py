@@ -1,0 +1,47 @@
+"""How long jobs take, which decides how many a worker may hold in reserve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from django_jobs import registry
+from django_jobs.store.claims import ATTEMPT, NAME, RawTicket
+from django_jobs.store.connection import CHUNK_ROWS
+
+# The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
+BUDGET = 50_000_000
+# No job is thought quicker than this, which caps a child's reserve at 2,000 for each thread.
+FLOOR = 25_000
+# The cost of a job on its last attempt. If it waited in reserve and the worker died, it would
+# fail without having run, so it only goes to a thread that is free.
+AT_ONCE = BUDGET + 1
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._usual: dict[str, float] = {}
+        self._recent: Sequence[RawTicket] = ()
+        self._stride = 0
+
+    def observe(self, runs: Iterable[tuple[str, int]]) -> None:
+        usual = self._usual
+        for name, took in runs:
+            took = min(took, BUDGET)
+            usual[name] = 0.75 * usual.get(name, took) + 0.25 * took
+
+    def costs(self, tickets: Sequence[RawTicket]) -> list[int]:
+        names = {ticket[NAME] for ticket in tickets}
+        cost = {name: max(int(self._usual.get(name, BUDGET)), FLOOR) for name in names}
+        last = {name: registry.options_of(name).max_attempts for name in names}
+        return [cost[t[NAME]] if t[ATTEMPT] < last[t[NAME]] else AT_ONCE for t in tickets]
+
+    def claimed(self, tickets: Sequence[RawTicket], placed: int) -> None:
+        """Claims grow while all that they bring finds a place, and shrink when it does not."""
+        self._recent = tickets[:: len(tickets) // 32 + 1]
+        grown = max(self._stride, 8 * placed)
+        self._stride = min(grown, CHUNK_ROWS) if placed == len(tickets) else placed // 2
+
+    def fitting(self, room: int) -> int:
+        """How many jobs like the last ones fit in this much time."""
+        costs = self.costs(self._recent) or [BUDGET]
+        return min(room * len(costs) // sum(costs), self._stride)

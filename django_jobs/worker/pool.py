@@ -1,0 +1,258 @@
+"""A worker's children: giving them jobs, holding them to deadlines and replacing them.
+
+The claimer, the recorder and the main thread meet here, under one lock. Nothing in here waits for
+the database or for a child.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from time import monotonic_ns
+
+from django_jobs import registry
+from django_jobs.durations import spell
+from django_jobs.store.claims import ID, NAME, SOLO, RawTicket
+from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
+from django_jobs.worker.board import BLOCK
+from django_jobs.worker.boot import Setup
+from django_jobs.worker.ledger import SECOND, Ledger, Running
+from django_jobs.worker.pace import AT_ONCE, BUDGET, Pace
+from django_jobs.worker.process import Process
+
+logger = logging.getLogger("django_jobs")
+
+# Seconds between the exception that asks a job to stop and the kill that makes it.
+PATIENCE = 3
+# Claiming waits while the recorder is this far behind.
+MAX_UNRECORDED = 4000
+
+
+class Pool:
+    def __init__(self, setup: Setup, processes: int, threads: int, max_memory: int | None) -> None:
+        self.setup, self.processes, self.threads = setup, processes, threads
+        self.max_memory = max_memory
+        self.on_free: Callable[[], None] = lambda: None
+        self.is_draining = False
+        self.failed_starts = 0
+        # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
+        self.attempted = self.held = 0
+
+        self._lock = threading.Lock()
+        self._children: list[Ledger] = []
+        self._reports: list[Report] = []
+        self._progress: dict[int, tuple[int, int, int]] = {}
+        self._pace = Pace()
+        self._heartbeat = self._start_at = 0
+        self._needs_spare = False
+
+    # The claimer's side.
+
+    def wanted(self, max_jobs: int | None) -> int:
+        with self._lock:
+            self._collect()
+            children = [child for child in self._children if child.accepts and not child.is_spare]
+            assigned = sum(child.open for child in self._children)
+            if self.is_draining or self.held - assigned > MAX_UNRECORDED:
+                return 0
+            count = sum(child.free_threads for child in children)
+            room = sum(child.room for child in children)
+            # Topping up a nearly full reserve would make many small claims.
+            if count or 2 * room >= len(children) * self.threads * BUDGET:
+                count = max(count, self._pace.fitting(room))
+            return (
+                count
+                if max_jobs is None
+                else max(min(count, max_jobs - self.attempted - assigned), 0)
+            )
+
+    def assign(self, claim: int, tickets: Sequence[RawTicket]) -> None:
+        """Hand claimed jobs to the children, and send back those that no child has room for."""
+        costs = self._pace.costs(tickets)
+        with self._lock:
+            if self.threads > 1 and (solos := [ticket for ticket in tickets if ticket[SOLO]]):
+                tickets = [ticket for ticket in tickets if not ticket[SOLO]]
+                costs = self._pace.costs(tickets)
+                left = solos[self._place(claim, solos, self._pace.costs(solos), spare=True) :]
+                self._needs_spare = bool(left)
+                self._return(claim, left, Outcome(Kind.UNSTARTED, delay=1))
+            placed = self._place(claim, tickets, costs, spare=False)
+            self._return(claim, tickets[placed:], UNSTARTED)
+            if tickets:
+                self._pace.claimed(tickets, placed)
+
+    def report(self, reports: Sequence[Report]) -> None:
+        """Pass the recorder outcomes of jobs that no child has seen."""
+        with self._lock:
+            self._reports += reports
+            self.held += len(reports)
+        self.on_free()
+
+    def _place(
+        self, claim: int, tickets: Sequence[RawTicket], costs: list[int], spare: bool
+    ) -> int:
+        """Place jobs in their order, until one does not fit. Returns how many did."""
+        placed = 0
+        while placed < len(tickets) and not self.is_draining:
+            children = [c for c in self._children if c.accepts and c.is_spare == spare]
+            if not children:
+                break
+            child = max(children, key=lambda child: (child.free_threads, child.room))
+            share = min(-(-len(tickets) // len(children)), BLOCK)
+            free, room, end = child.free_threads, child.room, placed
+            for cost in costs[placed : placed + share]:
+                if end - placed >= free and (room <= 0 or cost == AT_ONCE):
+                    break
+                room -= cost
+                end += 1
+            if end == placed:
+                break
+            child.give(claim, tickets[placed:end], costs[placed:end])
+            placed = end
+        self.held += placed
+        return placed
+
+    def _return(self, claim: int, tickets: Sequence[RawTicket], outcome: Outcome) -> None:
+        if tickets:
+            self._reports += [Report(t[ID], claim, 0, monotonic_ns(), outcome) for t in tickets]
+            self.held += len(tickets)
+            self.on_free()
+
+    # The recorder's side.
+
+    def take(self) -> tuple[list[Report], dict[int, tuple[int, int, int]]]:
+        with self._lock:
+            self._collect()
+            taken = self._reports, self._progress
+            self._reports, self._progress = [], {}
+            return taken
+
+    def recorded(self, count: int) -> None:
+        with self._lock:
+            self.held -= count
+
+    def note_heartbeat(self, at: int) -> None:
+        with self._lock:
+            self._heartbeat = at
+            for child in self._children:
+                child.board.heartbeat[0] = at
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last heartbeat that reached the database."""
+        return (monotonic_ns() - self._heartbeat) / SECOND if self._heartbeat else float("inf")
+
+    def running(self) -> list[Running]:
+        with self._lock:
+            return [job for child in self._children for job in child.running]
+
+    def stop(
+        self, which: Callable[[Running], bool], reason: Outcome, patience: float = PATIENCE
+    ) -> None:
+        with self._lock:
+            self._collect()
+            for child in self._children:
+                for job in filter(which, child.running):
+                    child.stop(job, reason, patience)
+
+    # The main thread's side.
+
+    def tend(self) -> None:
+        with self._lock:
+            self._collect()
+            for child in self._children[:]:
+                if child.process.is_alive():
+                    self._check(child, monotonic_ns())
+                else:
+                    self._bury(child)
+            if not self.is_draining and monotonic_ns() >= self._start_at:
+                self._replenish()
+
+    def close(self) -> None:
+        """Give the children a moment to exit by themselves, so that their exit handlers run."""
+        for child in self._children:
+            child.process.send("exit")
+        deadline = monotonic_ns() + 2 * SECOND
+        for child in self._children:
+            if child.process.is_ready and not child.open:
+                child.process.wait((deadline - monotonic_ns()) / SECOND)
+            child.process.kill()
+            child.process.bury()
+
+    def _collect(self) -> None:
+        for child in self._children:
+            if child.parcels:
+                self._accept(child, child.collect())
+
+    def _accept(self, child: Ledger, reports: list[Report]) -> None:
+        self._progress |= child.progress
+        child.progress.clear()
+        runs = [(r.name, r.ended - r.started) for r in reports if r.started]
+        self._pace.observe(runs)
+        self.attempted += len(runs)
+        self._reports += reports
+
+    def _check(self, child: Ledger, now: int) -> None:
+        for job in child.running:
+            timeout = registry.options_of(job.ticket[NAME]).timeout
+            if timeout and now - job.started > timeout * SECOND:
+                error = f"Timed out after {spell(timeout)}."
+                child.stop(job, Outcome(Kind.ERROR, "Timed out", error), PATIENCE)
+        if child.withheld and not child.stopping:
+            if not child.process.subprocesses():
+                self._accept(child, child.withheld)
+                child.withheld, child.kill_at = [], None
+            elif not child.running:
+                child.kill_at = now
+        if not child.is_retired and self._is_spent(child, now):
+            child.is_retired = True
+        if child.is_retired and not child.open and child.kill_at is None:
+            child.process.send("exit")
+            child.kill_at = now + PATIENCE * SECOND
+        if child.kill_at is not None and now >= child.kill_at:
+            child.was_killed = True
+            child.process.kill(ask_for_stacks=bool(child.stopping))
+
+    def _is_spent(self, child: Ledger, now: int) -> bool:
+        if (
+            self.max_memory
+            and child.has_worked
+            and (used := child.process.memory()) > self.max_memory
+        ):
+            logger.info("Replacing process %s, which uses %s MB.", child.process.pid, used // 2**20)
+            return True
+        return child.is_spare and now - child.last_busy > 10 * SECOND
+
+    def _bury(self, child: Ledger) -> None:
+        how, stacks = child.process.bury()
+        self._children.remove(child)
+        self._accept(child, child.account_for_death(how, stacks))
+        if child.process.is_ready:
+            self.failed_starts = 0
+        elif not self.is_draining:
+            self.failed_starts += 1
+            pause = min(2 ** (self.failed_starts // self.processes), 30)
+            self._start_at = monotonic_ns() + pause * SECOND
+            message = "A process %s before it had loaded the project. Trying again in %s s."
+            logger.error(message, how, pause)
+        self.on_free()
+
+    def _replenish(self) -> None:
+        active = [child for child in self._children if not child.is_retired]
+        spares = [child for child in active if child.is_spare]
+        for _ in range(self.processes - len(active) + len(spares)):
+            self._start(self.threads, is_spare=False)
+        if self._needs_spare and len(spares) < self.processes:
+            self._start(1, is_spare=True)
+        self._needs_spare = False
+
+    def _start(self, threads: int, is_spare: bool) -> None:
+        try:
+            process = Process(self.setup, threads, self.on_free)
+        except OSError as error:
+            logger.error("Could not start a process: %s", error)
+            self._start_at = monotonic_ns() + 5 * SECOND
+            return
+        process.board.heartbeat[0] = self._heartbeat
+        self._children.append(Ledger(process, threads, is_spare))

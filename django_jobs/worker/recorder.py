@@ -1,0 +1,173 @@
+"""The thread that records outcomes, beats the worker's heart and watches the other workers'."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+
+from django.db import InterfaceError, OperationalError
+
+from django_jobs.durations import spell
+from django_jobs.loops import Loop
+from django_jobs.models import Worker
+from django_jobs.store import claims, clock, connection, progress, recording, workers
+from django_jobs.store.claims import ID
+from django_jobs.store.outcomes import Kind, Outcome, Report
+from django_jobs.text import one_line
+from django_jobs.worker.pool import Pool
+
+logger = logging.getLogger("django_jobs")
+
+# While jobs run, outcomes gather for this long, unless a child has run out of work.
+GATHER = 0.025
+# After an outage, every live worker has found the database again within this time.
+RECONNECTED_WITHIN = 3
+UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
+
+
+class Recorder(Loop):
+    def __init__(self, pool: Pool, worker: Worker) -> None:
+        super().__init__("recorder")
+        self.pool, self.worker = pool, worker
+        self.on_change: Callable[[], None] = lambda: None
+        self.must_restart = False
+        # Whether no dead worker's jobs are known to be waiting for a rescue.
+        self.is_settled = False
+        self._pending: list[Report] = []
+        self._progress: dict[int, tuple[int, int, int]] = {}
+        self._saved_progress: dict[int, tuple[int, int, int]] = {}
+        self._last: dict[str, float] = {}
+        self._trusted_from = time.monotonic() + RECONNECTED_WITHIN
+
+    def step(self) -> float:
+        reports, progressed = self.pool.take()
+        self._pending += reports
+        self._progress |= progressed
+        if self._progress and (reports or self._is_time("progress", 0.25)):
+            self._save_progress()
+        # Outcomes first, so that a heartbeat says that all before it is recorded.
+        self._record_pending()
+        if self.pool.silence >= workers.BEAT_EVERY:
+            self._beat()
+        if self._is_time("stops", 0.4):
+            self._stop_unwanted()
+        if self._is_time("news", 1):
+            self._read_news()
+        return GATHER if self.pool.held else 1
+
+    def _is_time(self, task: str, every: float) -> bool:
+        now = time.monotonic()
+        if task in self._last and now - self._last[task] < every:
+            return False
+        self._last[task] = now
+        return True
+
+    def _save_progress(self) -> None:
+        if new := {k: v for k, v in self._progress.items() if self._saved_progress.get(k) != v}:
+            progress.save_progress(new)
+        self._saved_progress, self._progress = self._progress, {}
+
+    def _record_pending(self) -> None:
+        if not self._pending:
+            return
+        # Plain done jobs go by themselves, since for them one statement is enough.
+        plain = [r for r in self._pending if not r.linked and r.outcome.kind is Kind.DONE]
+        others = [r for r in self._pending if r.linked or r.outcome.kind is not Kind.DONE]
+        sets = [*connection.chunks(plain, _size), *connection.chunks(others, _size)]
+        left: list[Report] = []
+        try:
+            while sets:
+                left += self._record(sets[0])
+                del sets[0]
+        finally:
+            left += [report for unrecorded in sets for report in unrecorded]
+            self.pool.recorded(len(self._pending) - len(left))
+            self._pending = left
+        if others or not self.pool.held:
+            self.on_change()
+
+    def _record(self, reports: list[Report]) -> list[Report]:
+        """Returns the reports that must wait."""
+        stored = [report for report in reports if report.outcome.recorded]
+        if stored:
+            reports = [report for report in reports if not report.outcome.recorded]
+        try:
+            recorded = (
+                recording.record(reports, self.worker.name) if reports else recording.Recorded()
+            )
+        except Exception as error:
+            if connection.is_outage(error):
+                raise
+            # One locked or unstorable job must not hold up the rest.
+            if len(reports) > 1:
+                half = len(reports) // 2
+                return self._record(reports[:half] + stored) + self._record(reports[half:])
+            if not _is_lock_error(error) and self._is_time("complaint", 10):
+                logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
+            return [_in_ascii(reports[0]) if not _is_lock_error(error) else reports[0], *stored]
+        if logger.isEnabledFor(logging.INFO):
+            _log(recorded, stored)
+        return recorded.deferred
+
+    def _beat(self) -> None:
+        began, before = time.monotonic_ns(), self.worker.heartbeat_at
+        try:
+            workers.beat(self.worker)
+        except Exception:
+            self.worker.heartbeat_at = before
+            raise
+        # If we could not reach the database, or slept, then the others' silence proves nothing.
+        if before and (clock.now() - before).total_seconds() > 2 * workers.BEAT_EVERY:
+            self._trusted_from = time.monotonic() + workers.DEAD_AFTER
+        self.pool.note_heartbeat(began)
+        if not before:
+            self.on_change()
+
+    def _stop_unwanted(self) -> None:
+        started_before = time.monotonic_ns() - 100_000_000
+        held = {(j.ticket[ID], j.claim) for j in self.pool.running() if j.started < started_before}
+        if held and (gone := claims.unwanted(held, self.worker.pk)):
+            self.pool.stop(lambda job: (job.ticket[ID], job.claim) in gone, UNWANTED)
+
+    def _read_news(self) -> None:
+        self.must_restart, someone_is_silent = workers.news(self.worker)
+        if someone_is_silent or not self.is_settled or self._is_time("sweep", 300):
+            in_touch = (
+                clock.now() - self.worker.heartbeat_at
+            ).total_seconds() < 2 * workers.BEAT_EVERY
+            if in_touch and time.monotonic() >= self._trusted_from:
+                workers.rescue()
+                self.is_settled = True
+            else:
+                self.is_settled = not workers.orphans()
+            self.on_change()
+
+
+def _size(report: Report) -> int:
+    return len(report.outcome.result_json or report.outcome.traceback)
+
+
+def _is_lock_error(error: Exception) -> bool:
+    return isinstance(error, OperationalError | InterfaceError) and "lock" in str(error).lower()
+
+
+def _in_ascii(report: Report) -> Report:
+    """For a database whose character set lacks some of the error's text."""
+    texts = {name: getattr(report.outcome, name) for name in ("cause", "error", "traceback")}
+    plain = {name: text.encode("ascii", "replace").decode() for name, text in texts.items()}
+    return report._replace(outcome=report.outcome._replace(**plain))
+
+
+def _log(recorded: recording.Recorded, stored: list[Report]) -> None:
+    for report in recorded.done + stored:
+        took = spell((report.ended - report.started) / 1e9)
+        logger.info("%s #%s done in %s", report.name, report.id, took)
+    for report, row in recorded.others:
+        name, kind = one_line(row.name), report.outcome.kind
+        if row.state == "cancelled":
+            logger.info("%s #%s cancelled: %s", name, row.id, one_line(row.last_error))
+        elif row.state != "failed" and kind is not Kind.UNSTARTED:
+            wait = spell(max((row.wake_at or row.run_after).timestamp() - clock.timestamp(), 0))
+            reason = "snoozed" if kind is Kind.SNOOZE else one_line(report.outcome.cause)
+            logger.info("%s #%s runs again in %s (%s)", name, row.id, wait, reason)
