@@ -55,6 +55,7 @@ class Outlook:
         self.serves = self.order.__contains__ if order else serves
         self.heads: list[Head] = []
         self.wake_at: datetime | None = None
+        self._queues_compete = False
 
     def look(self) -> None:
         heads, wakes = rows.dialect().look()
@@ -62,31 +63,26 @@ class Outlook:
             (head for head in heads if self.serves(head.queue_name)),
             key=lambda head: (self.order.get(head.queue_name), head),
         )
+        self._queues_compete = len(self.heads) > 1 and not self.order
         self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
 
     def claim(self, count: int, claim: int, worker_id: int | None) -> tuple[str, list[RawTicket]]:
         """Take up to `count` jobs from the best queue. Look again once no heads are left."""
         while self.heads:
-            head, *others = self.heads
-            # Past the next queue's best priority, it is that queue's turn.
-            last_rank = others[0].priority_rank if others and not self.order else LAST_RANK
+            head = self.heads[0]
+            last_rank = head.priority_rank if self._queues_compete else LAST_RANK
             tickets = rows.dialect().claim(head, last_rank, count, (claim, worker_id, clock.now()))
             tickets.sort()
             if len(tickets) == count:
-                self.heads[0] = head._replace(priority_rank=tickets[-1][0], id=tickets[-1][ID])
-            elif tickets and last_rank not in (head.priority_rank, LAST_RANK):
-                self.heads = []
+                self.heads[0] = Head(*tickets[-1][:2], head.queue_name)
             else:
-                self.heads = [
-                    other for other in others if not tickets or self._is_next(other, last_rank)
-                ]
+                del self.heads[0]
             if tickets:
+                if self._queues_compete:
+                    # Only a new look can tell which priority comes after this one.
+                    self.heads = [other for other in self.heads if other[0] == head.priority_rank]
                 return head.queue_name, tickets
         return "", []
-
-    def _is_next(self, head: Head, last_rank: int) -> bool:
-        # The queue that we have left may still hold jobs that come before a lower priority.
-        return bool(self.order) or head.priority_rank <= last_rank
 
 
 def unwanted(held: set[tuple[int, int]], worker_id: int) -> set[tuple[int, int]]:

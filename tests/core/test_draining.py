@@ -1,0 +1,75 @@
+import json
+import random
+import re
+
+import pytest
+from django.db import connection
+from django.db.models import Count
+from django.test.utils import CaptureQueriesContext
+
+from django_jobs import enqueue_many
+from django_jobs.models import Job, Worker
+from django_jobs.store import claims
+from tests.apps.core import jobs
+from tests.apps.core.models import Note
+from tests.support import manage, wait_for
+
+
+def test_four_workers_run_each_of_twenty_thousand_jobs_once(worker, tmp_path):
+    path = str(tmp_path / "runs")
+    workers = [worker("--processes", "1", "-v", "0") for _ in range(4)]
+    wait_for(lambda: Worker.objects.count() == 4, timeout=90)
+    enqueue_many(
+        jobs.append_line.using(queue_name=f"q{n % 3}").prepare(path, n) for n in range(20_000)
+    )
+    wait_for(lambda: not Job.objects.filter(finished_at=None).exists(), timeout=120)
+    assert [process.stop() for process in workers] == [0] * 4
+    assert sorted(map(int, (tmp_path / "runs").read_text().split())) == list(range(20_000))
+    totals = Job.objects.values_list("state", "attempts").annotate(Count("id"))
+    assert list(totals) == [("done", 1, 20_000)]
+    assert not any(re.search(r" (WARNING|ERROR) ", process.output) for process in workers)
+
+
+def test_a_burst_serves_its_queues_in_strict_order_and_keeps_results(transactional_db):
+    for queue_name, priority in [("low", 100), ("other", 0), ("urgent", -100), ("urgent", 0)]:
+        jobs.note.using(queue_name=queue_name, priority=priority).enqueue(queue_name, priority)
+    results = [n if n % 3 else None for n in range(300)] + ["%s '\0", {"$": (1,)}]
+    enqueue_many(jobs.echo.using(queue_name="low").prepare(value) for value in results)
+    log = manage("runworker", "--burst", "--processes", "1", "--queue", "Urgent, low").stderr
+    ran = list(Note.objects.order_by("id").values_list("text", "number"))
+    assert ran == [("urgent", 0), ("urgent", -100), ("low", 100)]
+    echoes = Job.objects.filter(name=jobs.echo.name).order_by("id")
+    assert [row.result for row in echoes] == results
+    assert all(row.enqueued_at < row.started_at <= row.finished_at for row in echoes)
+    assert log.count(" done in ") == 3 + len(results)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
+    dice = random.Random(seed)
+    enqueue_many(
+        jobs.nothing.using(queue_name=dice.choice("abcd"), priority=dice.randint(-2, 2)).prepare()
+        for _ in range(150)
+    )
+    outlook, taken = claims.Outlook(), []
+    while len(taken) < 150:
+        if not outlook.heads:
+            outlook.look()
+        taken += outlook.claim(dice.randint(1, 20), claims.new_claim(), None)[1]
+    ranks = [ticket[0] for ticket in taken]
+    assert ranks == sorted(ranks)
+    assert len({ticket[claims.ID] for ticket in taken}) == 150
+
+
+@pytest.mark.only_db("postgresql", "mariadb", "mysql")
+def test_a_claim_walks_the_index_and_sorts_nothing(db, db_name):
+    enqueue_many(jobs.nothing.prepare() for _ in range(3000))
+    outlook = claims.Outlook()
+    outlook.look()
+    with CaptureQueriesContext(connection) as queries:
+        outlook.claim(1000, claims.new_claim(), None)
+    sql = next(query["sql"] for query in queries if "SKIP LOCKED" in query["sql"])
+    with connection.cursor() as cursor:
+        cursor.execute(f"EXPLAIN {sql}")
+        plan = json.dumps(cursor.fetchall(), default=str).lower()
+    assert "djobs_state" in plan and "sort" not in plan and "seq scan" not in plan
