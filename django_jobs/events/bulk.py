@@ -17,34 +17,37 @@ from django_jobs.events.suppression import listening
 from django_jobs.store import records
 
 
-def bulk_create(original: Callable[..., Any], queryset: Any, /, *args: Any, **kwargs: Any) -> Any:
+def bulk_create(
+    original: Callable[..., Any], queryset: Any, /, objs: Any, *args: Any, **kwargs: Any
+) -> Any:
     if not (handlers := listening(queryset.model)):
-        return original(queryset, *args, **kwargs)
+        return original(queryset, objs, *args, **kwargs)
     model = concrete(queryset.model)
-    given = kwargs | dict(zip(["objs", "", "", "", "update_fields"], args, strict=False))
-    columns = [f.attname for f in model._meta.concrete_fields] if given.get("update_fields") else []
+    may_update = any(args[2:]) or kwargs.get("update_conflicts")
     handlers = tuple(
         h
         for h in handlers
-        if (columns and h.sees(columns)) or (h.action == "create" and h.model is model)
+        if (h.action == "update" and may_update) or (h.action == "create" and h.model is model)
     )
-    if not handlers or (isinstance(given.get("objs"), list) and not given["objs"]):
-        return original(queryset, *args, **kwargs)
+    if not (handlers and objs):
+        return original(queryset, objs, *args, **kwargs)
+    # A generator may be slow, or write by itself, so it runs before the transaction.
+    objs = list(objs)
     write = Write(model, _write_alias(queryset), handlers)
     table = model._meta.label_lower
     own = queryset.using(write.using)
     insert_batch = own._insert
 
-    def insert(objs: list[Model], **options: Any) -> Any:
+    def insert(batch: list[Model], **options: Any) -> Any:
         fires_create = any(h.action == "create" for h in handlers)
         overwritten = [field.attname for field in options.get("update_fields") or ()]
         updates = options.get("on_conflict") is OnConflict.UPDATE
         fires_update = updates and any(h.sees(overwritten) for h in handlers)
         if not (fires_create or fires_update):
-            return insert_batch(objs, **options)
+            return insert_batch(batch, **options)
         before: Snapshot = {}
-        result, inserted = records.Insert(model, write.connection, objs, options).run(
-            lambda: insert_batch(objs, **options),
+        result, inserted = records.Insert(model, write.connection, batch, options).run(
+            lambda: insert_batch(batch, **options),
             lambda keys: before.update(write.lock({model: keys}) if fires_update else {}),
         )
         after = write.reread(before)
@@ -54,7 +57,7 @@ def bulk_create(original: Callable[..., Any], queryset: Any, /, *args: Any, **kw
     # Django still splits the batches and fills in the objects; only each INSERT is ours.
     own._insert = insert
     with write.transaction():
-        return original(own, *args, **kwargs)
+        return original(own, objs, *args, **kwargs)
 
 
 def bulk_update(original: Callable[..., Any], queryset: Any, /, *args: Any, **kwargs: Any) -> Any:

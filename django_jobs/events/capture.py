@@ -9,7 +9,7 @@ from typing import Any, Self
 from django.db import OperationalError, connections, transaction
 from django.db.models import Model
 
-from django_jobs import context
+from django_jobs import conf, context, contexts
 from django_jobs.calls import Call
 from django_jobs.event import Action, Event
 from django_jobs.events import payloads
@@ -34,7 +34,8 @@ class Write:
         self.models = {handler.table: handler.model for handler in handlers}
         # Where user code may raise, the caller's transaction must outlive the write.
         self.has_savepoint = any(handler.runs_user_code for handler in handlers)
-        self.has_written = False
+        self.has_written = self._is_last = False
+        self._waiting: Spool[list[Call]] | None = None
         self._inline: Spool[list[tuple[int, Event]]] = Spool()
 
     @contextmanager
@@ -72,8 +73,9 @@ class Write:
             for table, pks in keys.items()
         }
 
-    def report(self, before: Snapshot, after: Snapshot) -> None:
-        self.has_written = True
+    def report(self, before: Snapshot, after: Snapshot, *, is_last: bool = False) -> None:
+        """`is_last` says that this is one record, and that the write ends with it."""
+        self.has_written, self._is_last = True, is_last
         for table in self.models:
             old, new = before.get(table, {}), after.get(table, {})
             for pks in records.chunks(old | new):
@@ -83,6 +85,7 @@ class Write:
         reader = records.reader(self.models[table], self.connection)
         handlers = [pair for pair in enumerate(self.handlers) if pair[1].table == table]
         calls, inline = [], []
+        captured = contexts.capture(conf.get().contexts) if any(h.job for _, h in handlers) else {}
         for pk, old, new in rows:
             action: Action = "create" if old is None else "delete" if new is None else "update"
             changes = reader.changes(old, new) if old and new else {}
@@ -95,7 +98,7 @@ class Write:
                 if handler.when and not handler.when(event):
                     continue
                 if handler.job:
-                    calls.append(payloads.prepare(handler.job, event, handler.omitted))
+                    calls.append(payloads.prepare(handler.job, event, handler.omitted, captured))
                 else:
                     inline.append((index, event))
         if inline:
@@ -106,13 +109,16 @@ class Write:
     def _enqueue(self, calls: list[Call]) -> None:
         if self.using != alias():
             self._enqueue_on_commit(calls)
-        elif len(calls) == 1:
-            insert_one(calls[0])
-        else:
+        elif len(calls) > 1:
             insert_many(calls)
+        elif self._is_last and not self._inline and not calls[0].refusal:
+            with records.committing_with_job(self.connection):
+                insert_one(calls[0])
+        else:
+            insert_one(calls[0])
 
     def _enqueue_on_commit(self, calls: list[Call]) -> None:
-        if not hasattr(self, "_waiting"):
+        if self._waiting is None:
             waiting: Spool[list[Call]] = Spool()
 
             def enqueue_events() -> None:

@@ -40,9 +40,9 @@ def _check_watched() -> Iterator[CheckMessage]:
 
 def _check_model(model: type[Model]) -> Iterator[CheckMessage]:
     for events in declarations.declared_on(model):
-        for action, on in events.handlers:
+        for index in range(len(events.handlers)):
             try:
-                handler = resolve(model, events, action, on)
+                handler = resolve(model, events, index)
             except Misdeclared as error:
                 yield Error(str(error), obj=model, id=f"django_jobs.E{error.number}")
                 continue

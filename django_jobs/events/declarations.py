@@ -53,6 +53,8 @@ class Events:
         ]
         self.include = _several(include)
         self.exclude = _several(exclude)
+        # It may be assigned to a model that has been written to already.
+        changed.send(None)
 
     def __set_name__(self, owner: type, name: str) -> None:
         # Kept apart from the attribute, which a `related_name="events"` would silently replace.
@@ -96,7 +98,8 @@ def declared_on(model: type[Model]) -> Iterator[Events]:
     for owner in model.__mro__:
         if any(issubclass(base, owner) for base in bases):
             continue
-        own = _attributes.get(owner, {})
+        own = {name: value for name, value in vars(owner).items() if type(value) is Events}
+        own |= _attributes.get(owner, {})
         yield from (events for name, events in own.items() if name not in overridden)
         overridden.update(own, (name for name, value in vars(owner).items() if value is None))
         yield from (events for subject, events in watched if subject is owner)

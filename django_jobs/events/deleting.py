@@ -90,10 +90,10 @@ def delete(original: Callable[..., Any], collector: Any) -> Any:
     models = [model for model, instances in collector.data.items() if instances]
     models += [queryset.model for queryset in collector.fast_deletes]
     models += [field.model for field, _ in collector.field_updates]
-    handlers = {h: None for model in models for h in listening(model) if h.action != "create"}
+    handlers = {h.origin: h for model in models for h in listening(model) if h.action != "create"}
     if not handlers:
         return original(collector)
-    deletion = Deletion(collector, models, list(handlers))
+    deletion = Deletion(collector, models, list(handlers.values()))
     keys = [(obj, obj.pk) for instances in collector.data.values() for obj in instances]
     try:
         with deletion.transaction():

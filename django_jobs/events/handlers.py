@@ -18,7 +18,7 @@ from django_jobs import registry
 from django_jobs.definitions import JobDefinition
 from django_jobs.event import Action, Event
 from django_jobs.events import declarations
-from django_jobs.events.declarations import Events, On
+from django_jobs.events.declarations import Events
 from django_jobs.masking import is_secret
 from django_jobs.suggest import did_you_mean
 
@@ -35,6 +35,8 @@ class Misdeclared(ImproperlyConfigured):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Handler:
+    # The same for a handler that a write reaches through several of its models.
+    origin: tuple[type[models.Model], Events, int]
     action: Action
     # The declaring model's label, then the concrete model that has its rows and that one's label.
     label: str
@@ -71,10 +73,10 @@ def sharing_rows_with(model: type[models.Model]) -> tuple[Handler, ...]:
         return ()
     family = (concrete(model), *concrete(model)._meta.all_parents)
     return tuple(
-        resolve(other, events, action, on)
+        resolve(other, events, index)
         for other, events in _declarations(model._meta.apps)
         if issubclass(other, family)
-        for action, on in events.handlers
+        for index in range(len(events.handlers))
     )
 
 
@@ -97,7 +99,8 @@ def concrete(model: type[models.Model]) -> type[models.Model]:
     return model._meta.concrete_model or model
 
 
-def resolve(model: type[models.Model], events: Events, action: Action, on: On) -> Handler:
+def resolve(model: type[models.Model], events: Events, index: int) -> Handler:
+    action, on = events.handlers[index]
     try:
         target = find(on.handler)
         job = target if isinstance(target, JobDefinition) else None
@@ -122,6 +125,7 @@ def resolve(model: type[models.Model], events: Events, action: Action, on: On) -
     ignored = frozenset(f.attname for f in columns if getattr(f, "auto_now", False)) - named
     fields = named or frozenset(f.attname for f in columns) - ignored
     return Handler(
+        origin=(model, events, index),
         action=action,
         label=model._meta.label_lower,
         model=concrete(model),

@@ -7,18 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from django_jobs import codec, conf
+from django_jobs import codec, conf, context
 from django_jobs.calls import Call
 from django_jobs.definitions import JobDefinition
 from django_jobs.event import OMITTED, Event
 from django_jobs.exceptions import PayloadError
 
 
-def prepare(job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...]) -> Call:
+def prepare(
+    job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...], captured: dict[str, Any]
+) -> Call:
+    trail = context.trail.get()
     if omitted:
         event = _without(event, omitted)
     with suppress(PayloadError):
-        return job.prepare(event)
+        return job.build((event,), {}, captured, trail)
 
     meta = event.model._meta
     event = replace(event, data=dict(event.data), changes=dict(event.changes))
@@ -33,9 +36,9 @@ def prepare(job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...]
     event = _without(event, tuple(name for name in sizes if sizes[name] >= codec.UNLIMITED))
     for name in sorted(event.data, key=lambda name: (name in job.template_fields, -sizes[name])):
         with suppress(PayloadError):
-            return job.prepare(event)
+            return job.build((event,), {}, captured, trail)
         event = _without(event, (name,))
-    return job.prepare(event)
+    return job.build((event,), {}, captured, trail)
 
 
 def _without(event: Event, names: tuple[str, ...]) -> Event:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from django.db import DatabaseError, connections
+from django.db import DatabaseError, IntegrityError, connections
 from django.db.models import Model
 
 from django_jobs.events.capture import Snapshot, Write
 from django_jobs.events.suppression import listening
 from django_jobs.store import records
+
+Tables = tuple[type[Model], ...]
 
 
 def save_base(original: Callable[..., Any], instance: Model, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,10 +49,10 @@ def save_table(
 ) -> Any:
     if raw or cls is not instance._meta.concrete_model or not (handlers := listening(cls)):
         return original(instance, raw, cls, force_insert, force_update, using, update_fields)
-    model, meta, inserts = cls, cls._meta, force_insert or ()
+    model, meta, inserts = cls, cls._meta, instance._validate_force_insert(force_insert)
     parents = vars(instance._state).pop("save_parents", None)
 
-    def save(inserts: tuple[type[Model], ...]) -> Any:
+    def save(inserts: Tables) -> Any:
         inserted = parents and parents(instance, model, using, update_fields, inserts)
         insert = bool(inserted or inserts)
         return original(instance, False, model, insert, force_update, using, update_fields)
@@ -82,23 +84,46 @@ def save_table(
     write = Write(model, using, handlers)
     try:
         with write.transaction():
-            before: Snapshot = {}
-            missing: tuple[type[Model], ...] = ()
-            if parents or any(h.action == "update" for h in handlers):
-                before, missing = _lock(write, dict(_root_keys(instance, model)))
-            with records.Returning(model, write.connection, keys=False) as returning:
-                # Left to try an UPDATE first, Django could hit a row that came after our read.
-                updated = save(inserts if must_exist else inserts + missing)
-            if before or not updated:
-                after = _stored(write, instance, before, returning.rows)
-                if must_exist and missing and any(after.values()):
-                    error = getattr(model, "NotUpdated", DatabaseError)
-                    raise error("Forced update did not affect any rows.")
-                write.report(before, after)
+            return _save(write, instance, lambda missing: save(inserts + missing), must_exist)
     except Exception:
         if write.has_savepoint and write.has_written and not write.connection.needs_rollback:
             vars(instance._state)["undone_on"] = using
         raise
+
+
+def _save(write: Write, instance: Model, save: Callable[[Tables], Any], must_exist: bool) -> Any:
+    model = write.model
+    returning = records.Returning(model, write.connection, keys=False)
+    is_alone = list(write.models.values()) == [model] and not model._meta.parents
+    roots = {}
+    if not is_alone or any(handler.action == "update" for handler in write.handlers):
+        roots = dict(_root_keys(instance, model))
+
+    if roots and is_alone and returning.lock_with_update(roots[model]):
+        with returning:
+            updated = save(())
+        before = dict.fromkeys(write.models, returning.before)
+        after = dict.fromkeys(write.models, returning.rows or returning.before)
+        has_hit_unread_row = bool(updated and returning.rows and not returning.before)
+    else:
+        before, missing = _lock(write, roots, is_alone)
+        with returning:
+            # Left to try an UPDATE first, Django could hit a row that came after our read.
+            updated = save(() if must_exist else missing)
+        if updated and is_alone and not roots:
+            return updated
+        if is_alone and returning.rows:
+            after = dict.fromkeys(write.models, returning.rows)
+        else:
+            after = _reread(write, instance, before)
+        has_hit_unread_row = bool(must_exist and missing and any(after.values()))
+
+    if has_hit_unread_row:
+        # These are the errors of plain Django when it loses the same race.
+        if must_exist:
+            raise getattr(model, "NotUpdated", DatabaseError)("The update did not affect any rows.")
+        raise IntegrityError(f"Another transaction has just created this {model._meta.label}.")
+    write.report(before, after, is_last=is_alone)
     return updated
 
 
@@ -122,22 +147,19 @@ def _root_keys(
             yield model, key
 
 
-def _lock(write: Write, roots: dict[type[Model], Any]) -> tuple[Snapshot, tuple[type[Model], ...]]:
+def _lock(write: Write, roots: dict[type[Model], Any], is_alone: bool) -> tuple[Snapshot, Tables]:
     """The stored records, and the topmost tables that have no row for them."""
     keys = {root: [key] for root, key in roots.items()}
-    if list(write.models.values()) == list(roots):
+    if is_alone:
         before = write.lock(keys)
-        return before, tuple(root for root in roots if not before[root._meta.label_lower])
+        return before, () if any(before.values()) else tuple(roots)
     missing = tuple(root for root in roots if not records.lock(root, write.using, keys[root]))
     return write.lock(keys), missing
 
 
-def _stored(write: Write, instance: Model, before: Snapshot, rows: records.Rows) -> Snapshot:
-    if rows and list(write.models.values()) == [write.model]:
-        return dict.fromkeys(write.models, rows)
-    keys: dict[str, Any] = {}
+def _reread(write: Write, instance: Model, before: Snapshot) -> Snapshot:
+    keys: dict[str, Any] = dict(before)
     for table, model in write.models.items():
-        keys[table] = before.get(table, ())
         if not keys[table] and isinstance(instance, model):
             keys[table] = [records.key_of(instance, model)]
     return write.reread(keys)

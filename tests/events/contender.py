@@ -37,3 +37,4 @@ for number in range(rounds):
         Item(pk=pk + 2, code=f"c{number}", n=n).save()
     if Item.objects.filter(pk=pk + 1, n=0).update(n=1):
         print("claimed", number)
+    Item.objects.filter(pk=pk).delete()

@@ -26,6 +26,12 @@ def chunking(request, monkeypatch):
         monkeypatch.setattr(spool, "CHUNK", 2)
 
 
+def created(leads):
+    """The events of the rows that are not among these."""
+    old = {lead.pk for lead in leads}
+    return [("create", pk, {}) for pk in stored("pk") if pk not in old]
+
+
 def stored(field="n"):
     return list(Lead.objects.order_by("pk").values_list(field, flat=True))
 
@@ -54,7 +60,7 @@ def test_ignore_conflicts_fires_for_inserted_rows_only(log, leads):
     objs = [Lead(email=email) for email in ("0", "a", "1", "a", None, "b")]
     objs += [Lead(pk=leads[0].pk), Lead(pk=900_000, email="c"), Lead(pk=900_001, email="2")]
     Lead.objects.bulk_create(objs, ignore_conflicts=True)
-    assert log.brief() == [("create", pk, {}) for pk in stored("pk")[5:]]
+    assert log.brief() == created(leads)
     assert len(stored()) == 9
     assert objs[1].pk is None
     Lead.objects.bulk_create([Lead(email="0")], ignore_conflicts=True)
@@ -67,9 +73,8 @@ def test_update_conflicts_tells_new_changed_and_unchanged_rows_apart(
     rows = [("0", 0), ("a", 5), (Concat(Value(""), Value("1")), 9), (None, 6), ("b", 7)]
     objs = [Lead(email=email, n=n, status="ignored") for email, n in rows]
     Lead.objects.bulk_create(objs, update_fields=["n"], **upsert_by("email"))
-    created = [("create", pk, {}) for pk in stored("pk")[5:]]
-    assert log.brief() == [("update", leads[1].pk, {"n": (1, 9)}), *created]
-    assert len(created) == 3
+    assert log.brief() == [("update", leads[1].pk, {"n": (1, 9)}), *created(leads)]
+    assert len(stored()) == 8
 
 
 def test_update_conflicts_on_a_generated_column(log, upsert_by):

@@ -1,13 +1,13 @@
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from django.db import DatabaseError, IntegrityError, connection
+from django.db import DatabaseError, IntegrityError, connection, transaction
 
 from tests.apps.events.models import Lead, watched
 from tests.events.replay import Replica, stored
-from tests.support import ROOT
+from tests.support import ROOT, wait_for
 from tests.support.processes import Process
 from tests.support.project import environment
 
@@ -38,19 +38,28 @@ def test_processes_write_the_same_rows_and_every_records_changes_join_up(log):
     assert replica.rows(watched.Child) == stored(watched.Child)
 
 
+def elsewhere(function):
+    """Run it on another connection, in a thread."""
+
+    def run():
+        try:
+            return function()
+        finally:
+            connection.close()
+
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(run)
+    pool.shutdown(wait=False)
+    return future
+
+
 def interrupted(verb, intrusion):
     """Commit another connection's write right before our first such statement on Lead."""
     pending = [intrusion]
 
-    def intrude():
-        pending.pop()()
-        connection.close()
-
     def wrapper(execute, sql, params, many, context):
         if pending and sql.startswith(verb) and Lead._meta.db_table in sql:
-            thread = threading.Thread(target=intrude)
-            thread.start()
-            thread.join()
+            elsewhere(pending.pop()).result()
         return execute(sql, params, many, context)
 
     return connection.execute_wrapper(wrapper)
@@ -93,3 +102,38 @@ def test_save_never_overwrites_a_row_that_it_has_not_read(log, fields, error):
     with intrusion, pytest.raises(error):
         Lead(pk=1, n=5).save(update_fields=fields)
     assert (Lead.objects.get().n, log.brief()) == (0, [("create", 1, {})])
+
+
+@pytest.mark.only_db("postgresql")
+def test_save_never_overwrites_a_row_that_replaced_the_one_it_waited_for(log):
+    def is_waiting():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+            return cursor.fetchone()[0]
+
+    Lead.objects.create(pk=1)
+    with transaction.atomic():
+        Lead.objects.all().delete()
+        Lead.objects.create(pk=1)
+        saving = elsewhere(Lead(pk=1, n=5).save)
+        wait_for(is_waiting)
+    assert isinstance(saving.exception(), IntegrityError)
+    assert Lead.objects.get().n == 0
+    assert [event.action for event in log.take()] == ["create", "delete", "create"]
+
+
+@pytest.mark.only_db("mariadb", "mysql")
+def test_repeatable_read_gives_true_values_past_its_snapshot(log, monkeypatch):
+    lead = Lead.objects.create()
+    connection.close()
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", "repeatable read")
+    try:
+        with transaction.atomic():
+            Lead.objects.count()
+            elsewhere(lambda: Lead.objects.update(n=1)).result()
+            assert Lead.objects.filter(n=1).update(n=1) == 1
+            lead.n = 2
+            lead.save()
+    finally:
+        connection.close()
+    assert [event.changes for event in log.take()] == [{}, {"n": (0, 1)}, {"n": (1, 2)}]

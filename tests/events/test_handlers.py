@@ -8,11 +8,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connection, migrations, transaction
 from django.db.migrations.state import ProjectState
-from django_jobs.testing import run_jobs
 
-from django_jobs import On, suppress_events, watch
+from django_jobs import Events, On, suppress_events, watch
 from django_jobs.models import Job
 from django_jobs.store.records import spool
+from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
 from tests.apps.events.models import NOTE, Cafe, Label, Lead, Place, Plain
 
@@ -42,6 +42,13 @@ def test_auto_now_counts_where_it_is_named(log):
 def test_watch_takes_a_label_and_counts_a_repeated_call_once(log):
     for _ in range(2):
         watch("events.Plain", create=[NOTE])
+    Plain.objects.create()
+    assert log.one().model is Plain
+
+
+def test_a_declaration_may_be_assigned_to_a_finished_class(log, monkeypatch):
+    Plain.objects.create()
+    monkeypatch.setattr(Plain, "hooks", Events(create=NOTE), raising=False)
     Plain.objects.create()
     assert log.one().model is Plain
 

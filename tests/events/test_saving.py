@@ -6,12 +6,12 @@ from asgiref.sync import async_to_sync
 from django.db import DatabaseError, IntegrityError, connection, transaction
 from django.db.models import F
 from django.db.models.signals import post_save, pre_save
-from django_jobs.testing import run_jobs
 
 from django_jobs import On, watch
 from django_jobs.models import Job
+from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
-from tests.apps.events.models import Lead, Owner, Page, Plain, Sample
+from tests.apps.events.models import Label, Lead, Owner, Page, Plain, Sample
 
 
 @pytest.fixture
@@ -195,7 +195,10 @@ def test_loading_copying_and_pickling_cost_nothing(lead, django_assert_num_queri
     with django_assert_num_queries(1):
         [loaded] = pickle.loads(pickle.dumps(Lead.objects.all()))
         assert copy.deepcopy(loaded) == pickle.loads(pickle.dumps(lead))
-    assert vars(loaded).keys() == {"_state", *(f.attname for f in Lead._meta.concrete_fields)}
+    assert vars(Lead.objects.get()).keys() == {
+        "_state",
+        *(f.attname for f in Lead._meta.concrete_fields),
+    }
     assert vars(lead._state).keys() == vars(Plain.objects.create()._state).keys()
 
 
@@ -212,9 +215,43 @@ def test_a_write_that_cannot_fire_reads_nothing(db, django_assert_num_queries):
 
 
 @pytest.mark.only_db("postgresql")
-def test_postgresql_returns_the_written_row(lead, django_assert_num_queries):
-    with django_assert_num_queries(2):
-        Lead.objects.create()
+@pytest.mark.django_db(transaction=True)
+def test_postgresql_takes_two_round_trips(log, lead, django_assert_max_num_queries):
     lead.n = 1
-    with django_assert_num_queries(3):
-        lead.save()
+    for write in (Lead.objects.create, lead.save):
+        with django_assert_max_num_queries(5) as queries:
+            write()
+        # Django lists the BEGIN and COMMIT that it asked the driver for, sent or not.
+        first, second = (q["sql"] for q in queries if "events" in q["sql"])
+        assert first.startswith("BEGIN; ")
+        assert second.endswith("; COMMIT")
+    assert [event.changes for event in log.take()] == [{}, {"n": (0, 1)}]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_constraint_that_fails_at_the_commit_takes_the_job_with_it(log):
+    with pytest.raises(IntegrityError):
+        Lead.objects.create(owner_id=900_000)
+    assert (Lead.objects.count(), log.take()) == (0, [])
+    assert connection.get_autocommit()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_transaction_managed_by_hand_stays_the_callers(log):
+    transaction.set_autocommit(False)
+    try:
+        for _ in range(2):
+            Lead.objects.create()
+            Owner.objects.create()
+            transaction.rollback()
+    finally:
+        transaction.set_autocommit(True)
+    assert (Lead.objects.count(), Owner.objects.count(), log.take()) == (0, 0, [])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_update_that_finds_nothing_to_write_fires_nothing(log):
+    watch(Label, create=jobs.note, update=jobs.note)
+    label = Label.objects.create()
+    label.save()
+    assert log.brief() == [("create", label.pk, {})]

@@ -8,11 +8,11 @@ from django.db import connection
 from django.db.models import F
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy
-from django_jobs.testing import run_jobs
 
 from django_jobs import On, watch
 from django_jobs.event import OMITTED
 from django_jobs.models import Job
+from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
 from tests.apps.events.fields import Point
 from tests.apps.events.models import Lead, Plain, Sample, Seat
@@ -133,7 +133,7 @@ def test_composite_keys(log, upsert_by):
     seat.holder = "Ada"
     seat.save()
     seats = [Seat(row="A", number=n, holder="Bo") for n in (1, 2)]
-    Seat.objects.bulk_create(seats, update_fields=["holder"], **upsert_by("pk"))
+    Seat.objects.bulk_create(seats, update_fields=["holder"], **upsert_by("row", "number"))
     Seat.objects.update(holder="Cy")
     seat.delete()
     assert [(action, pk, changes.get("holder")) for action, pk, changes in log.brief()] == [

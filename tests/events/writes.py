@@ -60,7 +60,7 @@ def save(models, random):
 @write
 def save_over(models, random):
     for row in some(models.Item, random):
-        models.Child(item_ptr_id=row.pk, code=row.code, n=random.randrange(4)).save()
+        models.Child(pk=row.pk, code=row.code, n=random.randrange(4)).save()
 
 
 @write

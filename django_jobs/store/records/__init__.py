@@ -1,6 +1,6 @@
 """Users' own rows: locking and reading them around a write, so that events can be exact."""
 
-from django_jobs.store.records.inserting import Insert, Returning
+from django_jobs.store.records.inserting import Insert
 from django_jobs.store.records.matching import matching, split_update
 from django_jobs.store.records.reading import (
     Row,
@@ -11,6 +11,7 @@ from django_jobs.store.records.reading import (
     lock_roots,
     reader,
 )
+from django_jobs.store.records.returning import Returning, committing_with_job
 from django_jobs.store.records.spool import Spool, chunks
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Rows",
     "Spool",
     "chunks",
+    "committing_with_job",
     "is_known",
     "key_of",
     "lock",

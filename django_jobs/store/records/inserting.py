@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 from django.db import NotSupportedError, OperationalError, transaction
 from django.db.models import F, Model, OrderBy, Q, QuerySet, UniqueConstraint
@@ -12,62 +12,10 @@ from django.db.models.expressions import DatabaseDefault
 from django.db.models.lookups import Exact
 
 from django_jobs.store.records.reading import Rows, has_stale_reads, key_of, lock, locking, reader
+from django_jobs.store.records.returning import Returning
 from django_jobs.store.records.spool import chunks
 
 ATTEMPTS = 20
-
-
-class Returning:
-    """While it is open, Django's own INSERT or UPDATE of this table also tells us what it wrote.
-
-    That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
-    SELECT gives, so it is the keys at most, and only if `keys` asks for them.
-    """
-
-    def __init__(self, model: type[Model], connection: Any, *, keys: bool, then: str = "") -> None:
-        self.connection = connection
-        self.reader = reader(model, connection)
-        self.table = connection.ops.quote_name(model._meta.db_table)
-        self.then = then
-        columns = self.reader.columns
-        self.is_whole = connection.vendor == "postgresql" and not (
-            model._meta.parents or any(params for _, params in columns)
-        )
-        if not self.is_whole:
-            has_keys = keys and connection.features.can_return_rows_from_bulk_insert
-            columns = columns[: self.reader.key_size] if has_keys else []
-        self.columns = [text for text, _ in columns]
-        self.rows: Rows = {}
-        self.keys: list[Any] = []
-        self.row_count = self.first_id = 0
-
-    def __enter__(self) -> Self:
-        # Outermost, to see the SQL before another wrapper has added a comment to it.
-        self.connection.execute_wrappers.insert(0, self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.connection.execute_wrappers.remove(self)
-
-    def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
-        verb, found, _ = sql.partition(f" {self.table} ")
-        if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
-            return execute(sql, params, many, context)
-        sql, returns, theirs = sql.partition(f" RETURNING {self.table}.")
-        columns = [f"{self.table}.{theirs}", *self.columns] if returns else self.columns
-        sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
-        result = execute(sql, params, many, context)
-        cursor = context["cursor"]
-        if size := len(self.columns):
-            rows = cursor.fetchall()
-            # Django fetches its own columns next.
-            cursor.fetchall = lambda: [row[:-size] for row in rows]
-            cursor.fetchone = lambda: rows[0][:-size] if rows else None
-            ours = {self.reader.key(row[-size:]): row[-size:] for row in rows}
-            self.keys, self.rows = list(ours), ours if self.is_whole else {}
-        elif self.connection.vendor == "mysql":
-            self.row_count, self.first_id = cursor.rowcount, cursor.lastrowid
-        return result
 
 
 class Insert:
@@ -197,7 +145,6 @@ def unique_keys(model: type[Model]) -> list[list[Any]]:
 
 def _same_values(unique: list[Any], objs: list[Any]) -> Q:
     """Matches the rows that one of the objects equals on this key, by the database's own rules."""
-    unique = [part for item in unique for part in getattr(item, "fields", [item])]
     conditions = []
     if any(getattr(part, "generated", True) for part in unique):
         expressions = [F(part.name) if hasattr(part, "attname") else part for part in unique]

@@ -11,6 +11,7 @@ from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import connections
 from django.db.models import Deferrable, QuerySet, Value, sql
 from django.db.models.functions import Now
+from django.db.models.lookups import Exact, In
 from django.db.models.query import FlatValuesListIterable
 
 from django_jobs.store.records.inserting import unique_keys
@@ -38,7 +39,8 @@ def matching(queryset: Any, using: str) -> Spool[list[Any]]:
         if len(found) <= CHUNK:
             lock_roots(model, using, found)
             return Spool(chunks(keys.filter(pk__in=lock(model, using, found))))
-    return _stream(locking(keys.order_by("pk"), connection), connection)
+    locked = locking(keys.order_by("pk"), connection)
+    return Spool(chunks(locked)) if _lists_keys(keys.query) else _stream(locked, connection)
 
 
 def split_update(
@@ -79,6 +81,16 @@ def _narrowed(queryset: Any, using: str, keys: list[Any]) -> Any:
     part.query.clear_where()
     part.query.add_filter("pk__in", keys)
     return part
+
+
+def _lists_keys(query: Any) -> bool:
+    """Whether the caller already holds every key that it can match, so streaming gains nothing."""
+    return (query.where.connector, query.where.negated) == ("AND", False) and any(
+        isinstance(lookup, Exact | In)
+        and getattr(lookup.lhs, "target", None) is query.model._meta.pk
+        and lookup.rhs_is_direct_value()
+        for lookup in query.where.children
+    )
 
 
 def _stream(keys: Any, connection: Any) -> Spool[list[Any]]:

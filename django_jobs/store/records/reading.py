@@ -40,7 +40,7 @@ class Reader:
         lock = lock or has_stale_reads(self.connection)
         rows: list[Row] = []
         if len(keys) == 1 and self.key_size == 1:
-            rows = self._read_one(keys[0], by, lock)
+            rows = self._fetch(*self.select_one(keys[0], by, lock))
         else:
             for chunk in chunks(keys):
                 queryset = self._all.filter(**{f"{by._meta.pk.attname}__in": chunk})
@@ -79,7 +79,7 @@ class Reader:
             return stored
         return value
 
-    def _read_one(self, key: Any, by: type[Model], lock: bool) -> list[Row]:
+    def select_one(self, key: Any, by: type[Model], lock: bool) -> tuple[str, Any]:
         """Every save() comes here, and compiling the query would cost more than running it."""
         pk = by._meta.pk
         if (by, lock) not in self._statements:
@@ -88,7 +88,7 @@ class Reader:
         sql, params = self._statements[by, lock]
         while pk.remote_field:
             pk = pk.target_field  # type: ignore[attr-defined]
-        return self._fetch(sql, (*params[:-1], pk.get_db_prep_value(key, self.connection)))
+        return sql, (*params[:-1], pk.get_db_prep_value(key, self.connection))
 
     def _compile(self, queryset: Any, lock: bool) -> tuple[str, Any]:
         query = (locking(queryset, self.connection) if lock else queryset).query

@@ -1,0 +1,124 @@
+"""Learning what Django's own statements wrote, in as few round trips as the database allows."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from django.db.models import Model
+
+from django_jobs.store.connection import JOBS
+from django_jobs.store.records.reading import Rows, reader
+
+
+class Returning:
+    """While it is open, Django's own INSERT or UPDATE of this table also tells us what it wrote.
+
+    That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
+    SELECT gives, so it is the keys at most, and only if `keys` asks for them.
+    """
+
+    def __init__(self, model: type[Model], connection: Any, *, keys: bool, then: str = "") -> None:
+        self.connection = connection
+        self.reader = reader(model, connection)
+        self.table = connection.ops.quote_name(model._meta.db_table)
+        self.then = then
+        columns = self.reader.columns
+        self.is_whole = connection.vendor == "postgresql" and not (
+            model._meta.parents or any(params for _, params in columns)
+        )
+        if not self.is_whole:
+            has_keys = keys and connection.features.can_return_rows_from_bulk_insert
+            columns = columns[: self.reader.key_size] if has_keys else []
+        self.columns = [text for text, _ in columns]
+        self.before: Rows = {}
+        self.rows: Rows = {}
+        self.keys: list[Any] = []
+        self.row_count = self.first_id = 0
+        self._can_join = self.is_whole and _can_join_statements(connection)
+        self._lock: tuple[str, Any] | None = None
+
+    def lock_with_update(self, key: Any) -> bool:
+        """If it can, lock the row and read it into `before` in the UPDATE's own round trip."""
+        if self._can_join and self.reader.key_size == 1:
+            self._lock = self.reader.select_one(key, self.reader.model, lock=True)
+        return self._lock is not None
+
+    def __enter__(self) -> Self:
+        # Outermost, to see the SQL before another wrapper has added a comment to it.
+        self.connection.execute_wrappers.insert(0, self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.connection.execute_wrappers.remove(self)
+
+    def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
+        verb, found, _ = sql.partition(f" {self.table} ")
+        if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
+            return execute(sql, params, many, context)
+        sql, returns, theirs = sql.partition(f" RETURNING {self.table}.")
+        columns = [f"{self.table}.{theirs}", *self.columns] if returns else self.columns
+        sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
+        if lock := verb == "UPDATE" and self._lock:
+            sql, params = f"{lock[0]}; {sql}", (*lock[1], *params)
+        if begins := self._can_join and _take_over_begin(self.connection):
+            sql = f"BEGIN; {sql}"
+
+        result = execute(sql, params, many, context)
+        cursor = context["cursor"]
+        if begins:
+            cursor.nextset()
+        if lock:
+            self.before = {self.reader.key(row): row for row in cursor.fetchall()}
+            cursor.nextset()
+        if size := len(self.columns):
+            rows = cursor.fetchall()
+            # Django fetches its own columns next.
+            cursor.fetchall = lambda: [row[:-size] for row in rows]
+            cursor.fetchone = lambda: rows[0][:-size] if rows else None
+            ours = {self.reader.key(row[-size:]): row[-size:] for row in rows}
+            self.keys, self.rows = list(ours), ours if self.is_whole else {}
+        elif self.connection.vendor == "mysql":
+            self.row_count, self.first_id = cursor.rowcount, cursor.lastrowid
+        return result
+
+
+def committing_with_job(connection: Any) -> AbstractContextManager[Any]:
+    """Send COMMIT along with the job's INSERT, which must be the last statement of this block."""
+
+    def commit(execute: Any, sql: str, *rest: Any) -> Any:
+        return execute(f"{sql}; COMMIT" if sql.startswith(f"INSERT INTO {JOBS} ") else sql, *rest)
+
+    if _owns_transaction(connection) and _can_join_statements(connection):
+        return connection.execute_wrapper(commit)  # type: ignore[no-any-return]
+    return nullcontext()
+
+
+def _can_join_statements(connection: Any) -> bool:
+    """Psycopg 3 can, where it binds the parameters itself and no other wrapper reads results."""
+    return bool(
+        connection.vendor == "postgresql"
+        and connection.Database.__name__ == "psycopg"
+        and not connection.execute_wrappers
+        and connection.settings_dict["OPTIONS"].keys().isdisjoint(_CHANGE_THE_PROTOCOL)
+    )
+
+
+_CHANGE_THE_PROTOCOL = ("server_side_binding", "cursor_factory", "isolation_level")
+
+
+def _owns_transaction(connection: Any) -> bool:
+    return bool(connection.commit_on_exit and not connection.savepoint_ids)
+
+
+def _take_over_begin(connection: Any) -> bool:
+    """Keep the driver from sending BEGIN by itself, if it has yet to.
+
+    It still sends COMMIT or ROLLBACK, and Django ends the block in autocommit anyway.
+    """
+    driver = connection.connection
+    idle = connection.Database.pq.TransactionStatus.IDLE
+    if not _owns_transaction(connection) or driver.pgconn.transaction_status != idle:
+        return False
+    driver.autocommit = True
+    return True
