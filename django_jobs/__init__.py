@@ -7,6 +7,7 @@ from django_jobs.event import OMITTED, Event
 from django_jobs.events import Events, On, suppress_events, watch
 from django_jobs.exceptions import Fail, PayloadError, Snooze, Stopped, UnknownJobError
 from django_jobs.limits import Limit
+from django_jobs.signals import job_failed
 from django_jobs.workflows import batch, chain
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "enqueue",
     "enqueue_many",
     "job",
+    "job_failed",
     "suppress_events",
     "watch",
 ]

@@ -11,20 +11,10 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="Alert",
+            name="AlertHold",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("job_id", models.BigIntegerField(null=True)),
-                ("name", models.CharField(max_length=255)),
-                ("cause", models.CharField(max_length=255)),
-                ("error", models.CharField(max_length=1000)),
-                ("created_at", django_jobs.models.fields.MomentField()),
-                ("sent_at", django_jobs.models.fields.MomentField(null=True)),
+                ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("until", django_jobs.models.fields.MomentField()),
             ],
             options={
                 "abstract": False,
@@ -104,6 +94,34 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "default_permissions": (),
                 "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Alert",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("job_id", models.BigIntegerField(null=True)),
+                ("name", models.CharField(max_length=255)),
+                ("cause", models.CharField(max_length=255)),
+                ("error", models.CharField(max_length=1000)),
+                ("attempts", models.IntegerField(default=0)),
+                ("created_at", django_jobs.models.fields.MomentField()),
+                ("sent_at", django_jobs.models.fields.MomentField(null=True)),
+                ("signalled_at", django_jobs.models.fields.MomentField(null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["sent_at", "id"], name="djobs_alert_sent"),
+                    models.Index(fields=["signalled_at", "id"], name="djobs_alert_signalled"),
+                ],
             },
         ),
         migrations.CreateModel(

@@ -1,4 +1,4 @@
-from django_jobs.models.alerts import Alert
+from django_jobs.models.alerts import Alert, AlertHold
 from django_jobs.models.coordination import Batch, GateTimer
 from django_jobs.models.job import Attempt, Job, State, Step
 from django_jobs.models.schedules import Schedule
@@ -7,6 +7,7 @@ from django_jobs.models.workers import PausedQueue, Worker
 
 __all__ = [
     "Alert",
+    "AlertHold",
     "Attempt",
     "Batch",
     "GateTimer",

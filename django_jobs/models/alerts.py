@@ -9,14 +9,37 @@ from django_jobs.models.fields import MomentField
 
 
 class Alert(QueueModel):
-    """Inserted in the transaction that fails a job, so that no crash can lose it."""
+    """Inserted in the transaction that fails a job, so that no crash can lose it.
+
+    One without a job tells of a problem that lasts, such as a late schedule.
+    """
 
     job_id = models.BigIntegerField(null=True)
     name = models.CharField(max_length=255)
     cause = models.CharField(max_length=255)
     error = models.CharField(max_length=1000)
+    attempts = models.IntegerField(default=0)
     created_at = MomentField()
     sent_at = MomentField(null=True)
+    signalled_at = MomentField(null=True)
+
+    class Meta(QueueModel.Meta):
+        indexes = (
+            # What is still to be mailed, and pruning.
+            models.Index(fields=["sent_at", "id"], name="djobs_alert_sent"),
+            # What is still to be signalled.
+            models.Index(fields=["signalled_at", "id"], name="djobs_alert_signalled"),
+        )
 
     def __str__(self) -> str:
         return f"{self.name}: {self.cause}"
+
+
+class AlertHold(QueueModel):
+    """Something that no worker may do again yet, such as mail one kind of failure."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    until = MomentField()
+
+    def __str__(self) -> str:
+        return self.key

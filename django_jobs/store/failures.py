@@ -23,7 +23,14 @@ def report(failed: Sequence[Row]) -> None:
         return
     now = clock.now()
     Alert.objects.bulk_create(
-        Alert(job_id=row.id, name=row.name, cause=row.cause, error=row.last_error, created_at=now)
+        Alert(
+            job_id=row.id,
+            name=row.name,
+            cause=row.cause,
+            error=row.last_error,
+            attempts=row.attempts,
+            created_at=now,
+        )
         for row in failed
     )
     if handled := [row.id for row in failed if registry.options_of(row.name).on_failure]:

@@ -130,7 +130,7 @@ def remove(ids: Collection[int]) -> int:
     return count
 
 
-def ids_of(jobs: QuerySet[Job]) -> Iterator[list[int]]:
+def ids_of(jobs: QuerySet[Any]) -> Iterator[list[int]]:
     """The ids that match now, a chunk at a time. They are read at once, at 8 bytes each."""
     jobs = jobs if jobs.query.is_sliced else jobs.order_by("pk")
     ids = array("q", jobs.values_list("pk", flat=True).iterator(10 * CHUNK_ROWS))

@@ -11,6 +11,7 @@ from django.utils import timezone, translation
 
 from django_jobs import context
 from django_jobs.exceptions import Fail
+from django_jobs.housekeeping import alerts
 from django_jobs.store import claims, clock, recording, waking
 from django_jobs.store.connection import current, write_transaction
 from django_jobs.store.outcomes import Kind, Outcome, Report
@@ -37,6 +38,7 @@ def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
         if tickets := outlook.claim(1, claim, None)[1]:
             yield _run(RunningJob(claims.Ticket(*tickets[0]), claim))
         elif not (scheduled and outlook.wake_at and waking.advance(hurry=serves)):
+            alerts.send_now()
             return
 
 
@@ -56,6 +58,8 @@ def _run(job: RunningJob) -> Ran:
         state = row.state
     if isinstance(job.error, KeyboardInterrupt):
         raise job.error
+    if state == "failed":
+        alerts.send_now()
     error = job.error or (Fail(recorded.others[0][1].last_error) if state == "failed" else None)
     return Ran(ticket.id, ticket.name, state, error)
 

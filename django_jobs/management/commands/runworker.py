@@ -9,6 +9,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connections
 
 from django_jobs import conf
+from django_jobs.housekeeping import alerts
 from django_jobs.loops import Loop
 from django_jobs.management import arguments
 from django_jobs.management.startup import require_database
@@ -58,9 +59,15 @@ class Command(BaseCommand):
             plan.processes,
             "1 thread" if plan.threads == 1 else f"{plan.threads} threads",
         )
+        alerts.warn_if_unheard()
+        # Not one of the services, which stop while the last jobs may still run and fail.
+        alerter = alerts.AlertLoop()
+        alerter.start()
         try:
             supervisor.run()
         finally:
+            look = False
+            alerts.send_last(alerter, look=look, patience=2 if supervisor.signals else 30)
             conf.use_flags({})
         if plan.burst and supervisor.pool.failed_starts >= plan.processes:
             raise CommandError("The worker's processes cannot load the project. See above for why.")

@@ -1,0 +1,1 @@
+"""Alerts, pruning and statistics."""

@@ -1,0 +1,113 @@
+"""The thread that sends alerts, and looks out for problems that fail no job."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from django.db import Error, connections
+
+from django_jobs.housekeeping.alerts.channels import TURN, Channel, Mail, Signal
+from django_jobs.loops import Loop
+from django_jobs.models import Alert
+from django_jobs.monitoring import queues, trouble
+from django_jobs.store import alerts, census, clock, connection
+from django_jobs.text import digest, one_line, printable
+
+logger = logging.getLogger("django_jobs")
+
+POLL_EVERY = 1
+WATCH_EVERY = 60
+# Each thread that hangs for good keeps a database connection.
+MOST_THREADS = 3
+
+
+class AlertLoop(Loop):
+    """Delivers in passing threads, so that a silent mail server holds up nothing else."""
+
+    def __init__(self) -> None:
+        super().__init__("alerter")
+        self.mail = Mail()
+        self.threads: dict[Channel, list[threading.Thread]] = {self.mail: [], Signal(): []}
+        self._began: dict[Channel, float] = {}
+        # A worker that has just started gets time to catch up.
+        self._watch_at = time.monotonic() + WATCH_EVERY
+
+    def step(self) -> float:
+        now = time.monotonic()
+        for channel, threads in self.threads.items():
+            threads[:] = [thread for thread in threads if thread.is_alive()]
+            is_stuck = now - self._began.get(channel, now) > TURN and len(threads) < MOST_THREADS
+            if (is_stuck or not threads) and now >= channel.retry_at and channel.is_due():
+                self._began[channel] = now
+                threads.append(_start(channel.send))
+        if now >= self._watch_at:
+            self._watch_at = now + WATCH_EVERY
+            watch()
+        return POLL_EVERY
+
+
+def watch() -> None:
+    """Store an alert for each late schedule and long wait that is new, and drop old alerts."""
+    waiting = list(census.queue_names("queued"))
+    found = [
+        *trouble.long_waits(queues(names=waiting) if waiting else []),
+        *trouble.late_schedules(),
+    ]
+    now = clock.now()
+    alerts.track_episodes(
+        {
+            digest(f"{problem.kind} {problem.subject}"): Alert(
+                name=problem.subject,
+                cause=problem.kind,
+                error=printable(f"{problem.message}\n{problem.hint}", 1000),
+                created_at=now,
+                signalled_at=now,
+            )
+            for problem in found
+        }
+    )
+    alerts.prune()
+
+
+def send_last(loop: AlertLoop | None = None, *, look: bool = True, patience: float = 30) -> None:
+    """Stop the loop and send what is due before the process exits, within `patience` seconds."""
+    loop, deadline = loop or AlertLoop(), time.monotonic() + patience
+    loop.stop()
+
+    def finish(channel: Channel) -> None:
+        if loop.is_alive():
+            loop.join()
+        for thread in loop.threads[channel]:
+            thread.join()
+        if look and channel is loop.mail:
+            try:
+                watch()
+            except Error as error:
+                logger.warning("Could not look for late work: %s", one_line(str(error), 300))
+        channel.is_leaving = True
+        while time.monotonic() < deadline and channel.send():
+            time.sleep(0.05)
+
+    for thread in [_start(finish, channel) for channel in loop.threads]:
+        thread.join(max(deadline - time.monotonic(), 0))
+
+
+def warn_if_unheard() -> None:
+    for problem in trouble.unheard():
+        logger.warning("%s %s", problem.message, problem.hint)
+
+
+def _start(function: Callable[..., object], *args: object) -> threading.Thread:
+    def run() -> None:
+        connection.dedicate()
+        try:
+            function(*args)
+        finally:
+            connections.close_all()
+
+    thread = threading.Thread(target=run, name="alert", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,34 @@
+"""How things stand, for the admin, the commands, the metrics and the alerts. It only reads."""
+
+from django_jobs.monitoring.records import Record, admin_url, record_of
+from django_jobs.monitoring.status import (
+    CAP,
+    Count,
+    FailureGroup,
+    QueueStatus,
+    WorkerStatus,
+    count,
+    counts,
+    failures,
+    queues,
+)
+from django_jobs.monitoring.status import worker_statuses as workers
+from django_jobs.monitoring.trouble import Problem, problems
+
+__all__ = [
+    "CAP",
+    "Count",
+    "FailureGroup",
+    "Problem",
+    "QueueStatus",
+    "Record",
+    "WorkerStatus",
+    "admin_url",
+    "count",
+    "counts",
+    "failures",
+    "problems",
+    "queues",
+    "record_of",
+    "workers",
+]

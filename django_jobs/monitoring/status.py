@@ -1,0 +1,162 @@
+"""Counts, workers, queues and failures."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_jobs import conf, registry
+from django_jobs.models import Job, PausedQueue, State, Worker
+from django_jobs.models.fields import to_utc
+from django_jobs.store import census, clock
+from django_jobs.store.workers import live
+
+CAP = 50_000
+
+
+class Count(int):
+    """A number of jobs. Unless it is `exact`, there are at least that many."""
+
+    exact = True
+
+    @classmethod
+    def of(cls, found: int, cap: int, exact: bool = True) -> Count:
+        count = cls(min(found, cap))
+        count.exact = exact and found <= cap
+        return count
+
+    @property
+    def text(self) -> str:
+        return f"{self:,}" if self.exact else f"{self:,}+"
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    id: int
+    name: str
+    queue_names: list[str]
+    processes: int
+    threads: int
+    started_at: datetime
+    heartbeat_at: datetime
+    alive: bool
+    restart_requested: bool
+    running: int
+
+    def serves(self, queue_name: str) -> bool:
+        return self.alive and (not self.queue_names or queue_name in self.queue_names)
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    name: str
+    depth: Count
+    running: int
+    oldest_wait: float
+    paused: bool
+    served: bool
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    name: str
+    cause: str
+    count: Count
+    first_at: datetime
+    last_at: datetime
+    last_id: int
+    last_error: str
+
+
+def count(rows: QuerySet[Any]) -> Count:
+    return Count.of(rows.order_by().values("pk")[: CAP + 1].count(), CAP)
+
+
+def counts() -> dict[str, Count]:
+    found = {state: census.count(state, CAP + 1) for state in State.values if state != "done"}
+    most = CAP + 1 + found["failed"] + found["cancelled"]
+    found["done"], ended = census.count_done(most)
+    return {
+        state: Count.of(found[state], CAP, exact=state != "done" or ended < most)
+        for state in State.values
+    }
+
+
+def worker_statuses() -> list[WorkerStatus]:
+    alive, running = set(live().values_list("pk", flat=True)), _running("worker")
+    found = [
+        WorkerStatus(
+            id=worker.pk,
+            name=worker.name,
+            queue_names=worker.queue_names.split(",") if worker.queue_names else [],
+            processes=worker.processes,
+            threads=worker.threads,
+            started_at=to_utc(worker.started_at),
+            heartbeat_at=to_utc(worker.heartbeat_at),
+            alive=worker.pk in alive,
+            restart_requested=worker.restart_requested,
+            running=running[worker.pk],
+        )
+        for worker in Worker.objects.order_by("name", "pk")
+    ]
+    return sorted(found, key=lambda worker: not worker.alive)
+
+
+def queues(
+    workers: Sequence[WorkerStatus] | None = None, names: Iterable[str] | None = None
+) -> list[QueueStatus]:
+    staff = worker_statuses() if workers is None else workers
+    paused = set(PausedQueue.objects.values_list("name", flat=True))
+    running, waiting = _running("queue_name"), set(census.queue_names("queued"))
+    if names is None:
+        config = conf.get()
+        names = {"default", *config.queues, *config.routes.values()}.union(
+            *(paused, running, waiting),
+            *map(census.queue_names, ("scheduled", "blocked")),
+            *(worker.queue_names for worker in staff if worker.alive),
+            (definition.options.queue_name for definition in list(registry.definitions.values())),
+        )
+    # Many deep queues share the time that a few would take.
+    cap = min(CAP, max(4 * CAP // (len(waiting) or 1) // 1000, 1) * 1000)
+    found = []
+    for name in sorted(names):
+        servers = [worker for worker in staff if worker.serves(name)]
+        depth = census.count("queued", cap + 1, name) if name in waiting else 0
+        has_room = name not in paused and any(w.running < w.processes * w.threads for w in servers)
+        wait = _oldest_wait(name, has_room) if depth else 0
+        found.append(
+            QueueStatus(
+                name, Count.of(depth, cap), running[name], wait, name in paused, bool(servers)
+            )
+        )
+    return found
+
+
+def failures(limit: int = 100) -> list[FailureGroup]:
+    groups = sorted(census.failure_groups(CAP + 1), key=lambda group: group[4:], reverse=True)
+    exact = sum(group[2] for group in groups) <= CAP
+    latest = Job.objects.filter(pk__in=[group[5] for group in groups[:limit]])
+    errors = dict(latest.values_list("pk", "last_error"))
+    return [
+        FailureGroup(name, cause, Count.of(size, CAP, exact), first, last, pk, errors.get(pk, ""))
+        for name, cause, size, first, last, pk in groups[:limit]
+    ]
+
+
+def _running(column: str) -> Counter[Any]:
+    return Counter(Job.objects.filter(state="running").values_list(column, flat=True))
+
+
+def _oldest_wait(queue_name: str, has_room: bool) -> float:
+    # Where a worker has room, a job with a key or a limit was waiting for that, and is let go now.
+    dues = (due for due, gated in census.front(queue_name) if not (gated and has_room))
+    now = clock.now()
+    return max((now - min(dues, default=now)).total_seconds(), 0)

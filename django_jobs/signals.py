@@ -1,0 +1,6 @@
+"""Signals for the project to connect to."""
+
+from django.dispatch import Signal
+
+# Sent with `job`, at least once, after a job has failed for good. The sender is the Job model.
+job_failed = Signal()
