@@ -1,0 +1,57 @@
+import asyncio
+import time
+
+from benchmarks.app import work
+from django_jobs import Event, Limit, job
+
+empty, query, stamp = job(work.empty), job(work.query), job(work.stamp)
+
+
+@job
+def handle(event: Event):
+    pass
+
+
+@job
+def returns(number):
+    return {"number": number}
+
+
+@job
+def sleeps(seconds):
+    time.sleep(seconds)
+
+
+@job
+async def awaits(seconds):
+    await asyncio.sleep(seconds)
+
+
+@job(max_attempts=2, backoff=0)
+def fails(number):
+    raise ValueError(number)
+
+
+@job(atomic=True)
+def atomic(number):
+    pass
+
+
+@job(unique=True)
+def unique(number):
+    pass
+
+
+@job(ordered=True, key="{key}")
+def ordered(key):
+    pass
+
+
+@job(limit=Limit("wide", concurrency=100))
+def limited(number):
+    pass
+
+
+@job(limit=Limit("shut", rate="1/d"))
+def held_back(number):
+    pass

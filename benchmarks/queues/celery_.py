@@ -1,0 +1,36 @@
+import django
+import redis
+from celery import Celery
+from django.conf import settings
+
+from benchmarks.queues import PYTHON
+
+django.setup()
+from benchmarks.app import work  # noqa: E402
+
+SIZE = 6_000
+_worker = [*PYTHON, "celery", "-A", __name__, "worker", "-l", "error"]
+_worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+WORKERS = {
+    "prefork": [[*_worker, "-c", "2", "--prefetch-multiplier", "64"]],
+    "2 solo workers": [[*_worker, "-P", "solo", "-n", name] for name in "ab"],
+}
+# Its Django support closes the database connection after every task.
+app = Celery(broker=settings.REDIS_URL, fixups=[])
+app.conf.task_ignore_result = True
+client = redis.Redis.from_url(settings.REDIS_URL)
+JOBS = {kind: app.task(function) for kind, function in work.ALL.items()}
+
+
+def enqueue(kind, value):
+    JOBS[kind].delay(value)
+
+
+def enqueue_many(kind, values):
+    with app.producer_or_acquire() as producer:
+        for value in values:
+            JOBS[kind].apply_async([value], producer=producer)
+
+
+def is_empty():
+    return not client.llen("celery") and not client.hlen("unacked")

@@ -1,0 +1,116 @@
+"""What is measured on every queue, and the limits that the machine sets."""
+
+import statistics
+import sys
+import time
+from functools import partial
+from importlib import import_module
+
+import psutil
+from django.conf import settings
+from django.db import connection
+
+from benchmarks.app import models, work
+from benchmarks.measuring import drain, rate_of_loop, sql, start_delays, timed, wait_until, workers
+from benchmarks.queues import MANAGE
+
+MODULES = {"ours": "ours", "pgq": "pgq"} | dict.fromkeys(
+    ["ox", "tasks_db", "djqueue"], "django_tasks"
+)
+queue = import_module(f"benchmarks.queues.{MODULES.get(settings.QUEUE, settings.QUEUE + '_')}")
+
+
+def _best_drain(kind, size, rounds):
+    """The best rate over the worker settings, those settings, and the rates of enqueueing."""
+    rates, enqueues = {}, []
+
+    def fill():
+        enqueues.append(size / timed(queue.enqueue_many, kind, range(size)))
+
+    for label, commands in queue.WORKERS.items():
+        seconds = statistics.median(drain(queue, commands, fill) for _ in range(rounds))
+        rates[label] = size / seconds
+    best = max(rates, key=rates.get)
+    return rates[best], best, enqueues
+
+
+def peers():
+    rounds = 3 if queue.SIZE >= 100_000 else 1
+    empty, best, enqueues = _best_drain("empty", queue.SIZE, rounds)
+    query, _, _ = _best_drain("query", min(queue.SIZE, 12_000), rounds)
+    median, slow = min(start_delays(queue, commands) for commands in queue.WORKERS.values())
+    return {
+        "Enqueue one": rate_of_loop(partial(queue.enqueue, "empty"), 600),
+        "Enqueue many": statistics.median(enqueues),
+        "Drain, empty": empty,
+        "Drain, ORM query": query,
+        "Delay p50, ms": median,
+        "Delay p95, ms": slow,
+        "Best settings": best,
+    }
+
+
+def drain_only():
+    rate, best, _ = _best_drain("empty", min(queue.SIZE, 60_000), 1)
+    return {"Drain, empty": rate, "Best settings": best}
+
+
+def limits():
+    insert = (
+        "INSERT INTO django_jobs_job (name, queue_name, payload, state, enqueued_at, run_after)"
+        " SELECT 'benchmarks.app.work.empty', 'default', %s, 'queued', now(), now()"
+    )
+
+    def insert_one(number):
+        with connection.cursor() as cursor:
+            cursor.execute(f"{insert} RETURNING id", [f"[[{number}],{{}}]"])
+            cursor.fetchone()
+
+    many = insert % "'[[' || n || '],{}]'" + " FROM generate_series(1, 200000) AS n"
+    return {
+        "Enqueue one": rate_of_loop(insert_one, 600),
+        "Enqueue many": 200_000 / timed(sql, many),
+        "Drain, ORM query": rate_of_loop(work.query, 2000),
+    }
+
+
+def events():
+    """Microseconds a row. The two models take turns, so that both meet the same machine."""
+
+    def change(record):
+        record.score += 1
+        record.save()
+
+    def measure(model):
+        records = []
+        creating = timed(lambda: records.extend(model.objects.create() for _ in range(300)))
+        saving = timed(lambda: [change(record) for record in records])
+        bulk = timed(model.objects.bulk_create, [model() for _ in range(5000)])
+        loading = timed(lambda: list(model.objects.order_by("pk")[:5000]))
+        return creating / 300, saving / 300, bulk / 5000, loading / 5000
+
+    rounds = [(measure(models.Plain), measure(models.Watched)) for _ in range(9)]
+    figures = {}
+    for index, name in enumerate(["create()", "save()", "bulk_create()", "Loading"]):
+        plain, watched = (
+            1e6 * statistics.median(r[side][index] for r in rounds) for side in (0, 1)
+        )
+        figures |= {f"{name} plain": plain, f"{name} watched": watched}
+    return figures
+
+
+def memory():
+    """Resident megabytes when idle, after one job."""
+    script = "import django, time; django.setup(); from django.db import connection as c; "
+    script += "c.ensure_connection(); print('ready', flush=True); time.sleep(60)"
+    with workers([[sys.executable, "-c", script]], {"BENCH_QUEUE": "none"}) as (bare,):
+        bare.wait_for_output("ready")
+        baseline = psutil.Process(bare.pid).memory_info().rss
+    with workers([[*MANAGE, "runworker", "--processes", "2"]]) as (worker,):
+        queue.enqueue("query", 0)
+        wait_until(lambda: " done in " in worker.output)
+        time.sleep(3)
+        supervisor = psutil.Process(worker.pid).memory_info().rss
+        child = max(process.memory_info().rss for process in worker.children())
+    sizes = {"Bare Django": baseline, "Supervisor": supervisor, "Child": child}
+    return {name: size / 2**20 for name, size in sizes.items()}
