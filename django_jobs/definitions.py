@@ -15,7 +15,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from django_jobs import codec, conf, context, contexts, limits, payload, registry
+from django_jobs import codec, conf, context, contexts, keys, limits, payload, registry
 from django_jobs.calls import Call, record_hash
 from django_jobs.durations import seconds
 from django_jobs.event import Event
@@ -29,7 +29,6 @@ from django_jobs.options import (
     clean_queue_name,
 )
 from django_jobs.suggest import did_you_mean
-from django_jobs.text import digest
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
@@ -160,11 +159,11 @@ class JobDefinition(Generic[P, R]):
             call.refusal = ("Handler loop", context.describe_loop(trail))
         if options.limit or options.keyed:
             try:
-                self._add_hashes(call, self.named(args, kwargs, defaults=True), subject, captured)
+                keys.assign(call, self, self.named(args, kwargs, defaults=True), subject, captured)
             except ValueError as error:
                 # A write never fails because of what the row holds.
                 if not isinstance(subject, Event):
-                    raise
+                    raise ValueError(f"Cannot enqueue {self.name}. {error}") from error
                 call.refusal = ("Bad key", str(error))
         return call
 
@@ -190,29 +189,6 @@ class JobDefinition(Generic[P, R]):
             named.update(value if spread else {name: value})
         return named
 
-    def _add_hashes(
-        self, call: Call, named: dict[str, Any], subject: object, captured: dict[str, Any]
-    ) -> None:
-        options, active = self.options, conf.get().contexts
-        scope = {n: v for n, v in captured.items() if getattr(active.get(n), "scoped", False)}
-        prefix = codec.fingerprint(scope) if scope else ""
-        values = named | subject.data if isinstance(subject, Event) else named
-        if options.limit:
-            call.limit_hash = _gate("limit", prefix, limits.fill(options.limit.name, values))
-        if options.keyed:
-            if options.key is not None:
-                key = limits.fill(options.key, values)
-            elif isinstance(subject, Event):
-                key = f"{subject.using} {call.record_hash}"
-            else:
-                # A default need not be storable, and leaving it out equals passing it.
-                usual = {name: p.default for name, p in self.signature.parameters.items()}
-                key = codec.fingerprint(
-                    {n: v for n, v in named.items() if n not in usual or v != usual[n]}
-                )
-            call.key_hash = _gate("key", prefix, self.name, key)
-            call.debounce = options.debounce
-
     def _blame(self, error: PayloadError, named: dict[str, Any]) -> NoReturn:
         sizes = {}
         for name, value in named.items():
@@ -234,6 +210,8 @@ class JobDefinition(Generic[P, R]):
         if self.is_async and self._given.get("atomic"):
             raise ValueError("atomic=True needs a plain def: Django has no async transactions.")
         parameters = self.signature.parameters
+        if (key := (self._given.get("key") or "").strip()) in parameters:
+            raise ValueError(f'key="{key}" is one key for all calls. Write "{{{key}}}".')
         if self.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             return
         for name in sorted(self.template_fields - parameters.keys()):
@@ -278,11 +256,6 @@ def enqueue_many(calls: Iterable[Call], /) -> int:
     from django_jobs.store.insert import insert_many
 
     return insert_many(calls)
-
-
-def _gate(kind: str, *parts: str) -> str:
-    """A hash whose first letter says whether it stands for a key or a limit."""
-    return kind[0] + digest("\0".join(parts))[1:]
 
 
 def _subject(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event | models.Model | None:

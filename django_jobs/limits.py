@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from django.db import models
@@ -12,20 +15,8 @@ from django.db import models
 from django_jobs import codec
 from django_jobs.durations import UNITS
 
-_RATE = re.compile(r"(\d+)\s*(?:/|per\s)\s*(\d*)\s*([a-z]+)")
-
-
-class _Formatter(string.Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        # A record's str() need not be unique, and a container's depends on its order.
-        if isinstance(value, models.Model):
-            return str(value.pk)
-        if isinstance(value, dict | list | tuple | set | frozenset):
-            return codec.fingerprint(value)
-        return format(value, format_spec)
-
-
-_formatter = _Formatter()
+_RATE = re.compile(r"(\d+|\d{1,3}(?:[,_]\d{3})+)\s*(?:/|per\s)\s*(\d*)\s*([a-z]+)")
+_formatter = string.Formatter()
 
 
 def template_fields(template: object) -> set[str]:
@@ -33,21 +24,55 @@ def template_fields(template: object) -> set[str]:
     if not isinstance(template, str) or not template.strip():
         raise TypeError(f'A key or limit is named by text such as "{{shop_id}}", not {template!r}.')
     try:
-        fields = [field for _, field, _, _ in _formatter.parse(template) if field is not None]
+        fields = [field for _, field, _, _ in _parse(template) if field is not None]
     except ValueError as error:
         raise ValueError(f"The template {template!r} is malformed: {error}.") from None
-    return {re.split(r"[.\[]", field)[0].strip() for field in fields}
+    names = {re.split(r"[.\[]", field)[0] for field in fields}
+    if not all(name.isidentifier() for name in names):
+        raise ValueError(
+            f'The template {template!r} must name what it reads, as "{{shop_id}}" does.'
+        )
+    return names
 
 
-def fill(template: str, values: Mapping[str, Any]) -> str:
+def fill(template: str, values: Mapping[str, Any]) -> list[tuple[Any, str]]:
+    """The template piece by piece: each value that it reads or its own text, and that as text."""
     try:
-        return _formatter.vformat(re.sub(r"{\s+|\s+}", _tighten, template), (), values)
-    except (LookupError, AttributeError, TypeError) as error:
+        return list(_pieces(template, values))
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"The template {template!r} cannot be filled: {error!r}.") from error
 
 
-def _tighten(match: re.Match[str]) -> str:
-    return match[0].strip()
+@cache
+def _parse(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
+    return [
+        (text, field and field.strip(), spec and spec.strip(), conversion)
+        for text, field, spec, conversion in _formatter.parse(template.strip())
+    ]
+
+
+def _pieces(template: str, values: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
+    for text, field, spec, conversion in _parse(template):
+        yield text, text
+        if field is not None:
+            value = _formatter.convert_field(_formatter.get_field(field, (), values)[0], conversion)
+            if callable(value):
+                raise TypeError(f"{field} is a method, and a template calls nothing")
+            yield value, format(value, spec) if spec else _spell(value)
+
+
+def _spell(value: Any) -> str:
+    """The same text for equal values."""
+    if isinstance(value, enum.Enum):
+        return _spell(value.value)
+    # A record's str() need not be unique, and a container's depends on its order.
+    if isinstance(value, models.Model):
+        return str(value.pk)
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        return codec.fingerprint(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value.astimezone(UTC))
+    return str(value)
 
 
 class Limit:
@@ -56,23 +81,25 @@ class Limit:
     def __init__(self, name: str, *, concurrency: int | None = None, rate: str | None = None):
         self.name = name
         self.fields = template_fields(name)
+        # Limits with one pattern can come out under one name, whatever their fields are called.
+        self.pattern = "".join(text + "{}" * bool(field) for text, field, _, _ in _parse(name))
         self.concurrency = concurrency
         self.rate = rate
         if concurrency is None and rate is None:
             raise ValueError(f"Limit({name!r}) needs concurrency=, rate= or both.")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise ValueError(
-                f"Limit({name!r}): concurrency must be 1 or more, not {concurrency!r}."
+                f"Limit({name!r}): concurrency must be a whole number from 1, not {concurrency!r}."
             )
-        self.starts, self.period = (0, 0) if rate is None else self._parse(rate)
+        self.starts, self.period = (0, 0) if rate is None else self._read(rate)
 
     def __repr__(self) -> str:
         return f"Limit({self.name!r}, concurrency={self.concurrency}, rate={self.rate!r})"
 
-    def _parse(self, rate: str) -> tuple[int, int]:
+    def _read(self, rate: str) -> tuple[int, int]:
         match = _RATE.fullmatch(str(rate).strip().lower())
         if match and match[3] in UNITS:
-            starts, period = int(match[1]), int(match[2] or 1) * UNITS[match[3]]
+            starts, period = int(match[1].replace(",", "")), int(match[2] or 1) * UNITS[match[3]]
             if starts and 0 < period <= 366 * 86400:
                 return starts, period
         raise ValueError(

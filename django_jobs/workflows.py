@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 
@@ -20,7 +20,7 @@ class Chain:
     def __init__(self, calls: Iterable[Call | Chain]) -> None:
         self.calls: list[Call] = []
         for call in calls:
-            self.calls += call.calls if isinstance(call, Chain) else [require_call(call, "chain()")]
+            self.calls += call.calls if isinstance(call, Chain) else [_member(call, "chain()")]
         if not self.calls:
             raise ValueError("A chain needs at least one call.")
 
@@ -74,12 +74,12 @@ class PreparedBatch:
             if isinstance(member, Chain):
                 yield from member.links()
             else:
-                yield require_call(member, "batch()")
+                yield _member(member, "batch()")
 
 
-def chain(*calls: Call | Chain) -> Chain:
+def chain(*calls: Call | Chain | Iterable[Call | Chain]) -> Chain:
     """Jobs that run one after the other, each only if the one before it is done."""
-    return Chain(calls)
+    return Chain(call for given in calls for call in _several(given))
 
 
 def batch(
@@ -93,8 +93,21 @@ def batch(
     finally_: Call | None = None,
 ) -> PreparedBatch:
     """Calls and chains that run side by side, and are counted together."""
-    if not isinstance(members, Iterable):
+    if not isinstance(members, Iterable) or isinstance(members, str):
         raise TypeError("batch() takes a list or a generator of calls and chains.")
     given = {"then": then, "catch": catch, "finally_": finally_}
-    callbacks = {k: require_call(v, f"batch({k}=)") for k, v in given.items() if v is not None}
+    callbacks = {k: _member(v, f"batch({k}=)") for k, v in given.items() if v is not None}
     return PreparedBatch(members, one_line(str(name), 255), bool(allow_failures), callbacks)
+
+
+def _several(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _member(value: object, where: str) -> Call:
+    if isinstance(value, PreparedBatch):
+        raise TypeError(f"{where} cannot hold a batch. Enqueue the batch from one of its jobs.")
+    call = require_call(value, where)
+    if call.refusal:
+        raise ValueError(f"{where} cannot take this call of {call.name}. {call.refusal[1]}")
+    return call

@@ -23,6 +23,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Bookmark",
+            fields=[
+                ("name", models.CharField(max_length=20, primary_key=True, serialize=False)),
+                ("reached", django_jobs.models.fields.MomentField()),
+                ("created_at", django_jobs.models.fields.MomentField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="PausedQueue",
             fields=[
                 (
@@ -43,6 +56,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Receipt",
+            fields=[
+                (
+                    "message_hash",
+                    models.CharField(max_length=32, primary_key=True, serialize=False),
+                ),
+                ("received_at", django_jobs.models.fields.MomentField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Schedule",
             fields=[
                 (
@@ -52,8 +80,19 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("name", models.CharField(max_length=200, unique=True, verbose_name="name")),
+                ("rule", models.CharField(default="", max_length=32)),
                 ("next_run_at", django_jobs.models.fields.MomentField(verbose_name="next run")),
                 ("paused", models.BooleanField(default=False, verbose_name="paused")),
+                ("last_due_at", django_jobs.models.fields.MomentField(null=True)),
+                (
+                    "last_run_at",
+                    django_jobs.models.fields.MomentField(null=True, verbose_name="last run"),
+                ),
+                ("last_job_id", models.BigIntegerField(null=True)),
+                ("outcome", models.CharField(default="", max_length=9, verbose_name="outcome")),
+                ("error", models.CharField(default="", max_length=1000, verbose_name="error")),
+                ("skipped", models.IntegerField(default=0, verbose_name="skipped")),
+                ("last_skipped_at", django_jobs.models.fields.MomentField(null=True)),
             ],
             options={
                 "verbose_name": "schedule",
@@ -142,6 +181,7 @@ class Migration(migrations.Migration):
                 ("done", models.IntegerField(default=0, verbose_name="done")),
                 ("failed", models.IntegerField(default=0, verbose_name="failed")),
                 ("cancelled", models.IntegerField(default=0, verbose_name="cancelled")),
+                ("is_stopped", models.BooleanField(default=False)),
                 ("callbacks_json", models.TextField(default="{}")),
                 ("created_at", django_jobs.models.fields.MomentField(verbose_name="created at")),
                 (
@@ -173,6 +213,7 @@ class Migration(migrations.Migration):
                 ),
                 ("gate_hash", models.CharField(max_length=32)),
                 ("due_at", django_jobs.models.fields.MomentField(null=True)),
+                ("starts", models.IntegerField(default=0)),
                 ("job_id", models.BigIntegerField(null=True)),
             ],
             options={

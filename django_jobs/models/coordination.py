@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import Counter
+from typing import Any, ClassVar
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs.models.base import QueueModel
+from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import MomentField, SparseIndex
 from django_jobs.models.job import Job, JobQuerySet
+
+
+class BatchQuerySet(QueueQuerySet["Batch"]):
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Delete the batches with their jobs, and enqueue none of their callbacks."""
+        counts: Counter[str] = Counter()
+        for batch_id in list(self.values_list("pk", flat=True)):
+            batch = Batch.objects.filter(pk=batch_id)
+            batch.update(callbacks_json="{}")
+            counts.update(Job.objects.filter(batch=batch_id).delete()[1])
+            counts.update(super(BatchQuerySet, batch).delete()[1])
+        return counts.total(), dict(counts)
+
+    delete.alters_data = delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+BatchManager = models.Manager.from_queryset(BatchQuerySet)
 
 
 class Batch(QueueModel):
@@ -19,10 +37,14 @@ class Batch(QueueModel):
     done = models.IntegerField(_("done"), default=0)
     failed = models.IntegerField(_("failed"), default=0)
     cancelled = models.IntegerField(_("cancelled"), default=0)
+    # It has met a failure that it does not allow, and no member has been retried since.
+    is_stopped = models.BooleanField(default=False)
     # The callbacks that have not been enqueued yet.
     callbacks_json = models.TextField(default="{}")
     created_at = MomentField(_("created at"))
     finished_at = MomentField(_("finished at"), null=True)
+
+    objects: ClassVar[BatchManager[Batch]] = BatchManager()
 
     class Meta(QueueModel.Meta):
         verbose_name = _("batch")
@@ -35,9 +57,7 @@ class Batch(QueueModel):
         return f"{self.name or _('batch')} #{self.pk}"
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
-        Batch.objects.filter(pk=self.pk).update(callbacks_json="{}")
-        Job.objects.filter(batch=self).delete()
-        return super().delete(*args, **kwargs)
+        return Batch.objects.filter(pk=self.pk).delete()
 
     @property
     def pending(self) -> int:
@@ -64,14 +84,16 @@ class Batch(QueueModel):
 
 
 class GateTimer(QueueModel):
-    """Asks the gate to look at a key or a limit again. Timers are only inserted and deleted.
+    """Asks the gate to look at a key, a limit or a stopped batch again.
 
-    One that names a job also counts against a rate, or keeps a `once_per` key shut, until it is
-    due. It outlives that job.
+    Timers are only inserted and deleted, and outlive the jobs that they are about.
     """
 
     gate_hash = models.CharField(max_length=32)
     due_at = MomentField(null=True)
+    # Until it is due, this many starts count against its limit's rate.
+    starts = models.IntegerField(default=0)
+    # The job that keeps a `once_per` key shut until then, or where a stopped batch has got to.
     job_id = models.BigIntegerField(null=True)
 
     class Meta(QueueModel.Meta):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 
 from django.db import transaction
 
@@ -13,7 +12,8 @@ from django_jobs import codec
 from django_jobs.calls import Call
 from django_jobs.models import Batch
 from django_jobs.models.fields import to_project
-from django_jobs.store import clock, insert
+from django_jobs.store import clock, insert, rows
+from django_jobs.store.claims import ATTEMPT, BATCH, ID, RawTicket
 from django_jobs.store.connection import alias
 
 
@@ -25,9 +25,7 @@ def create(
     def members() -> Iterator[Call]:
         for call in calls:
             batch.total += call.is_current
-            member = copy.copy(call)
-            member.batch_id = batch.pk
-            yield member
+            yield replace(call, batch_id=batch.pk)
 
     with transaction.atomic(alias()):
         batch = Batch.objects.create(
@@ -50,22 +48,43 @@ def count(endings: Iterable[tuple[int | None, str]], step: int = 1) -> list[int]
     for (batch_id, state), number in Counter(endings).items():
         if batch_id is not None:
             counts[batch_id][state] += step * number
-    stopped = []
-    # A locking read sees the latest counts at any isolation level.
-    for batch in Batch.objects.filter(pk__in=counts).select_for_update() if counts else ():
-        change = counts[batch.pk]
-        if change["failed"] > 0 and not batch.failed and not batch.allow_failures:
-            stopped.append(batch.pk)
-        batch.done += change["done"]
-        batch.failed += change["failed"]
-        batch.cancelled += change["cancelled"]
-        _save(batch)
-    return stopped
+    just_stopped = []
+    for batch_id, change in counts.items():
+        # A locking read sees the latest counts at any isolation level. Given a list of ids,
+        # MySQL might scan the table, and wait for a batch that is still being created.
+        for batch in Batch.objects.filter(pk=batch_id).select_for_update():
+            if step < 0:
+                batch.is_stopped = False
+            elif change["failed"] and not (batch.allow_failures or batch.is_stopped):
+                batch.is_stopped = True
+                just_stopped.append(batch_id)
+            batch.done += change["done"]
+            batch.failed += change["failed"]
+            batch.cancelled += change["cancelled"]
+            _save(batch)
+    return just_stopped
+
+
+def stopped(batch_ids: Collection[int | None]) -> set[int]:
+    """Of these batches, those whose members may no longer start."""
+    if not (wanted := set(batch_ids) - {None}):
+        return set()
+    return set(Batch.objects.filter(pk__in=wanted, is_stopped=True).values_list("pk", flat=True))
+
+
+def halted(tickets: Sequence[RawTicket]) -> list[RawTicket]:
+    """The claimed members that must not start, and that `settle.stop_batch` has yet to reach."""
+    if not (batch_ids := stopped({ticket[BATCH] for ticket in tickets})):
+        return []
+    new = [t[ID] for t in tickets if t[BATCH] in batch_ids and t[ATTEMPT] == 1]
+    found = rows.select("id, is_current, chain_index + snoozes + refunds", new)
+    ids = {job_id for job_id, is_member, earlier in found if is_member and not earlier}
+    return [ticket for ticket in tickets if ticket[ID] in ids]
 
 
 def _save(batch: Batch) -> None:
     batch.finished_at = None if batch.pending else to_project(clock.now())
-    names = ["total", "done", "failed", "cancelled", "finished_at"]
+    names = ["total", "done", "failed", "cancelled", "is_stopped", "finished_at"]
     earned = {
         "catch": batch.failed,
         "then": batch.done == batch.total,

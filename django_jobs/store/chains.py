@@ -2,12 +2,15 @@
 
 The link that a chain has reached is its current one. Only a current link's ending can be the
 chain's, so a batch counts each chain once.
+
+The first link that is not done is the chain's lock. A worker has it because it ran it, and anyone
+else locks `open_ids` in their order, so nobody waits here for a later link.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from django_jobs.models import Job
 from django_jobs.models.job import ENDED, RETRIABLE
@@ -21,26 +24,16 @@ STOPPED = "Chain stopped"
 Ending = tuple[int | None, str]
 
 
-def follow(ended: Sequence[Row]) -> tuple[list[Ending], list[Row]]:
-    """Start each next link. Return the chains that have ended, and the links left to cancel."""
-    endings: list[Ending] = []
-    stops: dict[int | None, tuple[int, str]] = {}
-    going = []
-    for row in sorted(ended, key=lambda row: -row.chain_index):
-        if row.state == "done" and row.chain_index + 1 < row.chain_length:
-            going.append(row)
-            continue
-        if row.is_current:
-            endings.append((row.batch_id, row.state))
-        if row.state != "done" and row.cause != STOPPED:
-            stops[row.chain_id] = (row.chain_index, f"{row.name} #{row.id} {_verb(row)}")
-
+def follow(ended: Sequence[Row]) -> list[Ending]:
+    """Start the link after each one that is done, and return the chains that have ended."""
+    going = [row for row in ended if _goes_on(row)]
+    endings = [(row.batch_id, row.state) for row in ended if row.is_current and not _goes_on(row)]
     now, following = clock.now(), _next_links(going)
     for row in going:
         link = following.get(row.chain_id)
         if link is None or link.state in ENDED:
+            # It was deleted or cancelled while it waited, and took the later links with it.
             endings.append((row.batch_id, "cancelled"))
-            stops[row.chain_id] = (row.chain_index, "an earlier link was cancelled")
         else:
             link.run_after = max(link.run_after, now)
             link.place(link.run_after, now)
@@ -48,53 +41,68 @@ def follow(ended: Sequence[Row]) -> tuple[list[Ending], list[Row]]:
             link.is_current = True
     rows.save(list(following.values()), *rows.PLACE, "run_after", "is_current")
     announce_rows(following.values())
+    return endings
 
+
+def stranded_by(stops: Iterable[Row]) -> list[Row]:
+    """The waiting links behind these, each with its reason in `last_error`."""
+    firsts = {row.chain_id: row for row in earliest(row for row in stops if row.chain_id)}
     stranded = []
-    for link in _open_links(stops):
-        index, reason = stops[link.chain_id]
-        if link.chain_index > index and link.state not in ENDED:
-            link.last_error = f"Cancelled because its chain stopped: {reason}."
+    for link in rows.lock(open_ids(firsts), wait=True):
+        stop = firsts[link.chain_id]
+        if link.chain_index > stop.chain_index and link.state not in ENDED:
+            verb = "failed" if stop.state == "failed" else "was cancelled"
+            link.last_error = f"Cancelled because its chain stopped: {stop.name} #{stop.id} {verb}."
             stranded.append(link)
-    return endings, stranded
+    return stranded
 
 
-def revivable(chosen: Sequence[Row]) -> list[Row]:
-    """The links that come back if these are retried. A link cannot overtake one that has ended."""
-    ids = {row.id for row in chosen}
+def earliest(jobs: Iterable[Row]) -> list[Row]:
+    """These jobs without the links that come after another of them."""
+    firsts: dict[tuple[bool, int], Row] = {}
+    for row in sorted(jobs, key=lambda row: row.chain_index):
+        firsts.setdefault((row.chain_id is None, row.chain_id or row.id), row)
+    return list(firsts.values())
+
+
+def revivable(open_links: Iterable[Row], chosen: Collection[int]) -> list[Row]:
+    """The links that come back if the chosen are retried. None overtakes one that has ended."""
     chains = defaultdict(list)
-    for link in sorted(_open_links({row.chain_id for row in chosen}), key=lambda r: r.chain_index):
+    for link in sorted(open_links, key=lambda row: row.chain_index):
         chains[link.chain_id].append(link)
+    return [link for links in chains.values() for link in _revivable(links, chosen)]
+
+
+def open_ids(chain_ids: Collection[int | None]) -> list[int]:
+    """The links of these chains that are not done."""
+    if not chain_ids:
+        return []
+    found = Job.objects.filter(chain_id__in=chain_ids).values_list("id", "state")
+    return [job_id for job_id, state in found if state != "done"]
+
+
+def _revivable(links: list[Row], chosen: Collection[int]) -> list[Row]:
     revived: list[Row] = []
-    for links in chains.values():
-        for index, link in enumerate(links if links[0].is_current else (), links[0].chain_index):
-            if link.chain_index != index:
+    # A chain cannot get past a deleted link.
+    for index, link in enumerate(links, links[0].chain_index):
+        if not links[0].is_current or link.chain_index != index:
+            break
+        if link.state in RETRIABLE:
+            if not (link.id in chosen or (revived and link.cause == STOPPED)):
                 break
-            if link.state in RETRIABLE:
-                before = revived[-1] if revived and revived[-1].chain_id == link.chain_id else None
-                fell_too = before and (
-                    link.cause == STOPPED or link.finished_at == before.finished_at
-                )
-                if not (link.id in ids or fell_too):
-                    break
-                revived.append(link)
+            revived.append(link)
     return revived
 
 
-def _verb(row: Row) -> str:
-    return "failed" if row.state == "failed" else "was cancelled"
+def _goes_on(row: Row) -> bool:
+    return row.state == "done" and row.chain_index + 1 < row.chain_length
 
 
 def _next_links(done: Sequence[Row]) -> dict[int | None, Row]:
     wanted = {row.chain_id: row.chain_index + 1 for row in done}
+    if not wanted:
+        return {}
     near = Job.objects.filter(chain_id__in=wanted, chain_index__in=set(wanted.values()))
-    found = near.values_list("id", "chain_id", "chain_index") if wanted else ()
+    found = near.values_list("id", "chain_id", "chain_index")
     ids = [job_id for job_id, chain_id, index in found if wanted[chain_id] == index]
     return {link.chain_id: link for link in rows.lock(ids, wait=True)}
-
-
-def _open_links(chain_ids: Collection[int | None]) -> list[Row]:
-    if not chain_ids:
-        return []
-    found = Job.objects.filter(chain_id__in=chain_ids).values_list("id", "state")
-    links = rows.lock([job_id for job_id, state in found if state != "done"], wait=True)
-    return [link for link in links if link.state != "done"]

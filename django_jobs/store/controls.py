@@ -2,60 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 
 from django.db.models import QuerySet
 
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED, RETRIABLE, Stage, StopRequest
+from django_jobs.models.job import ENDED, RETRIABLE, Stage, State, StopRequest
 from django_jobs.store import batches, chains, clock, rows, settle
 from django_jobs.store.announce import announce_rows
-from django_jobs.store.connection import write_transaction
+from django_jobs.store.connection import CHUNK_ROWS, chunks, current, write_transaction
 from django_jobs.store.rows import Row
 
 _CANCELLED = ("Cancelled", "Cancelled before it could finish.")
+_BYSTANDERS = (chains.STOPPED, settle.BATCH_FAILED[0])
+_ANY = frozenset(State.values)
+
+# Takes the chosen jobs, and the links of their chains that are not done. All are locked.
+Action = Callable[[list[Row], list[Row]], int]
 
 
 def retry(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _retry, state__in=RETRIABLE)
+    return _each_chunk(jobs, _retry, RETRIABLE)
 
 
 def cancel(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _cancel, finished_at=None)
+    return _each_chunk(jobs, _cancel, _ANY - ENDED)
 
 
 def run_now(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _run_now, state="scheduled")
+    return _each_chunk(jobs, _run_now, {"scheduled"})
 
 
 def delete(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _delete)
+    return _each_chunk(jobs, _delete, _ANY)
 
 
-def _each_chunk(jobs: QuerySet[Job], action: Callable[[list[Row]], int], **likely: object) -> int:
+def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) -> int:
+    if not jobs.query.is_sliced and states != _ANY:
+        jobs = jobs.filter(state__in=sorted(states))
+    found = chain.from_iterable(rows.ids_of(jobs))
+    selection = array("q", sorted(found) if jobs.query.is_sliced else found)
+    if len(selection) > CHUNK_ROWS and not current().get_autocommit():
+        _lock_batches(selection)
     count = 0
-    for ids in rows.ids_of(jobs if jobs.query.is_sliced else jobs.filter(**likely)):
+    for ids in chunks(selection):
         with write_transaction():
-            count += action(rows.lock_with_batches(ids, wait=True))
+            locked = _lock_with_chains(ids, states)
+            # A chain's links go together, also those that belong to a later chunk.
+            chosen = [r for r in locked if r.state in states and _is_among(r.id, selection)]
+            count += action(chosen, [r for r in locked if r.chain_id and r.state != "done"])
     return count
 
 
-def _retry(locked: list[Row]) -> int:
-    chosen = [row for row in locked if row.state in RETRIABLE]
+def _lock_batches(selection: Sequence[int]) -> None:
+    """The caller's transaction keeps each chunk's locks, so all batches go before any job."""
+    members = {
+        batch_id: job_id
+        for ids in chunks(selection)
+        for batch_id, job_id in rows.select("batch_id, id", ids)
+        if batch_id
+    }
+    rows.lock_with_batches(members.values(), wait=True)
+
+
+def _lock_with_chains(ids: list[int], states: Collection[str]) -> list[Row]:
+    found = rows.select("id, chain_id, state", ids)
+    wanted = {job_id: chain_id for job_id, chain_id, state in found if state in states}
+    links = chains.open_ids(set(wanted.values()) - {None})
+    return rows.lock_with_batches({*wanted, *links}, wait=True)
+
+
+def _is_among(job_id: int, selection: Sequence[int]) -> bool:
+    return selection[bisect_right(selection, job_id) - 1] == job_id
+
+
+def _retry(chosen: list[Row], links: list[Row]) -> int:
     revived = [row for row in chosen if not row.chain_id]
-    revived += chains.revivable([row for row in chosen if row.chain_id])
+    revived += chains.revivable(links, {row.id for row in chosen})
     batches.count([(row.batch_id, row.state) for row in revived if row.is_current], step=-1)
-    now = clock.now()
+    now, gates = clock.now(), set()
     for row in revived:
+        # A job that only fell with its chain or batch keeps its own delay.
+        row.run_after = max(row.run_after, now) if row.cause in _BYSTANDERS else now
+        if row.state == "cancelled" and not row.started_at:
+            row.last_error = row.cause = ""
         row.attempts = row.snoozes = row.refunds = row.stop_request = 0
         row.started_at = row.finished_at = row.merged_into_id = None
-        row.run_after, row.solo = now, False
-        if row.state == "cancelled":
-            row.last_error = row.cause = ""
+        row.solo = False
         if row.chain_id and not row.is_current:
             row.state = "blocked"
         else:
-            row.place(now, now)
+            row.place(row.run_after, now)
+        if row.stage:
+            # One job is enough to call the gate, where many would hold up those of other keys.
+            if (name := row.key_hash or row.limit_hash) in gates:
+                row.wake_at = None
+            gates.add(name)
     rows.save(
         revived,
         *rows.PLACE,
@@ -66,36 +111,39 @@ def _retry(locked: list[Row]) -> int:
     return len(revived)
 
 
-def _cancel(locked: list[Row]) -> int:
+def _cancel(chosen: list[Row], links: list[Row]) -> int:
     # A running job keeps its key and its place until its worker has really stopped it.
-    running = [row for row in locked if row.state == "running"]
-    waiting = [row for row in locked if row.state != "running" and row.state not in ENDED]
-    _request_stop(running, StopRequest.CANCEL)
-    settle.close(waiting, "cancelled", *_CANCELLED)
-    return len(running) + len(waiting)
+    _stop(chosen, StopRequest.CANCEL, lambda row: row.state == "running")
+    return len(chosen)
 
 
-def _run_now(locked: list[Row]) -> int:
-    now, scheduled = clock.now(), [row for row in locked if row.state == "scheduled"]
-    for row in scheduled:
+def _run_now(chosen: list[Row], links: list[Row]) -> int:
+    now = clock.now()
+    for row in chosen:
         row.run_after = now
         row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
-    rows.save(scheduled, *rows.PLACE, "run_after")
-    announce_rows(scheduled)
-    return len(scheduled)
+    rows.save(chosen, *rows.PLACE, "run_after")
+    announce_rows(chosen)
+    return len(chosen)
 
 
-def _delete(locked: list[Row]) -> int:
+def _delete(chosen: list[Row], links: list[Row]) -> int:
     # The row of a running job is what holds its key or limit, so it goes once the job has stopped.
-    holding = {row.id: row for row in locked if row.state == "running" and row.stage}
-    others = [row for row in locked if row.id not in holding]
-    _request_stop(list(holding.values()), StopRequest.DELETE)
-    settle.close([row for row in others if row.state not in ENDED], "cancelled", *_CANCELLED)
-    rows.remove([row.id for row in others])
-    return len(locked)
+    def stays(row: Row) -> bool:
+        return row.state == "running" and row.stage != Stage.OUTSIDE
+
+    _stop([row for row in chosen if row.state not in ENDED], StopRequest.DELETE, stays)
+    rows.remove([row.id for row in chosen if not stays(row)])
+    return len(chosen)
 
 
-def _request_stop(running: list[Row], request: int) -> None:
+def _stop(jobs: list[Row], request: int, is_left_to_worker: Callable[[Row], bool]) -> None:
+    """Of several links of one chain, the later ones fall with the first and come back with it."""
+    firsts = chains.earliest(jobs)
+    running = list(filter(is_left_to_worker, firsts))
     for row in running:
         row.stop_request = max(row.stop_request, request)
     rows.save(running, "stop_request")
+    # A link may finish before its worker hears of this, and must not start the next one then.
+    settle.stop_chains(running)
+    settle.close([row for row in firsts if not is_left_to_worker(row)], "cancelled", *_CANCELLED)

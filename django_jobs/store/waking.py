@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import datetime
+from typing import Any
 
+from django_jobs.keys import KEY, LIMIT
 from django_jobs.models import GateTimer, Job
 from django_jobs.models.job import Stage
-from django_jobs.store import clock, gate, rows
+from django_jobs.store import clock, gate, keys, limiting, rows, settle
 from django_jobs.store.announce import announce_rows
-from django_jobs.store.connection import CHUNK_ROWS, fetch, run, short_transaction
-from django_jobs.store.dialects import commas
+from django_jobs.store.connection import CHUNK_ROWS, JOBS, fetch, short_transaction
+from django_jobs.store.gate import TIMERS
+from django_jobs.store.rows import Row
 
-_TIMERS = GateTimer._meta.db_table
 # A timer that is never due. Its row is the lock that admits one process at a time.
 _LOCK_ID = -1
 
@@ -24,37 +27,31 @@ def advance(hurry: Callable[[str], bool] | None = None) -> bool:
     with short_transaction():
         if not _take_turn():
             return False
-        now, sql = clock.now(), rows.dialect()
-        due = f"{{0}} <= %s ORDER BY {{0}} LIMIT {CHUNK_ROWS}"
-        params = [sql.value(now)]
-        found = fetch(f"SELECT id FROM {Job._meta.db_table} WHERE {due.format('wake_at')}", params)
-        timers = dict(
-            fetch(f"SELECT id, gate_hash FROM {_TIMERS} WHERE {due.format('due_at')}", params)
-        )
-        early = _next_to_wake(hurry) if hurry and not (found or timers) else []
-        locked = rows.lock([job_id for (job_id,) in found] + early, wait=False)
+        now = clock.now()
+        # Jobs that fall due together come in the order of their ids, which `ordered` relies on.
+        ids = [job_id for (job_id,) in _due("id", JOBS, "wake_at", now, then=", id")]
+        timers = _due("id, gate_hash, job_id", TIMERS, "due_at", now)
+        early = _next_to_wake(hurry) if hurry and not (ids or timers) else []
+        locked = rows.lock(ids + early, wait=False)
         woken = [row for row in locked if row.wake_at and (early or row.wake_at <= now)]
+        _wake(woken, now)
+        gate.remove_timers([timer_id for timer_id, _, _ in timers])
 
-        for row in woken:
-            if row.state == "scheduled":
-                row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
-            row.wake_at = None
-        rows.save(woken, *rows.PLACE)
-        announce_rows(row for row in woken if row.state == "queued")
-        if timers:
-            run(f"DELETE FROM {_TIMERS} WHERE id IN ({commas(timers)})")
-        keys = {row.key_hash for row in woken if row.stage == Stage.WAITS_FOR_KEY}
-        limits = {row.limit_hash for row in woken if row.stage == Stage.WAITS_FOR_LIMIT}
-        gates = {name for name in (*keys, *limits, *timers.values()) if name}
-        gate.Gate(now, hurry or (lambda queue_name: False)).open(
-            {name for name in gates if name.startswith("k")},
-            {name for name in gates if name.startswith("l")},
-        )
+        gates = {name for _, name, _ in timers}
+        gates |= {row.key_hash for row in woken if row.stage == Stage.WAITS_FOR_KEY}
+        gates |= {row.limit_hash for row in woken if row.stage == Stage.WAITS_FOR_LIMIT}
+        for _, name, job_id in timers:
+            if name.startswith(settle.BATCH):
+                settle.stop_batch(int(name.removeprefix(settle.BATCH)), job_id)
+        turn = gate.Pass(now, hurry or (lambda queue_name: False))
+        reached = keys.hand_on(turn, _of_kind(KEY, gates))
+        limiting.let_through(turn, reached | _of_kind(LIMIT, gates))
+        GateTimer.objects.bulk_create(turn.timers)
         return bool(woken or timers)
 
 
 def _take_turn() -> bool:
-    query = f"SELECT 1 FROM {_TIMERS} WHERE id = {_LOCK_ID}"
+    query = f"SELECT 1 FROM {TIMERS} WHERE id = {_LOCK_ID}"
     if fetch(f"{query} {rows.dialect().for_update(wait=False)}"):
         return True
     if fetch(query):
@@ -63,8 +60,29 @@ def _take_turn() -> bool:
     return _take_turn()
 
 
+def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -> list[Any]:
+    return fetch(
+        f"SELECT {columns} FROM {table} WHERE {moment} <= %s"
+        f" ORDER BY {moment}{then} LIMIT {CHUNK_ROWS}",
+        [rows.dialect().value(now)],
+    )
+
+
 def _next_to_wake(hurry: Callable[[str], bool]) -> list[int]:
     waiting = Job.objects.filter(wake_at__isnull=False)
     queues = filter(hurry, waiting.values_list("queue_name", flat=True).distinct())
     first = waiting.filter(queue_name__in=list(queues)).order_by("wake_at", "id")[:1]
     return list(first.values_list("id", flat=True))
+
+
+def _wake(woken: list[Row], now: datetime) -> None:
+    for row in woken:
+        if row.state == "scheduled":
+            row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
+        row.wake_at = None
+    rows.save(woken, *rows.PLACE)
+    announce_rows(row for row in woken if row.state == "queued")
+
+
+def _of_kind(kind: str, gates: set[str]) -> set[str]:
+    return {name for name in gates if name and name.startswith(kind)}
