@@ -1,0 +1,128 @@
+"""What every page shares: read-only permissions, the frame, and the way back after a POST."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import django
+from django.contrib import admin
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.core.exceptions import PermissionDenied
+from django.db import models, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs.models.base import alias
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+PAGE_SIZE = 50
+SECTIONS = {
+    "overview": _("Overview"),
+    "job": _("Jobs"),
+    "failure": _("Failures"),
+    "schedule": _("Schedules"),
+    "batch": _("Batches"),
+}
+
+
+class PageAdmin(ModelAdmin):
+    """Replaces the stock change list, which counts whole tables and filters on any column."""
+
+    view_permission = "view_job"
+    routes: tuple[str, ...] = ("changelist",)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may(request, self.view_permission)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = [url for url in super().get_urls() if str(url.name).endswith(self.routes)]
+        for url in urls:
+            # A bulk action commits chunk by chunk, or workers would wait on all of its rows.
+            transaction.non_atomic_requests(alias())(url.callback)
+        return urls
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if request.method == "POST":
+            return self.post(request) or go_back(request)
+        return self.get(request)
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        raise NotImplementedError
+
+    def post(self, request: HttpRequest) -> HttpResponse | None:
+        raise NotImplementedError
+
+    def url(self, name: str, *args: Any) -> str:
+        return reverse(f"admin:django_jobs_{name}", args=args, current_app=self.admin_site.name)
+
+    def render(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        shared = self.admin_site.each_context(request)
+        listed = {
+            entry["model"]._meta.model_name: entry["admin_url"]
+            for app in shared["available_apps"]
+            if app["app_label"] == self.opts.app_label
+            for entry in app["models"]
+        }
+        frame = {
+            "opts": self.opts,
+            "title": SECTIONS[str(self.opts.model_name)],
+            "sections": [
+                (name, SECTIONS[name], listed[name]) for name in SECTIONS if name in listed
+            ],
+            "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
+        }
+        return TemplateResponse(request, f"admin/django_jobs/{template}", shared | frame | context)
+
+
+def may(request: HttpRequest, codename: str) -> bool:
+    return request.user.has_perm(f"django_jobs.{codename}")
+
+
+def require(request: HttpRequest, codename: str) -> None:
+    if not may(request, codename):
+        raise PermissionDenied
+
+
+def log(
+    request: HttpRequest,
+    model: type[models.Model],
+    subjects: dict[Any, str],
+    message: str,
+    flag: int = CHANGE,
+) -> None:
+    """Write the admin's history. `subjects` maps ids to names; an id of None gets no link."""
+    shared = {
+        "user_id": request.user.pk,
+        "content_type": get_content_type_for_model(model),
+        "action_flag": flag,
+        "change_message": message,
+    }
+    for pk, name in subjects.items():
+        LogEntry.objects.create(object_id=pk, object_repr=name[:200], **shared)
+
+
+def go_back(request: HttpRequest) -> HttpResponse:
+    target = request.GET.get("next", "")
+    if not url_has_allowed_host_and_scheme(target, allowed_hosts=None):
+        target = request.get_full_path()
+    return HttpResponseRedirect(target)

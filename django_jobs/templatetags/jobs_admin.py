@@ -1,0 +1,49 @@
+"""Times, durations and names as the admin's pages write them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.utils import dateformat, timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from django_jobs.durations import spell
+from django_jobs.models.fields import to_utc
+from django_jobs.store import clock
+from django_jobs.text import printable
+
+register = template.Library()
+register.filter("printable", lambda text: printable(str(text)))
+
+
+@register.filter
+def duration(seconds: Any) -> str:
+    return spell(max(0, seconds)) if isinstance(seconds, int | float) else ""
+
+
+@register.filter
+def local(moment: Any, pattern: str = "Y-m-d H:i:s T") -> str:
+    """Unlike `date`, this converts our UTC moments when USE_TZ is off too."""
+    if not isinstance(moment, datetime) or not 1 < moment.year < 9999:
+        return ""
+    return dateformat.format(timezone.localtime(to_utc(moment)), pattern)
+
+
+@register.filter
+def ago(moment: Any) -> str:
+    if not (exact := local(moment)):
+        return "—"
+    seconds = (clock.now() - to_utc(moment)).total_seconds()
+    pattern = _("%s ago") if seconds > 0 else _("in %s")
+    text = pattern % spell(round(abs(seconds))) if abs(seconds) >= 1 else _("just now")
+    return format_html('<time datetime="{}" title="{}">{}</time>', local(moment, "c"), exact, text)
+
+
+@register.filter
+def job_name(name: str) -> str:
+    """A dotted path whose last part stands out."""
+    module, dot, last = printable(name).rpartition(".")
+    return format_html('<span class="dj-module">{}{}</span><wbr>{}', module, dot, last)
