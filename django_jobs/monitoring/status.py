@@ -17,6 +17,8 @@ from django_jobs.store import census, clock
 from django_jobs.store.workers import live
 
 CAP = 50_000
+# Higher, since a group beyond it would not show at all.
+MOST_FAILURES = 250_000
 
 
 class Count(int):
@@ -50,6 +52,10 @@ class WorkerStatus:
     alive: bool
     restart_requested: bool
     running: int
+
+    @property
+    def slots(self) -> int:
+        return self.processes * self.threads
 
     def serves(self, queue_name: str) -> bool:
         return self.alive and (not self.queue_names or queue_name in self.queue_names)
@@ -130,7 +136,7 @@ def queues(
     for name in sorted(names):
         servers = [worker for worker in staff if worker.serves(name)]
         depth = census.count("queued", cap + 1, name) if name in waiting else 0
-        has_room = name not in paused and any(w.running < w.processes * w.threads for w in servers)
+        has_room = name not in paused and any(w.running < w.slots for w in servers)
         wait = _oldest_wait(name, has_room) if depth else 0
         found.append(
             QueueStatus(
@@ -141,12 +147,12 @@ def queues(
 
 
 def failures(limit: int = 100) -> list[FailureGroup]:
-    groups = sorted(census.failure_groups(CAP + 1), key=lambda group: group[4:], reverse=True)
-    exact = sum(group[2] for group in groups) <= CAP
+    groups = sorted(census.failure_groups(MOST_FAILURES), key=lambda group: group[4:], reverse=True)
+    exact = sum(group[2] for group in groups) < MOST_FAILURES
     latest = Job.objects.filter(pk__in=[group[5] for group in groups[:limit]])
     errors = dict(latest.values_list("pk", "last_error"))
     return [
-        FailureGroup(name, cause, Count.of(size, CAP, exact), first, last, pk, errors.get(pk, ""))
+        FailureGroup(name, cause, Count.of(size, size, exact), first, last, pk, errors.get(pk, ""))
         for name, cause, size, first, last, pk in groups[:limit]
     ]
 

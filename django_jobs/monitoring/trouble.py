@@ -13,6 +13,7 @@ from django_jobs.models import Alert
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import status
 from django_jobs.monitoring.status import QueueStatus, WorkerStatus
+from django_jobs.scheduler.status import in_trouble
 from django_jobs.store import clock
 
 LONG_WAIT = 300
@@ -69,10 +70,8 @@ def long_waits(queues: Iterable[QueueStatus], longest: float = LONG_WAIT) -> Ite
 
 
 def late_schedules() -> Iterator[Problem]:
-    from django_jobs.scheduler.status import every_schedule
-
     hint = _('Schedules need "manage.py runworker" without --no-scheduler, or "runscheduler".')
-    schedules = every_schedule()
+    schedules = in_trouble()
     for schedule in schedules:
         if schedule.late and not schedule.builtin:
             values = {"name": schedule.name, "delay": spell(schedule.overdue)}

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -10,6 +9,7 @@ from django_jobs.housekeeping.alerts import channels, send_now
 from django_jobs.models import Alert, AlertHold, Job
 from django_jobs.store import alerts
 from django_jobs.testing import run_jobs
+from tests.apps.ops.helpers import doomed
 from tests.apps.ops.jobs import explode, give_up, greet, succeed
 
 pytestmark = pytest.mark.django_db
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.django_db
 
 def fail(cause="Down", count=1):
     """Store failed jobs, and leave their alerts unsent."""
-    enqueue_many([replace(succeed.prepare(), refusal=(cause, f"{cause}!"))] * count)
+    enqueue_many([doomed(cause)] * count)
 
 
 def let_pass(seconds):
@@ -88,7 +88,7 @@ def test_repeats_wait_for_the_digest_and_news_does_not(mailoutbox):
 
 
 def test_many_kinds_make_one_mail_of_bounded_size(mailoutbox):
-    enqueue_many(replace(succeed.prepare(), refusal=(f"Cause {n}", "!")) for n in range(1200))
+    enqueue_many(doomed(f"Cause {n}") for n in range(1200))
     send()
     (mail,) = mailoutbox
     assert "1,200 jobs failed" in mail.subject

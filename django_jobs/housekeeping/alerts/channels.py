@@ -15,6 +15,7 @@ from django_jobs.housekeeping.alerts import letter
 from django_jobs.models import Alert, Job
 from django_jobs.signals import job_failed
 from django_jobs.store import alerts
+from django_jobs.store.rows import ids_of
 from django_jobs.text import digest, one_line
 
 logger = logging.getLogger("django_jobs")
@@ -103,15 +104,16 @@ class Signal(Channel):
         return Alert.objects.filter(signalled_at=None).exists()
 
     def deliver(self) -> None:
-        waiting = Alert.objects.filter(signalled_at=None).order_by("signalled_at", "pk")
         deadline = time.monotonic() + TURN / 2
-        while not job_failed.has_listeners(Job) and time.monotonic() < deadline:
-            if not (ids := list(waiting.values_list("pk", flat=True)[:1000])):
-                return
-            alerts.mark(ids, "signalled_at")
-        while time.monotonic() < deadline and (alert := waiting.first()):
-            _tell_receivers(_failed_job(alert))
-            alerts.mark([alert.pk], "signalled_at")
+        for ids in ids_of(Alert.objects.filter(signalled_at=None)):
+            if not job_failed.has_listeners(Job):
+                alerts.mark(ids, "signalled_at")
+                continue
+            for alert in Alert.objects.filter(pk__in=ids).order_by("pk"):
+                if time.monotonic() > deadline:
+                    return
+                _tell_receivers(_failed_job(alert))
+                alerts.mark([alert.pk], "signalled_at")
 
 
 def send_now() -> None:

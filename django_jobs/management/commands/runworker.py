@@ -66,7 +66,7 @@ class Command(BaseCommand):
         try:
             supervisor.run()
         finally:
-            look = False
+            look = plan.burst and not options["no_scheduler"]
             alerts.send_last(alerter, look=look, patience=2 if supervisor.signals else 30)
             conf.use_flags({})
         if plan.burst and supervisor.pool.failed_starts >= plan.processes:

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+from django.db import Error
+
+from django_jobs.management.startup import require_database
+from django_jobs.management.subcommands import changing, inspecting, probing, schedule, workers
+from django_jobs.management.subcommands.base import Output
+
+
+class Command(BaseCommand):
+    help = "Inspect and manage jobs, queues, workers and schedules."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
+        for module in (inspecting, changing, workers, probing, schedule):
+            module.register(subparsers)
+
+    def get_check_kwargs(self, options: dict[str, Any]) -> Any:
+        # A probe runs every few seconds, and has no use for the checks of the whole project.
+        return {} if options["subcommand"] == "worker" else {"tags": ["django_jobs"]}
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            options["handler"](Output(self.stdout, self.stderr, options), options)
+        except Error:
+            require_database(wait=False)
+            raise

@@ -1,0 +1,132 @@
+"""What the subcommands of `jobs` share: how they are declared, and how they print."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import datetime
+from typing import Any
+
+from django.core.management.base import OutputWrapper
+from django.utils import timezone
+
+from django_jobs.models.fields import to_utc
+from django_jobs.text import one_line, printable
+
+Options = dict[str, Any]
+
+
+def add(
+    subparsers: Any,
+    name: str,
+    handler: Callable[[Output, Options], None] | None,
+    help: str,
+    *,
+    reports: bool = False,
+) -> ArgumentParser:
+    parser: ArgumentParser = subparsers.add_parser(name, help=help, description=help)
+    parser.set_defaults(handler=handler)
+    if reports:
+        parser.add_argument("--json", action="store_true", help="Print JSON.")
+    # argparse would take Django's own options only before the subcommand.
+    hidden: Options = {"default": SUPPRESS, "help": SUPPRESS}
+    parser.add_argument("-v", "--verbosity", type=int, choices=range(4), **hidden)
+    for option in ("--settings", "--pythonpath"):
+        parser.add_argument(option, **hidden)
+    for option in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
+        parser.add_argument(option, action="store_true", **hidden)
+    return parser
+
+
+class Output:
+    """Prints either for people or as JSON. Users' text is never markup or a terminal escape."""
+
+    def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper, options: Options) -> None:
+        self.stdout, self.stderr, self.options = stdout, stderr, options
+        self.is_json = bool(options.get("json"))
+
+    def report(self, data: object) -> None:
+        if self.is_json:
+            self.stdout.write(json.dumps(plain(data), indent=2))
+
+    def line(self, text: str = "") -> None:
+        if not self.is_json:
+            self.stdout.write(printable(text))
+
+    def table(self, headers: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+        if self.is_json:
+            return
+        if not (rows := list(rows)):
+            self.line(empty)
+            return
+        from rich import box
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(
+            box=box.SIMPLE_HEAD if any(headers) else None,
+            show_header=any(headers),
+            show_edge=False,
+            pad_edge=False,
+        )
+        for header, column in zip(headers, zip(*rows, strict=True), strict=True):
+            is_number = all(type(value) is not bool and isinstance(value, int) for value in column)
+            table.add_column(header, justify="right" if is_number else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(_cell(value)) for value in row))
+        is_terminal = self.stdout.isatty()
+        is_styled = (is_terminal or self.options["force_color"]) and not self.options["no_color"]
+        # In a pipe, each row stays on one line.
+        console = Console(width=None if is_terminal else 10_000, force_terminal=is_styled)
+        with console.capture() as captured:
+            console.print(table)
+        self.stdout.write("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+    def progress(self, label: str, chunks: Iterable[list[int]], total: int) -> Iterator[list[int]]:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        is_shown = self.stderr.isatty() and self.options["verbosity"] > 0
+        with Progress(
+            console=Console(file=sys.stderr), transient=True, disable=not is_shown
+        ) as bar:
+            task = bar.add_task(label, total=total)
+            for chunk in chunks:
+                yield chunk
+                bar.advance(task, len(chunk))
+
+
+def plain(value: Any) -> Any:
+    """The value as strict JSON can hold it."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, int) and value.bit_length() > 2000:
+        return hex(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{timezone.localtime(to_utc(value)):%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if type(value) is int:
+        return f"{value:,}"
+    return "" if value is None else one_line(str(value), 2000)

@@ -1,0 +1,166 @@
+"""`jobs enqueue`, `retry`, `cancel` and `flush`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+from django.core.management import CommandError
+from django.db.models import Count
+
+from django_jobs import registry
+from django_jobs.definitions import JobDefinition
+from django_jobs.durations import LONGEST
+from django_jobs.exceptions import PayloadError, UnknownJobError
+from django_jobs.management import arguments
+from django_jobs.management.subcommands import selecting
+from django_jobs.management.subcommands.base import Options, Output, add, plural
+from django_jobs.models import Job, State
+from django_jobs.models.job import ENDED, RETRIABLE, JobQuerySet
+from django_jobs.store import clock, controls, flushing, rows
+from django_jobs.store.connection import chunks
+
+_UNFINISHED = frozenset(State.values) - ENDED
+
+
+def register(subparsers: Any) -> None:
+    option = add(subparsers, "enqueue", enqueue, "Enqueue a job.", reports=True).add_argument
+    option("job", metavar="NAME")
+    option(
+        "values",
+        metavar="JSON",
+        nargs="?",
+        default="[]",
+        help="A list of arguments, an object of named ones, or - to read them from standard input.",
+    )
+    option("--queue", type=arguments.queue_name)
+    option("--priority", type=int, help="From -100 to 100. Higher runs first.")
+    option("--delay", type=arguments.duration, help="Run it after this long, like 90s or 2h.")
+
+    retrying = add(subparsers, "retry", retry, "Retry failed or cancelled jobs.", reports=True)
+    cancelling = add(subparsers, "cancel", cancel, "Cancel waiting or running jobs.", reports=True)
+    flushing = add(subparsers, "flush", flush, "Delete jobs that have ended.", reports=True)
+    for parser, everything in ((retrying, "failed"), (cancelling, "unfinished")):
+        about = f'Ids, or "all" for every {everything} job that the filters match.'
+        parser.add_argument("ids", metavar="ID", nargs="+", type=selecting.job_ids, help=about)
+        selecting.add_filters(parser)
+    selecting.add_filters(flushing, state=True)
+    flushing.add_argument("--older-than", type=arguments.duration, help="Ended this long ago.")
+    for parser in (cancelling, flushing):
+        flags = ("--noinput", "--no-input", "--yes", "-y")
+        parser.add_argument(*flags, dest="interactive", action="store_false", help="Do not ask.")
+
+
+def enqueue(out: Output, options: Options) -> None:
+    text = sys.stdin.read() if options["values"] == "-" else options["values"]
+    try:
+        values = json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        example = """Write them like '[5, "text"]' or '{"order_id": 5}'."""
+        raise CommandError(f"The arguments are not JSON: {error}. {example}") from None
+    try:
+        definition = registry.get(options["job"]).using(
+            queue_name=options["queue"], priority=options["priority"], run_after=options["delay"]
+        )
+        args, kwargs = _split(definition, values)
+        call = definition.prepare(*args, **kwargs)
+    except (UnknownJobError, PayloadError, TypeError, ValueError) as error:
+        raise CommandError(error) from None
+    job = call.enqueue()
+    out.report({"id": job.pk, "name": job.name, "queue_name": job.queue_name, "state": job.state})
+    out.line(f'Enqueued {job} on the queue "{job.queue_name}".')
+
+
+def retry(out: Output, options: Options) -> None:
+    _change(out, options, controls.retry, "retried", by_id=RETRIABLE, for_all={"failed"})
+
+
+def cancel(out: Output, options: Options) -> None:
+    _change(out, options, controls.cancel, "cancelled", by_id=_UNFINISHED, for_all=_UNFINISHED)
+
+
+def flush(out: Output, options: Options) -> None:
+    if unfinished := sorted(_UNFINISHED.intersection(options["state"] or ())):
+        raise CommandError(f'A {unfinished[0]} job has not ended. Use "jobs cancel" first.')
+    cutoff = clock.after(-min(options["older_than"] or 0, LONGEST))
+    jobs = selecting.filtered(options).filter(state__in=ENDED, finished_at__lte=cutoff)
+    _report(out, "deleted", _apply_to_all(out, options, jobs, flushing.flush, "deleted"))
+
+
+def _change(
+    out: Output,
+    options: Options,
+    action: Callable[[JobQuerySet], int],
+    verb: str,
+    by_id: Collection[str],
+    for_all: Collection[str],
+) -> None:
+    words = {word for group in options["ids"] for word in group}
+    jobs = selecting.filtered(options)
+    if words == {selecting.ALL}:
+        jobs = jobs.filter(state__in=for_all)
+        _report(out, verb, _apply_to_all(out, options, jobs, action, verb))
+        return
+    if selecting.ALL in words:
+        raise CommandError('Give ids or "all", not both.')
+    count, complaints = 0, []
+    for ids in chunks(sorted(words)):
+        states = dict(jobs.filter(pk__in=ids).values_list("pk", "state"))
+        fit = [pk for pk in ids if states.get(pk) in by_id]
+        complaints += [
+            f"Job {pk} is {states[pk]}, so it cannot be {verb}."
+            if pk in states
+            else f"There is no job {pk}{' that matches' if jobs.query.has_filters() else ''}."
+            for pk in ids
+            if states.get(pk) not in by_id
+        ]
+        count += (changed := action(_exactly(fit)))
+        if changed < len(fit):
+            complaints.append("Some jobs changed meanwhile, or follow a stopped link of a chain.")
+    _report(out, verb, count)
+    if complaints:
+        raise CommandError("\n".join(complaints))
+
+
+def _apply_to_all(
+    out: Output,
+    options: Options,
+    jobs: JobQuerySet,
+    action: Callable[[JobQuerySet], int],
+    verb: str,
+) -> int:
+    sizes = dict(jobs.values_list("state").annotate(Count("pk")).order_by("state"))
+    # The ids are read before the question, so that the answer covers no job that comes later.
+    found, total = rows.ids_of(jobs), sum(sizes.values())
+    if total and options.get("interactive"):
+        parts = ", ".join(f"{size:,} {state}" for state, size in sizes.items())
+        question = f"{plural(total, 'job')} ({parts}) will be {verb}. Go on? [y/N] "
+        out.stderr.write(question, style_func=str, ending="")
+        out.stderr.flush()
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise CommandError(f"Nothing was {verb}. Pass --noinput to skip the question.")
+    return sum(action(_exactly(ids)) for ids in out.progress(verb.capitalize(), found, total))
+
+
+def _exactly(ids: list[int]) -> JobQuerySet:
+    # The store adds no filter to a slice, so the planner is offered only the primary key.
+    return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
+
+
+def _report(out: Output, verb: str, count: int) -> None:
+    out.report({verb: count})
+    out.line(f"{verb.capitalize()} {plural(count, 'job')}.")
+
+
+def _split(definition: JobDefinition[..., Any], values: Any) -> tuple[list[Any], dict[str, Any]]:
+    if not isinstance(values, dict):
+        return values if isinstance(values, list) else [values], {}
+    args, kwargs = values.get("args", []), values.get("kwargs", {})
+    parameters = definition.signature.parameters.values()
+    named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    is_pair = isinstance(args, list) and isinstance(kwargs, dict)
+    return (
+        (args, kwargs) if is_pair and values.keys() <= {"args", "kwargs"} - named else ([], values)
+    )

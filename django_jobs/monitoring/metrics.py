@@ -1,0 +1,91 @@
+"""Figures for Prometheus and CloudWatch. Their libraries are imported only when they are used."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from django_jobs import conf
+from django_jobs.monitoring import status
+from django_jobs.monitoring.status import QueueStatus
+from django_jobs.scheduler.status import every_schedule
+from django_jobs.store import census
+from django_jobs.store.connection import chunks
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+# Counting done and cancelled jobs at every scrape would read the whole table.
+STATES = ("scheduled", "blocked", "queued", "running", "failed")
+
+
+class Collector:
+    def collect(self) -> Iterator[Metric]:
+        alive, queues, tally = _measure()
+        names = {queue.name for queue in queues}.union(*tally.values())
+        jobs = {(name, state): tally[state][name] for name in sorted(names) for state in STATES}
+        yield _gauge("jobs", "Jobs that are unfinished or failed.", ["queue", "state"], jobs)
+        for name, about, field in (
+            ("oldest_wait_seconds", "How long the oldest queued job has waited.", "oldest_wait"),
+            ("queue_paused", "1 if the queue is paused.", "paused"),
+            ("queue_served", "1 if a live worker serves the queue.", "served"),
+        ):
+            yield _gauge(name, about, ["queue"], {(q.name,): getattr(q, field) for q in queues})
+        yield _gauge("workers", "Workers that are alive.", [], {(): alive})
+        schedules = [schedule for schedule in every_schedule() if schedule.active]
+        for name, about, field in (
+            ("schedule_late", "1 if the schedule is late.", "late"),
+            ("schedule_failed", "1 if the schedule's last run failed.", "failed"),
+        ):
+            values = {(schedule.name,): getattr(schedule, field) for schedule in schedules}
+            yield _gauge(name, about, ["schedule"], values)
+
+
+def as_prometheus() -> str:
+    from prometheus_client import generate_latest
+
+    return generate_latest(Collector()).decode()
+
+
+def send_to_cloudwatch(namespace: str) -> int:
+    """Publish each figure for every queue and for all together, and return how many values."""
+    import boto3
+    from botocore.config import Config
+
+    alive, queues, tally = _measure()
+    failed, queued = tally["failed"], tally["queued"]
+    waits = {queue.name: queue.oldest_wait for queue in queues}
+    data: list[Any] = [{"MetricName": "LiveWorkers", "Unit": "Count", "Value": alive}]
+    for metric, unit, values, overall in (
+        ("FailedJobs", "Count", failed, failed.total()),
+        ("QueueDepth", "Count", queued, queued.total()),
+        ("OldestWait", "Seconds", waits, max(waits.values(), default=0)),
+    ):
+        datum = {"MetricName": metric, "Unit": unit, "Value": overall}
+        data.append(datum)
+        data += [
+            datum | {"Value": values.get(name, 0), "Dimensions": [{"Name": "Queue", "Value": name}]}
+            for name in sorted({*waits, *failed})
+        ]
+    # The region and the keys are shared with SQS, but its address is not CloudWatch's.
+    shared = {k: v for k, v in conf.get().sqs.get("CLIENT", {}).items() if k != "endpoint_url"}
+    shared.setdefault("config", Config(connect_timeout=5, read_timeout=10))
+    client = boto3.Session().client("cloudwatch", **shared)
+    for chunk in chunks(data):
+        client.put_metric_data(Namespace=namespace, MetricData=chunk)
+    return len(data)
+
+
+def _measure() -> tuple[int, list[QueueStatus], dict[str, Counter[str]]]:
+    workers = status.worker_statuses()
+    return sum(worker.alive for worker in workers), status.queues(workers), census.tally(STATES)
+
+
+def _gauge(name: str, about: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
+    from prometheus_client.core import GaugeMetricFamily
+
+    family = GaugeMetricFamily(f"django_jobs_{name}", about, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, float(value))
+    return family

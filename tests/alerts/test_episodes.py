@@ -1,0 +1,106 @@
+import threading
+
+import pytest
+from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from django_jobs.housekeeping.alerts import AlertLoop, channels, loop, send_last, send_now
+from django_jobs.models import Alert, AlertHold, Job, Schedule
+from django_jobs.scheduler import declarations
+from django_jobs.store import clock, workers
+from tests.apps.ops.helpers import doomed, make
+from tests.apps.ops.jobs import succeed
+from tests.support import manage, wait_for
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def no_schedules(monkeypatch):
+    monkeypatch.setattr("django_jobs.monitoring.trouble.in_trouble", list)
+
+
+def look():
+    loop.watch()
+    send_now()
+
+
+def test_a_long_wait_is_mailed_once_per_episode(no_schedules, mailoutbox, signalled):
+    make(age=200), make(queue="paused", age=900)
+    workers.pause("paused")
+    look()
+    assert not mailoutbox
+
+    row = make(age=600)
+    look(), look()
+    assert [mail.subject for mail in mailoutbox] == [
+        '[Django] A job has waited 10 min in the queue "default", which holds 2.'
+    ]
+
+    row.cancel(), look()
+    row = make(age=600)
+    look()
+    assert len(mailoutbox) == 1
+
+    row.cancel(), look()
+    AlertHold.objects.update(until=clock.now())
+    make(age=600), look()
+    assert len(mailoutbox) == 2 and not signalled
+
+
+def test_a_late_schedule_is_mailed_once(transactional_db, monkeypatch, mailoutbox):
+    monkeypatch.setattr(declarations, "declared", {})
+    declarations.schedule("rates", succeed, every=60)
+    call_command("runscheduler", "--once", verbosity=0)
+    assert not mailoutbox
+
+    Schedule.objects.filter(name="rates").update(next_run_at=clock.after(-180))
+    look(), look()
+    assert [mail.subject for mail in mailoutbox] == ['[Django] The schedule "rates" is 3 min late.']
+
+
+def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_server):
+    make(queue="forgotten", age=600), make(age=600)
+    manage(
+        "runworker", "--burst", "--processes=1", "--queue=default", settings=smtp_server.settings
+    )
+    (mail,) = smtp_server.messages
+    assert '"forgotten"' in mail["Subject"] and '"default"' not in mail.get_content()
+
+
+def test_workers_that_notice_together_store_one_alert(transactional_db, no_schedules):
+    make(age=600)
+    for thread in [loop._start(loop.watch) for _ in range(4)]:
+        thread.join()
+    assert Alert.objects.count() == 1
+
+
+def test_an_idle_loop_writes_nothing_and_seldom_reads_jobs(no_schedules):
+    alerter = AlertLoop()
+    with CaptureQueriesContext(connection) as queries:
+        for _ in range(5):
+            alerter.step()
+        loop.watch()
+    assert all("SELECT" in query["sql"] for query in queries)
+    assert sum(Job._meta.db_table in query["sql"] for query in queries) == 1
+
+
+@pytest.mark.once
+def test_a_backend_that_hangs_is_passed_over(transactional_db, monkeypatch):
+    calls, release = [], threading.Event()
+
+    def send(message):
+        calls.append(message)
+        if len(calls) == 1:
+            release.wait()
+
+    monkeypatch.setattr(channels, "_send", send)
+    monkeypatch.setattr(channels, "TURN", 0.3)
+    monkeypatch.setattr(loop, "TURN", 0.3)
+    doomed().enqueue()
+    alerter = AlertLoop()
+    wait_for(lambda: alerter.step() and Alert.objects.exclude(sent_at=None).exists())
+    release.set()
+    send_last(alerter, look=False)
+    assert len(calls) >= 2

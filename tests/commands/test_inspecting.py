@@ -1,0 +1,75 @@
+import json
+from decimal import Decimal
+
+import pytest
+from django.contrib.auth.models import User
+
+from django_jobs.models import Job
+from django_jobs.testing import run_jobs
+from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
+from tests.apps.ops.jobs import give_up, greet, succeed
+
+pytestmark = pytest.mark.django_db
+
+
+def test_status_leads_with_what_is_wrong(monkeypatch):
+    monkeypatch.setattr("django_jobs.monitoring.status.CAP", 1)
+    make(age=90), make(), make("done"), make("failed")
+    make_worker(silent_for=60)
+    text, data = jobs("status"), jobs_json("status")
+    assert text.startswith("! No worker is alive.")
+    assert ["default", "2", "0", "1.5", "min", "no", "no"] in map(str.split, text.splitlines())
+    counts = {state: count for state, count in data["counts"].items() if count}
+    assert counts == {"queued": 2, "done": 1, "failed": 1}
+    assert [worker["alive"] for worker in data["workers"]] == [False]
+
+
+def test_list_filters_and_says_when_there_is_more():
+    rows = [make("done"), make("failed"), make("failed", "mail"), make("failed")]
+    found = jobs_json("list", "--state", "Failed", "--queue", "default")
+    assert [job["id"] for job in found] == [rows[3].pk, rows[1].pk]
+    assert "Pass --limit for more" in jobs("list", "--limit", "3")
+    assert jobs("list", "--name", "nothing") == "No jobs match.\n"
+
+
+def test_failed_groups_by_cause():
+    assert jobs("failed") == "No failed jobs.\n"
+    make("failed", cause="A", age=9), make("failed", cause="A", age=5), make("failed", cause="B")
+    data = jobs_json("failed")
+    assert [(group["cause"], group["count"]) for group in data["groups"]] == [("B", 1), ("A", 2)]
+    assert len(data["jobs"]) == 3
+
+
+def test_show_gives_every_attempt_and_no_secret():
+    user = User.objects.create(username="ada")
+    row = greet.enqueue(user, password="hunter22")
+    run_jobs(raise_errors=False)
+    text, data = jobs("show", f"#{row.pk}"), jobs_json("show", row.pk)
+    assert f"auth.User {user.pk}" in text and text.count("raise ConnectionError") == 2
+    assert [attempt["number"] for attempt in data["history"]] == [1, 2]
+    assert data["arguments"]["password"] == "********" and "hunter22" not in text
+
+
+def test_show_prints_strict_json_for_any_value():
+    row = succeed.enqueue({(1, 2): {Decimal("1.5")}, "nan": float("nan"), "token": "abcd"})
+    run_jobs()
+    data = json.loads(jobs("show", row.pk, "--json"), parse_constant=pytest.fail)
+    assert data["result"] == {"(1, 2)": ["1.5"], "nan": "nan", "token": "********"}
+
+
+def test_users_text_stays_text():
+    row = give_up.enqueue("[/bold] [red]:smile: \x1b[2J\x9b\nnext")
+    run_jobs(raise_errors=False)
+    Job.objects.update(name="\x1b]0;title\x07[/x]", payload="{{")
+    for args in (["list"], ["failed"], ["show", row.pk]):
+        text = jobs(*args)
+        assert "[/bold] [red]:smile: \\x1b[2J\\x9b next" in text
+        assert (text + jobs(*args, "--json")).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_times_are_local_in_tables_and_utc_in_json(settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"
+    make(enqueued_at="2027-01-01 12:00+00:00")
+    assert "2027-01-01 21:00:00" in jobs("list")
+    assert jobs_json("list")[0]["enqueued_at"] == "2027-01-01T12:00:00+00:00"
