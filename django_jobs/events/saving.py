@@ -95,9 +95,10 @@ def _save(write: Write, instance: Model, save: Callable[[Tables], Any], must_exi
     model = write.model
     returning = records.Returning(model, write.connection, keys=False)
     is_alone = list(write.models.values()) == [model] and not model._meta.parents
-    roots = {}
-    if not is_alone or any(handler.action == "update" for handler in write.handlers):
-        roots = dict(_root_keys(instance, model))
+    given = dict(_root_keys(instance, model))
+    # Where only a create can fire, Django's answer is enough and nothing is read beforehand.
+    must_read = not is_alone or any(handler.action == "update" for handler in write.handlers)
+    roots = given if must_read else {}
 
     if roots and is_alone and returning.lock_with_update(roots[model]):
         with returning:
@@ -115,7 +116,7 @@ def _save(write: Write, instance: Model, save: Callable[[Tables], Any], must_exi
         if is_alone and returning.rows:
             after = dict.fromkeys(write.models, returning.rows)
         else:
-            after = _reread(write, instance, before)
+            after = _reread(write, instance, before, given)
         has_hit_unread_row = bool(must_exist and missing and any(after.values()))
 
     if has_hit_unread_row:
@@ -157,9 +158,12 @@ def _lock(write: Write, roots: dict[type[Model], Any], is_alone: bool) -> tuple[
     return write.lock(keys), missing
 
 
-def _reread(write: Write, instance: Model, before: Snapshot) -> Snapshot:
+def _reread(
+    write: Write, instance: Model, before: Snapshot, given: dict[type[Model], Any]
+) -> Snapshot:
     keys: dict[str, Any] = dict(before)
     for table, model in write.models.items():
         if not keys[table] and isinstance(instance, model):
-            keys[table] = [records.key_of(instance, model)]
+            # MySQL hands a negative key back to the instance as an unsigned one.
+            keys[table] = [given[model] if model in given else records.key_of(instance, model)]
     return write.reread(keys)

@@ -29,8 +29,8 @@ for number in range(rounds):
     random.choice([Item, Child]).objects.filter(code__startswith="hot").update(n=F("n") + 1)
     Item.objects.bulk_update([row], ["n"])
 
-    # Everyone races for the same new rows, and to be the one who claims the first.
-    pk = 1000 + 3 * number
+    # Everyone races for the same new rows, and to be the one who claims the second.
+    pk = -3 - 3 * number
     Item.objects.bulk_create([Item(pk=pk, code=f"a{number}")], **upsert("id"))
     Item.objects.bulk_create([Item(pk=pk + 1, code=f"b{number}")], ignore_conflicts=True)
     with suppress(IntegrityError):

@@ -77,6 +77,14 @@ def test_update_conflicts_tells_new_changed_and_unchanged_rows_apart(
     assert len(stored()) == 8
 
 
+@pytest.mark.only_db("sqlite", "mysql", "mariadb")
+def test_a_row_that_one_upsert_inserts_and_overwrites_fires_once(log, upsert_by):
+    objs = [Lead(email="a", n=1), Lead(email="a", n=2)]
+    Lead.objects.bulk_create(objs, update_fields=["n"], **upsert_by("email"))
+    event = log.one()
+    assert (event.action, event.data["n"]) == ("create", 2)
+
+
 def test_update_conflicts_on_a_generated_column(log, upsert_by):
     account = Account.objects.create(email="ada")
     objs = [Account(email="ADA", n=1)]

@@ -11,7 +11,7 @@ from django.db.models.constants import OnConflict
 from django.db.models.expressions import DatabaseDefault
 from django.db.models.lookups import Exact
 
-from django_jobs.store.records.reading import Rows, has_stale_reads, key_of, lock, locking, reader
+from django_jobs.store.records.reading import Rows, has_stale_reads, key_of, lock, locking
 from django_jobs.store.records.returning import Returning
 from django_jobs.store.records.spool import chunks
 
@@ -32,6 +32,7 @@ class Insert:
         if not (self.can_return or self.is_mysql):
             raise NotSupportedError("Events from bulk_create() need SQLite 3.35 or later.")
         self.is_numbered = model._meta.auto_field not in (None, *options["fields"])
+        self.update_fields: Any = options.get("update_fields")
         self.updates = options.get("on_conflict") is OnConflict.UPDATE
         # The unique keys by which to look for the rows that it will run into.
         self.unique_keys: list[list[Any]] = []
@@ -74,7 +75,9 @@ class Insert:
         counter = ""
         if self.is_mysql and self.updates:
             # The row count is the same for a new row and for an old one that stayed as it was.
-            column = reader(self.model, self.connection).columns[0][0]
+            # MySQL would refuse this assignment to an auto-increment column.
+            names = (self.model._meta.db_table, self.update_fields[0].column)
+            column = ".".join(map(self.connection.ops.quote_name, names))
             counter = (
                 f", {column} = IF(@django_jobs_hits := @django_jobs_hits + 1, {column}, {column})"
             )
