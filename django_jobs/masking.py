@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from django.apps import apps
+
+from django_jobs.codec import Reference
 from django_jobs.event import Event
 
 MASK = "********"
@@ -30,6 +33,8 @@ def masked(value: Any, hide: Callable[[Any], Any] = lambda text: MASK, secret: b
         return {key: masked(item, hide, secret or is_secret(key)) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)(masked(item, hide, secret) for item in value)
+    if isinstance(value, Event | Reference) and _has_secret_pk(value.label):
+        value = replace(value, pk=masked(value.pk, hide, secret=True))
     if isinstance(value, Event):
         return replace(value, data=masked(value.data, hide), changes=masked(value.changes, hide))
     return value
@@ -48,3 +53,10 @@ def scrubber(arguments: dict[str, Any]) -> Callable[[str], str]:
         return text
 
     return scrub
+
+
+def _has_secret_pk(label: object) -> bool:
+    try:
+        return is_secret(apps.get_model(str(label))._meta.pk.name)
+    except (LookupError, ValueError):
+        return False
