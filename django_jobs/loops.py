@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from contextlib import suppress
 
 from django.db import Error, connections, reset_queries
 
@@ -22,6 +23,7 @@ class Loop(threading.Thread):
         self.bell = threading.Event()
         self.stopping = False
         self._complaint = ("", 0.0)
+        self._failures = 0
 
     def step(self) -> float:
         """Do what is due, and return the most seconds to wait. The bell cuts the wait short."""
@@ -38,20 +40,24 @@ class Loop(threading.Thread):
                 self.bell.clear()
                 try:
                     pause = self.step()
-                except Exception as error:
+                except BaseException as error:
                     time.sleep(self._recover(error))
                 else:
+                    self._failures = 0
                     reset_queries()
                     if pause > 0 and not self.stopping:
                         self.bell.wait(pause)
         finally:
             connections.close_all()
 
-    def _recover(self, error: Exception) -> float:
-        was_connected = connection.current().connection is not None
-        for db in connections.all(initialized_only=True):
-            connection.drop_if_broken(db)
-        if was_connected and connection.current().connection is None:
+    def _recover(self, error: BaseException) -> float:
+        self._failures += 1
+        db = connection.current()
+        was_dropped = db.connection is not None and connection.drop_if_broken(db)
+        # Even one that answers may lead to a server that a failover has made read-only.
+        with suppress(Error):
+            connections.close_all()
+        if was_dropped and self._failures == 1:
             # One dropped connection is no news. If the server is away, the next step says so.
             return 0.02
         message, now = one_line(str(error), 300), time.monotonic()

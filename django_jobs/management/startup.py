@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import time
+from typing import Any
 
-from django.core.management import CommandError
+from django.core.management import BaseCommand, CommandError
 from django.db import Error
 from django.db.migrations.executor import MigrationExecutor
 
@@ -13,6 +14,12 @@ from django_jobs.store import connection
 from django_jobs.text import one_line
 
 logger = logging.getLogger("django_jobs")
+
+
+class LongRunningCommand(BaseCommand):
+    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+        # From Django 6.1 the checks connect to every database, and crash if one is away.
+        return {**super().get_check_kwargs(options), "databases": []}
 
 
 def require_database(wait: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
@@ -14,7 +14,8 @@ from django_jobs.models.fields import to_utc
 from django_jobs.options import clean_queue_name
 from django_jobs.store import clock, recording
 from django_jobs.store.announce import announce
-from django_jobs.store.connection import chunks
+from django_jobs.store.claims import NAME, STAGE, RawTicket
+from django_jobs.store.connection import chunks, current
 from django_jobs.store.outcomes import Kind, Outcome, Report
 
 BEAT_EVERY = 4
@@ -25,6 +26,14 @@ DEAD_AFTER = 20
 
 def live() -> QuerySet[Worker]:
     return Worker.objects.filter(heartbeat_at__gt=clock.after(-DEAD_AFTER))
+
+
+def needs_contact(ticket: RawTicket) -> bool:
+    """Whether the job must stop when its worker is out of touch."""
+    if not ticket[STAGE]:
+        return False
+    # On SQLite an atomic job's own write lock keeps out the heartbeat, and every rival too.
+    return not (current().vendor == "sqlite" and registry.options_of(ticket[NAME]).atomic)
 
 
 def beat(worker: Worker) -> None:
@@ -51,18 +60,21 @@ def news(worker: Worker) -> tuple[bool, bool]:
 
 
 def request_restart() -> int:
-    return live().update(restart_requested=True)
+    """Ask every worker, also one that is out of touch for now. Returns how many are alive."""
+    Worker.objects.update(restart_requested=True)
+    return live().count()
 
 
-def orphans() -> dict[int | None, list[tuple[int, int]]]:
-    """For each worker that is not alive, the id and claim of the jobs that it holds."""
+def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int]]]:
+    """For each worker not heard from since `cutoff`, the id and claim of the jobs that it holds."""
     # Jobs first: a worker that starts between the two reads must not look dead.
     running = list(
         Job.objects.filter(state="running").values_list(
             "id", "claim", "worker", "name", "started_at"
         )
     )
-    alive, now = set(live().values_list("id", flat=True)), clock.now()
+    alive = set(Worker.objects.filter(heartbeat_at__gt=cutoff).values_list("id", flat=True))
+    now = clock.now()
     found: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
     for job_id, claim, worker_id, name, started_at in running:
         # The sync driver runs jobs with no worker, so only their timeout tells that they are gone.
@@ -75,10 +87,13 @@ def orphans() -> dict[int | None, list[tuple[int, int]]]:
     return found
 
 
-def rescue() -> None:
-    """Retry or fail the jobs of dead workers. The caller must be sure that silence means death."""
-    cutoff, unfinished = clock.after(-DEAD_AFTER), []
-    for worker_id, jobs in orphans().items():
+def rescue(cutoff: datetime) -> None:
+    """Retry or fail the jobs of the workers that have not been heard from since `cutoff`.
+
+    The caller fixes it while in touch: an outage in the middle of this must not move it on.
+    """
+    unfinished = []
+    for worker_id, jobs in orphans(cutoff).items():
         name = Worker.objects.filter(pk=worker_id or 0).values_list("name", flat=True).first() or ""
         error = f"Its worker {name or 'process'} stopped answering while it held this job."
         lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()

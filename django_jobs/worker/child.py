@@ -9,6 +9,9 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from itertools import count, repeat
 from queue import SimpleQueue
@@ -21,7 +24,7 @@ from django.core.cache import caches
 from django_jobs.exceptions import Stopped
 from django_jobs.store.claims import RawTicket, Ticket
 from django_jobs.store.outcomes import DONE, Outcome
-from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
+from django_jobs.store.workers import OUT_OF_TOUCH_AFTER, needs_contact
 from django_jobs.worker import boot, runner
 from django_jobs.worker.board import LATE, Board
 from django_jobs.worker.current import RunningJob
@@ -34,10 +37,14 @@ class ChildJob(RunningJob):
     board: Board
     slot: int
     thread_id: int
+    databases: Connections
 
     def progress(self, done: int, total: int) -> None:
         super().progress(done, total)
         self.board.done[self.slot], self.board.total[self.slot] = int(done), int(total) + 1
+
+    def met_outage(self, error: BaseException) -> bool:
+        return self.databases.explain(error)
 
     def before_async(self) -> None:
         super().before_async()
@@ -61,9 +68,9 @@ class Child:
         if boot.IS_POSIX:
             signal.signal(signal.SIGUSR1, self._interrupt_main_thread)
         for target in (self._listen, self._watch, *[self._work] * (threads - 1)):
-            threading.Thread(target=target, daemon=True).start()
+            threading.Thread(target=_vital, args=[target], daemon=True).start()
         # The main thread is the one in which a signal can interrupt a blocking call.
-        self._work()
+        _vital(self._work)
 
     def _work(self) -> None:
         started, ended, waiting = self.board.started, self.board.ended, self.waiting
@@ -77,7 +84,8 @@ class Child:
             # Noted before the clock is read: the supervisor takes back only what is not noted.
             started[slot] = monotonic_ns()
             job = ChildJob(tuple.__new__(Ticket, ticket), claim)
-            job.board, job.slot, job.thread_id = self.board, slot, thread_id
+            job.board, job.slot = self.board, slot
+            job.thread_id, job.databases = thread_id, databases
             self.running[slot] = job
             if job.started > start_by or self.tainted:
                 del self.running[slot]
@@ -120,6 +128,9 @@ class Child:
         if not (job := self.running.get(slot)):
             return
         job.stop_reason = reason
+        job.databases.cancel_queries()
+        if job.is_over:
+            return
         if job.task:
             job.task.get_loop().call_soon_threadsafe(job.task.cancel)
         elif boot.IS_POSIX and job.thread_id == threading.main_thread().ident:
@@ -130,7 +141,7 @@ class Child:
 
     def _interrupt_main_thread(self, *_: object) -> None:
         for job in list(self.running.values()):
-            if job.stop_reason and job.thread_id == threading.get_ident():
+            if job.stop_reason and not job.is_over and job.thread_id == threading.get_ident():
                 raise Stopped(job.stop_reason.error)
 
     def _watch(self) -> None:
@@ -139,14 +150,30 @@ class Child:
         while parent and parent.is_alive():
             parent.join(0.5)
             silence = (monotonic_ns() - self.board.heartbeat[0]) / 1e9
-            holds_key = any(job.ticket.stage for job in list(self.running.values()))
-            if holds_key and silence > OUT_OF_TOUCH_AFTER + 3.5:
+            tickets = [job.ticket for job in list(self.running.values())]
+            if silence > OUT_OF_TOUCH_AFTER + 3.5 and any(map(needs_contact, tickets)):
                 break
         boot.die()
+
+
+def _vital(target: Callable[[], None]) -> None:
+    """A child that has lost a thread would hold that thread's job for good, so it dies."""
+    try:
+        target()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
 
 
 @cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="event loop", daemon=True).start()
+
+    def run() -> None:
+        while True:
+            # A job can stop the loop, also by calling sys.exit() in a task.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    threading.Thread(target=_vital, args=[run], name="event loop", daemon=True).start()
     return loop

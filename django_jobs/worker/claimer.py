@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from django_jobs import conf, drivers, registry
 from django_jobs.drivers.base import COALESCE
@@ -18,6 +18,8 @@ from django_jobs.worker.recorder import Recorder
 
 # While jobs keep coming, one look serves for this long. A more urgent job may wait as much.
 FRESH = 0.05
+# Once the database answers again, a statement that was under way ends within this time.
+DOUBT_FOR = 5
 
 
 class Claimer(Loop):
@@ -33,11 +35,17 @@ class Claimer(Loop):
         self.pool, self.recorder = pool, recorder
         self.burst, self.max_jobs = burst, max_jobs
         self.is_exhausted = False
+        # A burst asks this before it ends. It says whether it has enqueued more.
+        self.refill: Callable[[], bool] = lambda: False
         self.outlook = claims.Outlook(queues)
         self.listeners = drivers.listeners(queues, self.ring)
         self._looked_at = self._rung_at = self._look_by = 0.0
         # Claims whose statement failed, and may yet have been committed, with when to give up.
         self._doubtful: dict[int, float] = {}
+
+    @property
+    def has_doubts(self) -> bool:
+        return bool(self._doubtful)
 
     def ring(self) -> None:
         self._rung_at = time.monotonic()
@@ -57,11 +65,10 @@ class Claimer(Loop):
         was_idle = not self.pool.held and self.recorder.is_settled
         count = self.pool.wanted(self.max_jobs)
         if time.monotonic() >= self._next_look(count) or (self.burst and was_idle):
+            was_idle = was_idle and all(each.is_drained for each in self.listeners.values())
             is_due = self._look()
-            self.is_exhausted = was_idle and not (self.outlook.heads or is_due or self._doubtful)
-            if count and not self.outlook.heads:
-                for listener in self.listeners.values():
-                    listener.idle()
+            is_empty = was_idle and not (self.outlook.heads or is_due or self._doubtful)
+            self.is_exhausted = self.burst and is_empty and not self.refill()
         if count and self.outlook.heads and self._claim(count):
             return 0
         # With a backlog, come back in time to top up the reserve.
@@ -98,13 +105,15 @@ class Claimer(Loop):
 
     def _claim(self, count: int) -> bool:
         claim = claims.new_claim()
-        self._doubtful[claim] = time.monotonic() + 5
+        self._doubtful[claim] = float("inf")
+        # If we are frozen from here until others have taken these jobs, they must not start.
+        good_until = self.pool.in_touch_until
         queue_name, tickets = self.outlook.claim(count, claim, self.recorder.worker.pk)
         if not self.outlook.heads:
             # Finding nothing at a head means that others have locked or taken what was there.
             self._look_by = min(self._look_by, time.monotonic() + (0 if tickets else 0.02))
         if tickets:
-            self.pool.assign(claim, self._known(claim, tickets))
+            self.pool.assign(claim, self._known(claim, tickets), good_until)
         del self._doubtful[claim]
         if tickets and (listener := self.listeners.get(conf.get().driver_of(queue_name))):
             listener.claimed(queue_name, len(tickets))
@@ -127,4 +136,8 @@ class Claimer(Loop):
         if found:
             self.pool.report([Report(job_id, claim, 0, 0, UNSTARTED) for job_id, claim in found])
         settled = {claim for _, claim in found}
-        self._doubtful = {c: t for c, t in self._doubtful.items() if t > now and c not in settled}
+        self._doubtful = {
+            claim: min(until, now + DOUBT_FOR)
+            for claim, until in self._doubtful.items()
+            if until > now and claim not in settled
+        }

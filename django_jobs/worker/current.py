@@ -18,7 +18,7 @@ from django_jobs.context import CurrentJob
 from django_jobs.exceptions import Fail, PayloadError
 from django_jobs.models import Batch
 from django_jobs.models.fields import to_project
-from django_jobs.store import clock, progress
+from django_jobs.store import clock, connection, progress
 from django_jobs.store.claims import Ticket
 from django_jobs.store.outcomes import Outcome
 
@@ -33,6 +33,8 @@ class RunningJob(CurrentJob):
     # What the job raised, and why it was told to stop, if it was.
     error: BaseException | None = None
     stop_reason: Outcome | None = None
+    # Its own code has ended, so it is too late to raise in it.
+    is_over = False
     task: asyncio.Task[Any] | None = None
 
     def __init__(self, ticket: Ticket, claim: int) -> None:
@@ -75,6 +77,10 @@ class RunningJob(CurrentJob):
         if (saved := progress.saved_step(self.ticket.id, name)) is not None:
             return cast(R, codec.loads(saved))
         return self._save_step(name, function(*args, **kwargs))
+
+    def met_outage(self, error: BaseException) -> bool:
+        """Whether it raised this because the queue's database was away."""
+        return connection.is_outage(error)
 
     def before_async(self) -> None:
         """Called in the job's thread just before an `async def` job goes to an event loop."""

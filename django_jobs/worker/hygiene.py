@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import logging
 import select
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from django.db import Error, connections
+from django.db import Error, InterfaceError, OperationalError, connections
+
+from django_jobs.store import connection
 
 logger = logging.getLogger("django_jobs")
+
+# libpq's transaction status while a query runs.
+QUERY_IS_ACTIVE = 1
 
 
 class Connections:
@@ -19,6 +25,28 @@ class Connections:
 
     def __init__(self) -> None:
         self.all = [_adopt(alias) for alias in connections]
+
+    def explain(self, error: BaseException) -> bool:
+        """Whether the job raised this because it lost the queue's database, and not another."""
+        db: Any = connection.current()
+        if db.was_lost:
+            return isinstance(error, OperationalError | InterfaceError)
+        return bool(db.errors_occurred) and connection.is_outage(error)
+
+    def cancel_queries(self) -> None:
+        """From another thread. PostgreSQL would run a query to its end after its client died."""
+
+        def cancel(raw: Any) -> None:
+            with suppress(Exception):
+                if raw.info.transaction_status == QUERY_IS_ACTIVE:
+                    raw.cancel()
+
+        for db in self.all:
+            if db.vendor == "postgresql" and db.connection:
+                # The server may be away.
+                thread = threading.Thread(target=cancel, args=[db.connection], daemon=True)
+                thread.start()
+                thread.join(0.5)
 
     def tidy(self, job_name: str) -> None:
         for index, db in enumerate(self.all):
@@ -48,7 +76,7 @@ def _tidy(db: Any) -> None:
     except Error:
         with suppress(Error):
             db.close()
-    db.health_check_done = False
+    db.health_check_done = db.errors_occurred = db.was_lost = False
 
 
 def _adopt(alias: str) -> Any:
@@ -60,7 +88,19 @@ def _adopt(alias: str) -> Any:
         db.is_usable = _quick_check(db, db.is_usable)
     # Loading the project may have connected under the old settings.
     db.close()
+    db.was_lost, db.close = False, _noting_loss(db, db.close)
     return db
+
+
+def _noting_loss(db: Any, close: Callable[[], None]) -> Callable[[], None]:
+    """When `atomic()` cannot roll back, it reconnects, and leaves no other trace of the loss."""
+
+    def note_and_close() -> None:
+        if db.errors_occurred and db.connection is not None and not db.is_usable():
+            db.was_lost = True
+        close()
+
+    return note_and_close
 
 
 def _quick_check(db: Any, ping: Callable[[], bool]) -> Callable[[], bool]:

@@ -43,8 +43,11 @@ class Ledger:
         self.threads = threads
         # A spare child has one thread, and runs only the jobs that must run alone.
         self.is_spare = is_spare
-        self.is_retired = False
-        self.has_worked = False
+        # A retired child gets no more jobs. Once it has none, it is dismissed: told to exit.
+        self.is_retired = self.is_dismissed = False
+        # It has yet to get to jobs that were taken back, so new ones would only lapse too.
+        self.is_behind = False
+        self.has_loaded = self.has_worked = False
         self.last_busy = monotonic_ns()
         self.kill_at: int | None = None
         self.was_killed = False
@@ -60,7 +63,8 @@ class Ledger:
 
     @property
     def accepts(self) -> bool:
-        return self.process.is_ready and not self.is_retired and bool(self._free_blocks)
+        is_able = self.process.is_ready and not (self.is_retired or self.is_behind)
+        return is_able and bool(self._free_blocks)
 
     @property
     def free_threads(self) -> int:
@@ -70,9 +74,11 @@ class Ledger:
     def room(self) -> int:
         return max(self.threads * BUDGET - self.load, 0)
 
-    def give(self, claim: int, tickets: Sequence[RawTicket], costs: Sequence[int]) -> None:
+    def give(
+        self, claim: int, tickets: Sequence[RawTicket], costs: Sequence[int], good_until: int
+    ) -> None:
         self.last_busy = monotonic_ns()
-        first_slot, start_by = self._free_blocks.pop(), self.last_busy + LEASE
+        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, good_until)
         self.process.send("run", first_slot, claim, start_by, tickets)
         indexes = list(range(len(tickets)))
         self.parcels.append(Parcel(first_slot, claim, tickets, costs, start_by, indexes))
@@ -85,14 +91,21 @@ class Ledger:
         if job.slot not in self.stopping:
             self.stopping[job.slot] = reason
             self.process.send("stop", job.slot, reason)
-        deadline = monotonic_ns() + int(patience * SECOND)
-        self.kill_at = min(self.kill_at or deadline, deadline)
         self.is_retired = True
+        self._kill_within(patience)
+
+    def dismiss(self, patience: float) -> None:
+        """Let it exit by itself, so that its exit handlers run, such as Sentry's last upload."""
+        if self.withheld:
+            self.process.kill_subprocesses()
+        self.process.send("exit")
+        self.is_retired = self.is_dismissed = True
+        self._kill_within(patience)
 
     def collect(self, is_dead: bool = False) -> list[Report]:
         """Read the board, and return the outcomes that are new."""
         now, reports = monotonic_ns(), []
-        self.running, self.open, self.load = [], 0, 0
+        self.running, self.open, self.load, self.is_behind = [], 0, 0, False
         for parcel in self.parcels[:]:
             reports += self._collect(parcel, now, is_dead or now > parcel.start_by + MARGIN)
         if self.open:
@@ -109,6 +122,10 @@ class Ledger:
                 log_failure(name, job_id, job.ticket[ATTEMPT], outcome)
             reports.append(Report(job_id, job.claim, job.started, now, outcome, name))
         return reports + self.withheld
+
+    def _kill_within(self, seconds: float) -> None:
+        deadline = monotonic_ns() + int(seconds * SECOND)
+        self.kill_at = min(self.kill_at or deadline, deadline)
 
     def _blame(self, how: str) -> Outcome:
         if self.was_killed:
@@ -161,6 +178,8 @@ class Ledger:
             self.parcels.remove(parcel)
             self.board.wipe(first, len(tickets))
             self._free_blocks.append(first)
+        elif has_lapsed and not started[-1]:
+            self.is_behind = True
         return reports
 
     def _note_progress(self, parcel: Parcel) -> None:

@@ -15,6 +15,7 @@ from django_jobs import registry
 from django_jobs.durations import spell
 from django_jobs.store.claims import ID, NAME, SOLO, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
+from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
 from django_jobs.worker.board import BLOCK
 from django_jobs.worker.boot import Setup
 from django_jobs.worker.ledger import SECOND, Ledger, Running
@@ -27,6 +28,10 @@ logger = logging.getLogger("django_jobs")
 PATIENCE = 3
 # Claiming waits while the recorder is this far behind.
 MAX_UNRECORDED = 4000
+# Seconds until a child is given up that is still loading the project, or that is idle and either
+# a spare or deaf.
+LOAD_WITHIN = 300
+IDLE_FOR = 10
 
 
 class Pool:
@@ -67,17 +72,17 @@ class Pool:
                 else max(min(count, max_jobs - self.attempted - assigned), 0)
             )
 
-    def assign(self, claim: int, tickets: Sequence[RawTicket]) -> None:
+    def assign(self, claim: int, tickets: Sequence[RawTicket], good_until: int) -> None:
         """Hand claimed jobs to the children, and send back those that no child has room for."""
         costs = self._pace.costs(tickets)
         with self._lock:
             if self.threads > 1 and (solos := [ticket for ticket in tickets if ticket[SOLO]]):
                 tickets = [ticket for ticket in tickets if not ticket[SOLO]]
                 costs = self._pace.costs(tickets)
-                left = solos[self._place(claim, solos, self._pace.costs(solos), spare=True) :]
-                self._needs_spare = bool(left)
-                self._return(claim, left, Outcome(Kind.UNSTARTED, delay=1))
-            placed = self._place(claim, tickets, costs, spare=False)
+                placed = self._place(claim, solos, self._pace.costs(solos), good_until, spare=True)
+                self._needs_spare |= placed < len(solos)
+                self._return(claim, solos[placed:], Outcome(Kind.UNSTARTED, delay=1))
+            placed = self._place(claim, tickets, costs, good_until, spare=False)
             self._return(claim, tickets[placed:], UNSTARTED)
             if tickets:
                 self._pace.claimed(tickets, placed)
@@ -90,7 +95,12 @@ class Pool:
         self.on_free()
 
     def _place(
-        self, claim: int, tickets: Sequence[RawTicket], costs: list[int], spare: bool
+        self,
+        claim: int,
+        tickets: Sequence[RawTicket],
+        costs: list[int],
+        good_until: int,
+        spare: bool,
     ) -> int:
         """Place jobs in their order, until one does not fit. Returns how many did."""
         placed = 0
@@ -108,7 +118,7 @@ class Pool:
                 end += 1
             if end == placed:
                 break
-            child.give(claim, tickets[placed:end], costs[placed:end])
+            child.give(claim, tickets[placed:end], costs[placed:end], good_until)
             placed = end
         self.held += placed
         return placed
@@ -142,6 +152,10 @@ class Pool:
     def silence(self) -> float:
         """Seconds since the last heartbeat that reached the database."""
         return (monotonic_ns() - self._heartbeat) / SECOND if self._heartbeat else float("inf")
+
+    @property
+    def in_touch_until(self) -> int:
+        return self._heartbeat + OUT_OF_TOUCH_AFTER * SECOND
 
     def running(self) -> list[Running]:
         with self._lock:
@@ -199,17 +213,21 @@ class Pool:
             if timeout and now - job.started > timeout * SECOND:
                 error = f"Timed out after {spell(timeout)}."
                 child.stop(job, Outcome(Kind.ERROR, "Timed out", error), PATIENCE)
-        if child.withheld and not child.stopping:
-            if not child.process.subprocesses():
-                self._accept(child, child.withheld)
-                child.withheld, child.kill_at = [], None
-            elif not child.running:
-                child.kill_at = now
-        if not child.is_retired and self._is_spent(child, now):
-            child.is_retired = True
-        if child.is_retired and not child.open and child.kill_at is None:
-            child.process.send("exit")
-            child.kill_at = now + PATIENCE * SECOND
+        if child.process.is_ready and not child.has_loaded:
+            child.has_loaded, child.last_busy, self.failed_starts = True, now, 0
+        child.is_retired = child.is_retired or self._is_spent(child, now)
+        if child.is_retired and not child.open:
+            # What a stopped job has left, even a thread, ends before its outcome is released.
+            if not child.is_dismissed:
+                child.dismiss(PATIENCE)
+        elif (
+            child.kill_at
+            and not child.stopping
+            and not (child.withheld and child.process.subprocesses())
+        ):
+            # The stop has worked, and other jobs still need this process.
+            self._accept(child, child.withheld)
+            child.withheld, child.kill_at = [], None
         if child.kill_at is not None and now >= child.kill_at:
             child.was_killed = True
             child.process.kill(ask_for_stacks=bool(child.stopping))
@@ -222,15 +240,17 @@ class Pool:
         ):
             logger.info("Replacing process %s, which uses %s MB.", child.process.pid, used // 2**20)
             return True
-        return child.is_spare and now - child.last_busy > 10 * SECOND
+        idle = (now - child.last_busy) / SECOND
+        if (child.is_behind and idle > IDLE_FOR) or (not child.has_loaded and idle > LOAD_WITHIN):
+            logger.warning("Replacing process %s, which does not answer.", child.process.pid)
+            return True
+        return child.is_spare and child.has_loaded and idle > IDLE_FOR
 
     def _bury(self, child: Ledger) -> None:
         how, stacks = child.process.bury()
         self._children.remove(child)
         self._accept(child, child.account_for_death(how, stacks))
-        if child.process.is_ready:
-            self.failed_starts = 0
-        elif not self.is_draining:
+        if not (child.process.is_ready or self.is_draining):
             self.failed_starts += 1
             pause = min(2 ** (self.failed_starts // self.processes), 30)
             self._start_at = monotonic_ns() + pause * SECOND

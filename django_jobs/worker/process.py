@@ -60,21 +60,28 @@ class Process:
         return 0
 
     def subprocesses(self) -> list[psutil.Process]:
+        """Its descendants, and those in its group whose parent is gone."""
+        found = []
         with suppress(psutil.Error):
-            return psutil.Process(self.pid).children(recursive=True)
-        return []
+            found = psutil.Process(self.pid).children(recursive=True)
+        for pid in psutil.pids() if boot.IS_POSIX else ():
+            with suppress(OSError, psutil.Error):
+                if pid != self.pid and os.getpgid(pid) == self.pid:
+                    found.append(psutil.Process(pid))
+        return [process for process in found if _is_running(process)]
+
+    def kill_subprocesses(self) -> None:
+        _kill(self.subprocesses())
 
     def kill(self, ask_for_stacks: bool = False) -> None:
-        # Found first: a subprocess that has left the group can only be traced through its parent.
-        subprocesses = self.subprocesses()
         if ask_for_stacks and boot.IS_POSIX and self.is_alive():
             os.kill(self.pid, signal.SIGUSR2)
-            if self._stacks.poll(0.1):
-                time.sleep(0.01)
+            if self._stacks.poll(0.2):
+                time.sleep(0.02)
+        # First, since a subprocess that has left the group can only be traced through its parent.
+        subprocesses = self.subprocesses()
         self._process.kill()
-        for process in subprocesses:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill(subprocesses)
 
     def bury(self) -> tuple[str, str]:
         """Once it is dead: clear away what it left, and return how it died and where it was."""
@@ -106,6 +113,18 @@ class Process:
         with suppress(OSError), outbox:
             while message := self._outgoing.get():
                 outbox.send(message)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _describe_exit(code: int) -> str:

@@ -1,4 +1,4 @@
-"""The thread that records outcomes, beats the worker's heart and watches the other workers'."""
+"""The thread that records outcomes, stops cancelled jobs and rescues those of dead workers."""
 
 from __future__ import annotations
 
@@ -10,35 +10,38 @@ from django.db import InterfaceError, OperationalError
 
 from django_jobs.durations import spell
 from django_jobs.loops import Loop
-from django_jobs.models import Worker
 from django_jobs.store import claims, clock, connection, progress, recording, workers
 from django_jobs.store.claims import ID
 from django_jobs.store.outcomes import Kind, Outcome, Report
 from django_jobs.text import one_line
+from django_jobs.worker.heart import Heart
 from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
 
 # While jobs run, outcomes gather for this long, unless a child has run out of work.
 GATHER = 0.025
-# After an outage, every live worker has found the database again within this time.
-RECONNECTED_WITHIN = 3
 UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
 
 
 class Recorder(Loop):
-    def __init__(self, pool: Pool, worker: Worker) -> None:
+    def __init__(self, pool: Pool, heart: Heart) -> None:
         super().__init__("recorder")
-        self.pool, self.worker = pool, worker
+        self.pool, self.heart, self.worker = pool, heart, heart.worker
         self.on_change: Callable[[], None] = lambda: None
         self.must_restart = False
         # Whether no dead worker's jobs are known to be waiting for a rescue.
-        self.is_settled = False
+        self._has_rescued = False
+        self._put_back_until = 0.0
         self._pending: list[Report] = []
         self._progress: dict[int, tuple[int, int, int]] = {}
         self._saved_progress: dict[int, tuple[int, int, int]] = {}
         self._last: dict[str, float] = {}
-        self._trusted_from = time.monotonic() + RECONNECTED_WITHIN
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no job is about to come back, from a dead worker or after we put it back."""
+        return self._has_rescued and time.monotonic() > self._put_back_until
 
     def step(self) -> float:
         reports, progressed = self.pool.take()
@@ -46,13 +49,10 @@ class Recorder(Loop):
         self._progress |= progressed
         if self._progress and (reports or self._is_time("progress", 0.25)):
             self._save_progress()
-        # Outcomes first, so that a heartbeat says that all before it is recorded.
         self._record_pending()
-        if self.pool.silence >= workers.BEAT_EVERY:
-            self._beat()
         if self._is_time("stops", 0.4):
             self._stop_unwanted()
-        if self._is_time("news", 1):
+        if self.worker.pk and self._is_time("news", 1):
             self._read_news()
         return GATHER if self.pool.held else 1
 
@@ -82,9 +82,9 @@ class Recorder(Loop):
                 del sets[0]
         finally:
             left += [report for unrecorded in sets for report in unrecorded]
-            self.pool.recorded(len(self._pending) - len(left))
+            self.pool.recorded(count := len(self._pending) - len(left))
             self._pending = left
-        if others or not self.pool.held:
+        if count and (others or not self.pool.held):
             self.on_change()
 
     def _record(self, reports: list[Report]) -> list[Report]:
@@ -105,24 +105,16 @@ class Recorder(Loop):
                 return self._record(reports[:half] + stored) + self._record(reports[half:])
             if not _is_lock_error(error) and self._is_time("complaint", 10):
                 logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
+                # After a failover, it may lead to a server that has become read-only.
+                connection.current().close()
             return [_in_ascii(reports[0]) if not _is_lock_error(error) else reports[0], *stored]
+        for report, _ in recorded.others:
+            if report.outcome.delay and report.outcome.kind in (Kind.UNSTARTED, Kind.INTERRUPTED):
+                self._put_back_until = time.monotonic() + report.outcome.delay
         if logger.isEnabledFor(logging.INFO):
             _log(recorded, stored)
-        return recorded.deferred
-
-    def _beat(self) -> None:
-        began, before = time.monotonic_ns(), self.worker.heartbeat_at
-        try:
-            workers.beat(self.worker)
-        except Exception:
-            self.worker.heartbeat_at = before
-            raise
-        # If we could not reach the database, or slept, then the others' silence proves nothing.
-        if before and (clock.now() - before).total_seconds() > 2 * workers.BEAT_EVERY:
-            self._trusted_from = time.monotonic() + workers.DEAD_AFTER
-        self.pool.note_heartbeat(began)
-        if not before:
-            self.on_change()
+        # As linked ones they skip the statement for plain jobs, which their lock would fail.
+        return [report._replace(linked=True) for report in recorded.deferred]
 
     def _stop_unwanted(self) -> None:
         started_before = time.monotonic_ns() - 100_000_000
@@ -132,15 +124,12 @@ class Recorder(Loop):
 
     def _read_news(self) -> None:
         self.must_restart, someone_is_silent = workers.news(self.worker)
-        if someone_is_silent or not self.is_settled or self._is_time("sweep", 300):
-            in_touch = (
-                clock.now() - self.worker.heartbeat_at
-            ).total_seconds() < 2 * workers.BEAT_EVERY
-            if in_touch and time.monotonic() >= self._trusted_from:
-                workers.rescue()
-                self.is_settled = True
+        if someone_is_silent or not self._has_rescued or self._is_time("sweep", 60):
+            if cutoff := self.heart.dead_before():
+                workers.rescue(cutoff)
+                self._has_rescued = True
             else:
-                self.is_settled = not workers.orphans()
+                self._has_rescued = not workers.orphans(clock.after(-workers.DEAD_AFTER))
             self.on_change()
 
 

@@ -19,6 +19,13 @@ from django.utils import autoreload
 
 logger = logging.getLogger("django_jobs")
 
+# With no databases named, Django 6.1 would connect to them all.
+_CHECK = """
+import django.core.management
+django.setup()
+django.core.management.call_command("check", databases=[])
+"""
+
 
 def watch_files(on_change: Callable[[], None]) -> None:
     """Watch what runserver watches, and app code that only a job would import."""
@@ -51,7 +58,7 @@ def restart() -> NoReturn:
 
 def _problem_with_new_code() -> str:
     check = subprocess.run(
-        [sys.executable, "-m", "django", "check"],
+        [sys.executable, "-c", _CHECK],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,

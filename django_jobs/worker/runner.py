@@ -16,7 +16,7 @@ from django_jobs import codec, conf, context, contexts, masking, payload, regist
 from django_jobs.definitions import JobDefinition
 from django_jobs.durations import spell
 from django_jobs.exceptions import Fail, MissingRecordError, PayloadError, Snooze, Stopped
-from django_jobs.store import clock, connection, recording
+from django_jobs.store import claims, clock, connection, recording
 from django_jobs.store.outcomes import DONE, Kind, Outcome, Report
 from django_jobs.text import one_line, printable
 from django_jobs.worker.current import RunningJob
@@ -48,7 +48,10 @@ def run(job: RunningJob) -> Outcome:
             if late > options.expires:
                 error = f"Expired: it had not started {spell(options.expires)} after it fell due."
                 return Outcome(Kind.EXPIRED, "Expired", error)
-        return _attempt(definition, job)
+        try:
+            return _attempt(definition, job)
+        finally:
+            job.is_over = True
     except Snooze as snooze:
         return Outcome(Kind.SNOOZE, delay=snooze.after)
     except BaseException as error:
@@ -87,15 +90,31 @@ def _attempt(definition: Definition, job: RunningJob) -> Outcome:
 def _transact(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:
     if not job.atomic:
         return _call(definition, job, args, kwargs)
-    with connection.write_transaction():
-        outcome = _call(definition, job, args, kwargs)
-        job.save_progress()
-        ticket = job.ticket
-        linked = bool(ticket.stage or ticket.batch_id or ticket.chain_id)
-        report = Report(ticket.id, job.claim, job.started, time.monotonic_ns(), outcome, "", linked)
-        if not recording.record_atomically(report):
-            raise Stopped("The job was cancelled or given to another worker.")
+    committed: list[bool] = []
+    try:
+        with connection.write_transaction():
+            connection.current().on_commit(lambda: committed.append(True))
+            _mark_done(job, _call(definition, job, args, kwargs))
+    except (Exception, Stopped) as error:
+        if not committed:
+            raise
+        job.error = error
+        outcome = _describe(error, _scrubber(definition, job))
+        _log(
+            "%s #%s is done, but an on_commit callback raised %s",
+            (definition.name, job.id),
+            outcome,
+            error,
+        )
     return Outcome(Kind.DONE, recorded=True)
+
+
+def _mark_done(job: RunningJob, outcome: Outcome) -> None:
+    job.save_progress()
+    now, linked = time.monotonic_ns(), claims.is_linked(job.ticket)
+    report = Report(job.ticket.id, job.claim, job.started, now, outcome, "", linked)
+    if not recording.record_atomically(report):
+        raise Stopped("The job was cancelled or given to another worker.")
 
 
 def _call(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:
@@ -124,6 +143,8 @@ def _call(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Ou
 
 async def _await(function: Callable[..., Any], job: RunningJob, args: Any, kwargs: Any) -> Any:
     job.task = asyncio.current_task()
+    if job.stop_reason:
+        raise Stopped(job.stop_reason.error)
     return await function(*args, **kwargs)
 
 
@@ -145,7 +166,7 @@ def _failure(definition: Definition, job: RunningJob, error: BaseException) -> O
     elif isinstance(error, Unrunnable):
         job.error = error.__cause__
         outcome = Outcome(Kind.FATAL, error.args[0], one_line(error.args[1], 1000))
-    elif connection.is_outage(error):
+    elif job.met_outage(error):
         outcome = outcome._replace(kind=Kind.INTERRUPTED, delay=1)
     elif isinstance(error, (Fail, *definition.options.give_up_on)):
         outcome = outcome._replace(kind=Kind.FATAL)
@@ -157,11 +178,16 @@ def _failure(definition: Definition, job: RunningJob, error: BaseException) -> O
 def log_failure(
     name: str, job_id: int, attempt: int, outcome: Outcome, error: BaseException | None = None
 ) -> None:
+    _log("%s #%s failed on attempt %s: %s", (one_line(name), job_id, attempt), outcome, error)
+
+
+def _log(
+    message: str, about: tuple[Any, ...], outcome: Outcome, error: BaseException | None
+) -> None:
     if not logger.isEnabledFor(logging.ERROR):
         return
-    details = (one_line(name), job_id, attempt, one_line(outcome.error))
+    details = (*about, one_line(outcome.error))
     exc_info = None if error is None else (type(error), error, error.__traceback__)
-    message = "%s #%s failed on attempt %s: %s"
     record = logger.makeRecord(logger.name, logging.ERROR, __file__, 0, message, details, exc_info)
     # Sentry reads the exception. Formatters print this text, which is masked, escaped and cut.
     record.exc_text = outcome.traceback or record.getMessage()

@@ -1,6 +1,6 @@
 """The worker's main thread: it starts everything, watches deadlines and decides when to stop.
 
-It never touches the database while jobs run, so no outage or lock can delay a timeout.
+It never touches the database, so no outage or lock can delay a timeout.
 """
 
 from __future__ import annotations
@@ -11,19 +11,16 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-
-from django.db import Error
 
 from django_jobs.loops import Loop
 from django_jobs.models import Worker
 from django_jobs.store import workers
-from django_jobs.store.claims import STAGE
 from django_jobs.store.outcomes import Kind, Outcome
 from django_jobs.text import one_line
 from django_jobs.worker.boot import Setup
 from django_jobs.worker.claimer import Claimer
+from django_jobs.worker.heart import Heart
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 
@@ -51,6 +48,7 @@ class Supervisor:
         self.plan, self.services = plan, services
         self.must_restart = False
         self.signals = 0
+        self._signalled_at = float("-inf")
         self.worker = Worker(
             name=one_line(f"{socket.gethostname()}:{os.getpid()}", 255),
             queue_names=",".join(plan.queues),
@@ -58,9 +56,10 @@ class Supervisor:
             threads=plan.threads,
         )
         self.pool = Pool(setup, plan.processes, plan.threads, plan.max_memory)
-        self.recorder = Recorder(self.pool, self.worker)
+        self.heart = Heart(self.pool, self.worker)
+        self.recorder = Recorder(self.pool, self.heart)
         self.claimer = Claimer(self.pool, self.recorder, plan.queues, plan.burst, plan.max_jobs)
-        self.pool.on_free = self._wake_both
+        self.pool.on_free = self.heart.on_contact = self._wake_both
         self.recorder.on_change = self.claimer.ring
         self._began = time.monotonic()
 
@@ -68,7 +67,7 @@ class Supervisor:
         usual = {n: signal.signal(n, self._count_signal) for n in (signal.SIGTERM, signal.SIGINT)}
         try:
             self._tend()
-            for loop in (self.recorder, self.claimer, *self.services):
+            for loop in (self.heart, self.recorder, self.claimer, *self.services):
                 loop.start()
             while not (reason := self._reason_to_stop()):
                 time.sleep(TICK)
@@ -79,13 +78,19 @@ class Supervisor:
             for loop in (self.recorder, self.claimer, *self.services):
                 loop.stop()
             self.pool.close()
+            self._leave()
             for number, handler in usual.items():
                 signal.signal(number, handler)
         self.must_restart = self.must_restart and not self.signals
-        self._leave()
 
     def _count_signal(self, *_: object) -> None:
-        self.signals += 1
+        # A signal to the whole group comes twice if a wrapper such as `timeout` passes it on.
+        if not self._has_fresh_signal():
+            self.signals += 1
+            self._signalled_at = time.monotonic()
+
+    def _has_fresh_signal(self) -> bool:
+        return time.monotonic() - self._signalled_at < TICK
 
     def _wake_both(self) -> None:
         self.claimer.bell.set()
@@ -93,7 +98,7 @@ class Supervisor:
 
     def _tend(self) -> None:
         if self.pool.silence > workers.OUT_OF_TOUCH_AFTER:
-            self.pool.stop(lambda job: bool(job.ticket[STAGE]), OUT_OF_TOUCH)
+            self.pool.stop(lambda job: workers.needs_contact(job.ticket), OUT_OF_TOUCH)
         self.pool.tend()
         if self.pool.held:
             self.recorder.bell.set()
@@ -102,7 +107,7 @@ class Supervisor:
         plan = self.plan
         self.must_restart = self.must_restart or self.recorder.must_restart
         reasons = {
-            "a signal asked for it": self.signals,
+            "a signal asked for it": self.signals and not self._has_fresh_signal(),
             "it is to restart": self.must_restart,
             "nothing more is due": plan.burst and self.claimer.is_exhausted,
             "the project does not load": plan.burst and self.pool.failed_starts >= plan.processes,
@@ -130,9 +135,13 @@ class Supervisor:
             self._tend()
 
     def _leave(self) -> None:
-        deadline = time.monotonic() + 3
-        for loop in (self.recorder, *self.services):
-            loop.join(max(deadline - time.monotonic(), 0))
-        if not self.pool.held and self.pool.silence < 2 * workers.BEAT_EVERY:
-            with suppress(Error):
-                workers.leave(self.worker)
+        # A worker that may still hold jobs stays on the list, so that its silence is noticed.
+        if self.pool.held or self.claimer.has_doubts:
+            self.heart.stop()
+        else:
+            self.heart.leave()
+        deadline = time.monotonic() + 2
+        for loop in (self.heart, self.recorder, *self.services):
+            if loop.is_alive():
+                loop.join(max(deadline - time.monotonic(), 0))
+        self.heart.stop()
