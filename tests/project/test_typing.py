@@ -46,7 +46,4 @@ def test_a_type_checker_holds_enqueue_to_the_signature_of_the_job(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "user.py"]
     result = run(command, cwd=tmp_path, env=user_environment(), check=False, timeout=170)
 
-    assert (
-        re.findall(r"^user.py:(\d+): error: .*\[([\w-]+)\]$", result.stdout, re.MULTILINE)
-        == expected
-    )
+    assert re.findall(r"user.py:(\d+): error: .*\[([\w-]+)\]\n", result.stdout) == expected

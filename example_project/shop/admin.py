@@ -1,0 +1,34 @@
+from django.contrib import admin
+from django_jobs.admin import RecordJobsMixin
+
+from shop import jobs
+from shop.models import ExchangeRate, Lead, Order, Product
+
+admin.site.site_header = admin.site.site_title = "Quayside Coffee"
+
+
+@admin.register(Lead)
+class LeadAdmin(RecordJobsMixin, admin.ModelAdmin):
+    list_display = ["company", "name", "email", "vat_number", "status"]
+    list_filter = ["status"]
+
+
+@admin.register(Order)
+class OrderAdmin(RecordJobsMixin, admin.ModelAdmin):
+    list_display = ["__str__", "product", "email", "total", "payment", "invoice"]
+
+
+@admin.register(Product)
+class ProductAdmin(RecordJobsMixin, admin.ModelAdmin):
+    list_display = ["name", "origin", "price", "synced_at"]
+    actions = ["sync"]
+
+    @admin.action(description="Publish to the marketplace", permissions=["change"])
+    def sync(self, request, queryset):
+        jobs.sync_catalogue(queryset)
+        self.message_user(request, "A batch is publishing them, one a second.")
+
+
+@admin.register(ExchangeRate)
+class ExchangeRateAdmin(admin.ModelAdmin):
+    list_display = ["currency", "per_euro"]

@@ -1,0 +1,93 @@
+from datetime import timedelta
+
+from django.core.mail import send_mail
+from django.db.models import Sum
+from django.utils import timezone
+
+from django_jobs import Event, Limit, batch, chain, current_job, job
+from shop import services
+from shop.models import Order, Product
+
+STAFF = ["team@example.com"]
+
+# Leads: `Lead.events` enqueues these.
+
+
+@job
+def send_confirmation(event: Event) -> None:
+    body = f"Hello {event.data['name']},\n\nWe will send samples to {event.data['company']} today."
+    send_mail("Thank you for your enquiry", body, None, [event.data["email"]])
+
+
+@job(give_up_on=(services.RejectedError,))
+def open_account(event: Event) -> str | None:
+    """Fails for good without a VAT number. It reads the lead afresh, so a retry sees the fix."""
+    if lead := event.instance:
+        return services.open_trade_account(lead.company, lead.vat_number)
+    return None
+
+
+# Orders: a chain, in which each job waits for the one before it.
+
+
+def fulfil(order: Order) -> None:
+    chain(
+        charge.prepare(order), build_invoice.prepare(order), send_receipt.prepare(order)
+    ).enqueue()
+
+
+@job(queue_name="payments", priority=10)
+def charge(order: Order) -> None:
+    order.payment = services.charge_card(order.total, current_job().idempotency_key)
+    order.save(update_fields=["payment"])
+
+
+@job(backoff=3)
+def build_invoice(order: Order) -> str:
+    """Fails once, then succeeds."""
+    order.invoice = services.render_invoice(order, current_job().attempt)
+    order.save(update_fields=["invoice"])
+    return order.invoice
+
+
+@job
+def send_receipt(order: Order) -> None:
+    body = f"We received €{order.total} for one bag of {order.product}."
+    send_mail(f"Your receipt {order.invoice}", body, None, [order.email])
+
+
+# The catalogue: a debounced job, and a batch under a rate limit.
+
+
+@job(debounce=3)
+def reindex(event: Event) -> None:
+    if product := event.instance:
+        product.keywords = f"{product.name} {product.origin} {product.notes}".casefold()
+        product.save(update_fields=["keywords"])
+
+
+def sync_catalogue(products) -> None:
+    calls = (sync_product.prepare(product) for product in products)
+    batch(calls, name="Catalogue sync", then=report_sync.prepare()).enqueue()
+
+
+@job(queue_name="catalogue", limit=Limit("marketplace", rate="1/s"))
+def sync_product(product: Product) -> None:
+    services.publish(product)
+    product.synced_at = timezone.now()
+    product.save(update_fields=["synced_at"])
+
+
+@job
+def report_sync() -> None:
+    send_mail("Catalogue synced", f"Products published: {current_job().batch.done}.", None, STAFF)
+
+
+# Scheduled in schedules.py.
+
+
+@job
+def send_sales_report() -> None:
+    orders = Order.objects.filter(placed_at__gte=timezone.now() - timedelta(days=1))
+    total = orders.aggregate(total=Sum("total", default=0))["total"]
+    send_mail("Sales in the last day", f"{orders.count()} orders, €{total:.2f}.", None, STAFF)
