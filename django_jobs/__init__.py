@@ -7,6 +7,7 @@ from django_jobs.event import OMITTED, Event
 from django_jobs.events import Events, On, suppress_events, watch
 from django_jobs.exceptions import Fail, PayloadError, Snooze, Stopped, UnknownJobError
 from django_jobs.limits import Limit
+from django_jobs.scheduler.declarations import schedule
 from django_jobs.signals import job_failed
 from django_jobs.workflows import batch, chain
 
@@ -29,6 +30,7 @@ __all__ = [
     "enqueue_many",
     "job",
     "job_failed",
+    "schedule",
     "suppress_events",
     "watch",
 ]

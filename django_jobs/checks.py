@@ -9,8 +9,10 @@ from django.core import checks
 from django.core.management import get_commands
 
 from django_jobs import conf, registry
+from django_jobs.drivers.checks import check_drivers
 from django_jobs.events.checks import check_events
 from django_jobs.exceptions import UnknownJobError
+from django_jobs.scheduler.checks import check_schedules
 
 
 @checks.register("django_jobs")
@@ -22,6 +24,8 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
         *_check_jobs(),
         *_check_limits(),
         *_check_command(),
+        *check_drivers(),
+        *check_schedules(),
         *check_events(app_configs, **kwargs),
     ]
 
@@ -41,11 +45,11 @@ def _check_limits() -> Iterator[checks.CheckMessage]:
     seen: dict[str, Any] = {}
     for definition in dict.fromkeys(registry.definitions.values()):
         if limit := definition.options.limit:
-            first = seen.setdefault(limit.name, limit)
+            first = seen.setdefault(limit.pattern, limit)
             if any(
                 getattr(first, n) != getattr(limit, n) for n in ("concurrency", "starts", "period")
             ):
-                message = f"{limit!r} disagrees with {first!r}, which has the same name."
+                message = f"{limit!r} disagrees with {first!r}, which can have the same name."
                 hint = "Share one Limit between the jobs, or give them different names."
                 yield checks.Error(message, hint, definition.name, id="django_jobs.E003")
 

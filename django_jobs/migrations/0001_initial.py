@@ -27,6 +27,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", models.CharField(max_length=20, primary_key=True, serialize=False)),
                 ("reached", django_jobs.models.fields.MomentField()),
+                ("stragglers", models.TextField(default="")),
                 ("created_at", django_jobs.models.fields.MomentField()),
             ],
             options={

@@ -1,8 +1,9 @@
 from django_jobs.models.alerts import Alert, AlertHold
 from django_jobs.models.coordination import Batch, GateTimer
 from django_jobs.models.job import Attempt, Job, State, Step
+from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
-from django_jobs.models.statistics import Statistic
+from django_jobs.models.statistics import Bookmark, Statistic
 from django_jobs.models.workers import PausedQueue, Worker
 
 __all__ = [
@@ -10,9 +11,11 @@ __all__ = [
     "AlertHold",
     "Attempt",
     "Batch",
+    "Bookmark",
     "GateTimer",
     "Job",
     "PausedQueue",
+    "Receipt",
     "Schedule",
     "State",
     "Statistic",

@@ -11,8 +11,20 @@ from django_jobs.models.fields import MomentField
 
 class Schedule(QueueModel):
     name = models.CharField(_("name"), max_length=200, unique=True)
+    # A digest of the timing that gave `next_run_at`. Empty until a scheduler has seen the row.
+    rule = models.CharField(max_length=32, default="")
     next_run_at = MomentField(_("next run"))
     paused = models.BooleanField(_("paused"), default=False)
+
+    last_due_at = MomentField(null=True)
+    last_run_at = MomentField(_("last run"), null=True)
+    last_job_id = models.BigIntegerField(null=True)
+    # Of the last run that is known to have ended. The last job's own row has the later word.
+    outcome = models.CharField(_("outcome"), max_length=9, default="")
+    error = models.CharField(_("error"), max_length=1000, default="")
+    # Since the last run.
+    skipped = models.IntegerField(_("skipped"), default=0)
+    last_skipped_at = MomentField(null=True)
 
     class Meta(QueueModel.Meta):
         verbose_name = _("schedule")

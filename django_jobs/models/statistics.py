@@ -29,3 +29,16 @@ class Statistic(QueueModel):
 
     def __str__(self) -> str:
         return f"{self.name} {self.start}"
+
+
+class Bookmark(QueueModel):
+    """How far a chore has come through the jobs, in the order in which they ended."""
+
+    name = models.CharField(max_length=20, primary_key=True)
+    reached = MomentField()
+    # The ids of the jobs that were running as it passed, separated by spaces.
+    stragglers = models.TextField(default="")
+    created_at = MomentField()
+
+    def __str__(self) -> str:
+        return self.name

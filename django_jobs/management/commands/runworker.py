@@ -5,15 +5,16 @@ import os
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 from django.db import connections
 
 from django_jobs import conf
 from django_jobs.housekeeping import alerts
-from django_jobs.loops import Loop
 from django_jobs.management import arguments
-from django_jobs.management.startup import require_database
+from django_jobs.management.startup import LongRunningCommand, require_database
 from django_jobs.models.base import alias
+from django_jobs.scheduler.keeper import Keeper
+from django_jobs.scheduler.ticks import Ticker
 from django_jobs.worker import logs, restart
 from django_jobs.worker.boot import Setup
 from django_jobs.worker.supervisor import Plan, Supervisor
@@ -21,7 +22,7 @@ from django_jobs.worker.supervisor import Plan, Supervisor
 logger = logging.getLogger("django_jobs")
 
 
-class Command(BaseCommand):
+class Command(LongRunningCommand):
     help = "Run jobs, schedules and housekeeping."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -48,8 +49,7 @@ class Command(BaseCommand):
         logs.configure(options["verbosity"])
         plan, setup = _plan(options), _setup(options)
         require_database(wait=not plan.burst)
-        services: list[Loop] = []
-        supervisor = Supervisor(plan, setup, services)
+        supervisor = _supervisor(plan, setup, with_scheduler=not options["no_scheduler"])
         if options["reload"]:
             restart.watch_files(lambda: setattr(supervisor, "must_restart", True))
         logger.info(
@@ -73,6 +73,18 @@ class Command(BaseCommand):
             raise CommandError("The worker's processes cannot load the project. See above for why.")
         if supervisor.must_restart:
             restart.restart()
+
+
+def _supervisor(plan: Plan, setup: Setup, with_scheduler: bool) -> Supervisor:
+    if not (with_scheduler and plan.burst):
+        return Supervisor(plan, setup, [Ticker(), Keeper()] if with_scheduler else [])
+    ticker = Ticker()
+    ticker.run_round()
+    Keeper().run_round()
+    supervisor = Supervisor(plan, setup)
+    # catch_up="all" enqueues each missed run only once the one before it has ended.
+    supervisor.claimer.refill = ticker.run_round
+    return supervisor
 
 
 def _plan(options: dict[str, Any]) -> Plan:

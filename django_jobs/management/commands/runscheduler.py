@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+import logging
+import signal
+import time
+from argparse import ArgumentParser
+from contextlib import suppress
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from django_jobs.housekeeping import alerts
+from django_jobs.management.startup import require_database
+from django_jobs.scheduler import watch
+from django_jobs.scheduler.keeper import Keeper
+from django_jobs.scheduler.ticks import Ticker
+from django_jobs.worker import logs
+
+logger = logging.getLogger("django_jobs")
+
+
+class Command(BaseCommand):
+    help = "Run schedules, housekeeping and alerts, and no jobs."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--once", action="store_true", help="Do one round, for system cron.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        logs.configure(options["verbosity"])
+        require_database(wait=not options["once"])
+        if options["once"]:
+            _run_once()
+        else:
+            _run_until_stopped()
+
+
+def _run_once() -> None:
+    try:
+        Ticker().run_round()
+        while watch.wake():
+            pass
+        Keeper().run_round()
+    finally:
+        alerts.send_last()
+
+
+def _run_until_stopped() -> None:
+    ticker, alerter = Ticker(), alerts.AlertLoop()
+    loops = [ticker, Keeper(), watch.Watch(), alerter]
+    alerts.warn_if_unheard()
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        for loop in loops:
+            loop.start()
+        logger.info("The scheduler runs %s.", ", ".join([*ticker.schedules, "housekeeping"]))
+        while True:
+            time.sleep(60)
+    signal.signal(signal.SIGTERM, usual)
+    for loop in loops:
+        loop.stop()
+    alerts.send_last(alerter, look=False, patience=2)
+    for loop in loops:
+        if loop.is_alive():
+            loop.join(1)

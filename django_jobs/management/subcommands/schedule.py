@@ -1,0 +1,124 @@
+"""`jobs schedule`: init, status, run, pause and resume."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from django.apps import apps
+from django.core.management import CommandError
+
+from django_jobs.durations import spell
+from django_jobs.management.subcommands.base import Options, Output, add, plural
+from django_jobs.scheduler import controls, status
+from django_jobs.scheduler.declarations import UnknownScheduleError
+from django_jobs.scheduler.status import ScheduleStatus
+from django_jobs.suggest import did_you_mean
+
+STARTER = '''\
+"""What runs at set times. Every worker reads this file when it starts."""
+
+from datetime import timedelta  # noqa: F401
+
+from django_jobs import schedule  # noqa: F401
+
+# A job, every night:
+# schedule("{label}-report", "{name}.jobs.build_report", daily_at="02:00")
+
+# A job on Monday mornings, in a zone of its own and only in production:
+# schedule(
+#     "{label}-digest",
+#     "{name}.jobs.send_digest",
+#     cron="0 8 * * mon",
+#     timezone="Europe/Amsterdam",
+#     environments=["prod"],
+# )
+
+# A management command:
+# schedule("{label}-check", command="check {label}", every=timedelta(minutes=15))
+'''
+
+
+def register(subparsers: Any) -> None:
+    parser = add(subparsers, "schedule", None, "Work with schedules.")
+    group = parser.add_subparsers(required=True, metavar="action")
+    add(group, "init", init, "Write a starter schedules.py.").add_argument("app")
+    add(group, "status", show, "Show every schedule. Exit 1 if one is in trouble.", reports=True)
+    add(group, "run", run, "Run a schedule now.", reports=True).add_argument("name")
+    add(group, "pause", pause, "Keep a schedule from running.").add_argument("name")
+    add(group, "resume", resume, "Let a paused schedule run again.").add_argument("name")
+
+
+def init(out: Output, options: Options) -> None:
+    known = {n.lower(): app for app in apps.get_app_configs() for n in (app.name, app.label)}
+    wanted = options["app"].strip().strip("./").replace("/", ".").lower()
+    if (app := known.get(wanted)) is None:
+        near = did_you_mean(wanted, known)
+        raise CommandError(f"There is no app {options['app']!r} in INSTALLED_APPS.{near}")
+    path = Path(app.path, "schedules.py")
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        raise CommandError(f"{app.name} is an installed package. Choose one of your own apps.")
+    # A package called schedules would hide the new file.
+    if (found := find_spec(f"{app.name}.schedules")) and found.origin:
+        raise CommandError(f"{found.origin} exists already, and is left as it is.")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(STARTER.format(label=app.label, name=app.name))
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+    out.line(f"Wrote {path}")
+
+
+def show(out: Output, options: Options) -> None:
+    schedules = status.every_schedule()
+    out.report(schedules)
+    out.table(
+        ["Schedule", "When", "Last run", "Outcome", "Late by", "Next run"], map(_row, schedules)
+    )
+    troubled = [schedule for schedule in schedules if schedule.problem]
+    notes = [f"{schedule.name}: {schedule.problem}" for schedule in troubled]
+    if not status.is_running(schedules):
+        notes.append('No scheduler is running. Start "manage.py runworker" or "runscheduler".')
+    if notes:
+        out.line("\n".join(["", *notes]))
+    if troubled:
+        raise CommandError(f"Late or failed: {plural(len(troubled), 'schedule')}.")
+
+
+def run(out: Output, options: Options) -> None:
+    schedule = _find(options)
+    if not schedule.active:
+        raise CommandError(f"{schedule.name} is meant for other environments than this one.")
+    job = controls.run_now(schedule.name)
+    if job is None and (after := status.of(schedule.name)).outcome == "failed":
+        raise CommandError(f"{schedule.name} failed: {after.error}")
+    out.report({"name": schedule.name, "job_id": job and job.pk})
+    out.line(f"Enqueued {job}." if job else f"Ran {schedule.name}.")
+
+
+def pause(out: Output, options: Options) -> None:
+    name = _find(options).name
+    out.line(f"Paused {name}." if controls.pause(name) else f"{name} was paused already.")
+
+
+def resume(out: Output, options: Options) -> None:
+    name = _find(options).name
+    out.line(f"Resumed {name}." if controls.resume(name) else f"{name} was not paused.")
+
+
+def _find(options: Options) -> ScheduleStatus:
+    try:
+        return status.of(options["name"])
+    except UnknownScheduleError as error:
+        raise CommandError(error) from None
+
+
+def _row(schedule: ScheduleStatus) -> list[object]:
+    outcome = schedule.outcome or "never ran"
+    if schedule.skipped:
+        outcome += f", {schedule.skipped} skipped"
+    lateness = schedule.overdue if schedule.overdue >= 1 else schedule.delay
+    following = schedule.next_run_at or ("paused" if schedule.active else "not in this environment")
+    late_by = lateness and spell(lateness)
+    return [schedule.name, schedule.timing, schedule.last_run_at, outcome, late_by, following]

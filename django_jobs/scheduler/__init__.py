@@ -1,0 +1,1 @@
+"""Declaring schedules, finding their due times, and enqueueing each of those once."""
