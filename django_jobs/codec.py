@@ -27,8 +27,7 @@ UNLIMITED = 2**62
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _plain = json.JSONDecoder()
-# JSON would join two lone surrogates into one character.
-_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_ONLY_TEXT = frozenset({str})
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Packer:
         if self.room < 0:
             raise too_large(self.limit)
         if kind is str:
-            if value.isascii() or not _SURROGATE_PAIR.search(value):
+            if value.isascii() or _is_plain(value):
                 return value
             return _tag("str", _to_base64(value.encode(errors="surrogatepass")))
         if kind is int:
@@ -82,7 +81,7 @@ class Packer:
         if value is None or kind is bool or kind is float:
             return value
         if kind in _SCALARS:
-            return _tag(kind.__name__.lower(), _SCALARS[kind](value))
+            return {"$": kind.__name__.lower(), "v": _SCALARS[kind](value)}
         if depth >= MAX_DEPTH:
             raise PayloadError(f"it contains itself or is nested over {MAX_DEPTH} levels deep")
         return self._pack_compound(value, depth + 1)
@@ -90,10 +89,11 @@ class Packer:
     def _pack_compound(self, value: Any, depth: int) -> Any:
         kind, pack = type(value), self.pack
         if kind is dict:
-            pairs = [(pack(key, depth), pack(item, depth)) for key, item in value.items()]
-            if "$" not in value and all(type(key) is str for key, _ in pairs):
-                return dict(pairs)
-            return _tag("dict", pairs)
+            keys = "".join(value) if _ONLY_TEXT.issuperset(map(type, value)) else None
+            if keys is None or "$" in value or not (keys.isascii() or _is_plain(keys)):
+                return _tag("dict", [[pack(k, depth), pack(v, depth)] for k, v in value.items()])
+            self.room -= len(keys)
+            return {key: pack(item, depth) for key, item in value.items()}
         if kind is list:
             return [pack(item, depth) for item in value]
         if kind is tuple:
@@ -101,8 +101,10 @@ class Packer:
         if kind is set or kind is frozenset:
             return _tag(kind.__name__, sorted((pack(item, depth) for item in value), key=to_json))
         if kind is Event:
-            parts = (value.pk, value.data, value.changes, list(value.omitted), value.using)
-            return _tag("event", [value.action, value.label, *(pack(p, depth) for p in parts)])
+            pk, data = pack(value.pk, depth), self._pack_compound(value.data, depth + 1)
+            changes = pack(value.changes, depth) if value.changes else {}
+            parts = [value.action, value.label, pk, data, changes, value.omitted, value.using]
+            return _tag("event", parts)
         if value is OMITTED:
             return _tag("omitted", None)
         if isinstance(value, enum.Enum):
@@ -167,6 +169,11 @@ def loads(text: str, resolve: Callable[[Reference], Any] = Reference.load) -> An
 def unloaded(reference: Reference) -> Reference:
     """For `loads`: leave records as references, without a query."""
     return reference
+
+
+def _is_plain(text: str) -> bool:
+    # JSON would join two lone surrogates into one character.
+    return not re.search("[\ud800-\udbff][\udc00-\udfff]", text)
 
 
 def _tag(name: str, value: Any) -> dict[str, Any]:

@@ -449,7 +449,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
-            index=django_jobs.models.fields.SparseIndex(fields=["wake_at"], name="djobs_wake"),
+            index=django_jobs.models.fields.SparseIndex(
+                fields=["wake_at", "id"], name="djobs_wake"
+            ),
         ),
         migrations.AddIndex(
             model_name="job",

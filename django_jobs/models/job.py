@@ -157,7 +157,7 @@ class Job(QueueModel):
             # Claiming, finding running jobs, and counting by state and queue.
             StateIndex(fields=["state", "queue_name", "priority_rank", "id"], name="djobs_state"),
             # Waking scheduled and blocked jobs.
-            SparseIndex(fields=["wake_at"], name="djobs_wake"),
+            SparseIndex(fields=["wake_at", "id"], name="djobs_wake"),
             # Pruning and statistics.
             SparseIndex(fields=["finished_at"], name="djobs_finished"),
             # about().

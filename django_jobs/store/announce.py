@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
+from django.db.backends.base.base import BaseDatabaseWrapper
+
 from django_jobs.store.connection import current
 from django_jobs.store.rows import Row
 
@@ -12,17 +14,17 @@ from django_jobs.store.rows import Row
 listener: Callable[[str, int], None] = lambda queue_name, count: None  # noqa: E731
 
 
-def announce(counts: Mapping[str, int]) -> None:
+def announce(counts: Mapping[str, int], db: BaseDatabaseWrapper | None = None) -> None:
     """`counts` says how many jobs became queued in each queue. With 0, a job only needs waking."""
 
     def tell() -> None:
         for queue_name, count in counts.items():
             listener(queue_name, count)
 
-    db = current()
+    db = db or current()
     if db.in_atomic_block:
         db.on_commit(tell)
-    elif db.get_autocommit():
+    elif db.autocommit:
         tell()
 
 

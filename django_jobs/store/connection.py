@@ -16,7 +16,8 @@ __all__ = ["alias"]
 T = TypeVar("T")
 
 JOBS = "django_jobs_job"
-CHUNK_ROWS = 1000
+# MariaDB turns an IN list of 1,000 into a subquery, and then scans and locks the whole table.
+CHUNK_ROWS = 999
 # Well inside MySQL's smallest usual packet, 16 MiB, after quoting.
 CHUNK_BYTES = 2**22
 

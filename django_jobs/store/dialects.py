@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 from django_jobs.models.fields import to_column
@@ -32,6 +33,11 @@ class Finished(NamedTuple):
 
 def commas(numbers: Iterable[int]) -> str:
     return ",".join(map(str, numbers))
+
+
+@cache
+def insert_statement(*names: str) -> str:
+    return f"INSERT INTO {JOBS} ({', '.join(names)}) VALUES ({', '.join(['%s'] * len(names))})"
 
 
 def split_constant(columns: Columns) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
@@ -80,15 +86,16 @@ class Dialect:
             for table, at in ((JOBS, "wake_at"), ("django_jobs_gatetimer", "due_at"))
         )
 
-    def insert_one(self, row: Mapping[str, Any]) -> int:
-        with current().cursor() as cursor:
-            cursor.execute(self._insert(row), self.values(row.values()))
+    def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
+        """Moments in `row` are in the form that `value` gives."""
+        with db.cursor() as cursor:
+            cursor.execute(insert_statement(*row), tuple(row.values()))
             return int(cursor.lastrowid)
 
     def insert_many(self, columns: Columns) -> None:
         rows = list(zip(*map(self.values, columns.values()), strict=True))
         with current().cursor() as cursor:
-            cursor.executemany(self._insert(columns), rows)
+            cursor.executemany(insert_statement(*columns), rows)
 
     def update(self, ids: Sequence[int], columns: Columns) -> None:
         same, varying = split_constant(columns)
@@ -101,6 +108,9 @@ class Dialect:
         with current().cursor() as cursor:
             sql = f"UPDATE {JOBS} SET {changes} WHERE id = %s"
             cursor.executemany(sql, [(*shared, *row) for row in rows])
+
+    def delete(self, table: str, ids: Sequence[int]) -> int:
+        return run(f"DELETE FROM {table} WHERE {self.has_id(ids)}")
 
     def look(self) -> tuple[list[Head], list[Any]]:
         """The head of each queue that is not paused, and the next moments to wake at."""
@@ -173,10 +183,6 @@ class Dialect:
     def _by_gate(self, gate: str) -> str:
         return self.by_state.replace("state", gate.removesuffix("_hash"))
 
-    def _insert(self, names: Iterable[str]) -> str:
-        names = list(names)
-        return f"INSERT INTO {JOBS} ({', '.join(names)}) VALUES ({', '.join(['%s'] * len(names))})"
-
 
 class MySQL(Dialect):
     vendor = "mysql"
@@ -193,6 +199,14 @@ class MySQL(Dialect):
         params = [*same.values(), *(values[i] for values in varying.values() for i in order)]
         sql = f"UPDATE {self.by_id} SET {', '.join(changes)} WHERE {self.has_id(ids)}"
         run(sql, self.values(params))
+
+    def delete(self, table: str, ids: Sequence[int]) -> int:
+        # Given IN, a DELETE scans in spite of FORCE INDEX, and waits for users' uncommitted rows.
+        listed = " UNION ALL ".join(f"SELECT {row_id} AS id" for row_id in ids)
+        return run(
+            f"DELETE {table} FROM ({listed}) AS listed"
+            f" STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {table}.id = listed.id"
+        )
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         place = f"INTERVAL(id, {commas(jobs.ids)})"

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
 from django_jobs.calls import Call, require_call
@@ -17,7 +18,7 @@ from django_jobs.models.fields import to_project, to_utc
 from django_jobs.models.job import Stage
 from django_jobs.store import clock, rows, settle
 from django_jobs.store.announce import announce
-from django_jobs.store.connection import alias, chunks
+from django_jobs.store.connection import alias, chunks, current
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
@@ -33,14 +34,15 @@ _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
 def insert_one(call: Call) -> Job:
     if _is_refused(call):
         return _insert_failed(call)
-    job = _insert(call)
-    announce({call.queue_name: job.state == "queued"})
+    db = current()
+    job = _insert(call, db)
+    announce({call.queue_name: job.state == "queued"}, db)
     return job
 
 
 def insert_chain(links: Sequence[Call]) -> list[Job]:
     with transaction.atomic(alias()):
-        return [insert_one(links[0]), *map(_insert, links[1:])]
+        return [insert_one(links[0]), *(_insert(link, current()) for link in links[1:])]
 
 
 def insert_many(calls: Iterable[Call]) -> int:
@@ -81,22 +83,22 @@ def _start(call: Call, now: datetime) -> tuple[datetime, str, int, datetime | No
     return run_after, *rows.place(call, due, now)
 
 
-def _insert(call: Call) -> Job:
-    now = clock.now()
+def _insert(call: Call, db: BaseDatabaseWrapper) -> Job:
+    now, sql = clock.now(), rows.dialect(db)
     run_after, state, stage, wake_at = _start(call, now)
     row: dict[str, Any] = {
         "name": call.name,
         "queue_name": call.queue_name,
         "payload": call.payload,
         "state": state,
-        "enqueued_at": now,
-        "run_after": run_after,
+        "enqueued_at": (enqueued_at := sql.value(now)),
+        "run_after": enqueued_at if run_after is now else sql.value(run_after),
     }
     if state != "queued":
-        row |= {"stage": stage, "wake_at": wake_at}
+        row |= {"stage": stage, "wake_at": sql.value(wake_at)}
     if (given := _optional(call)) != _USUAL:
-        row |= {name: v for name, v in zip(_OPTIONAL, given, strict=True) if v != _BLANK[name]}
-    row["id"] = rows.dialect().insert_one(row)
+        row |= {n: v for n, v, usual in zip(_OPTIONAL, given, _USUAL, strict=True) if v != usual}
+    row["id"] = sql.insert_one(db, row)
 
     # Job(...) would take a tenth as long as the INSERT itself.
     job = Job.__new__(Job)
@@ -104,7 +106,7 @@ def _insert(call: Call) -> Job:
     job.enqueued_at, job.run_after = to_project(now), to_project(run_after)
     job.wake_at = wake_at and to_project(wake_at)
     job._state = ModelState()
-    job._state.adding, job._state.db = False, alias()
+    job._state.adding, job._state.db = False, db.alias
     return job
 
 
@@ -139,7 +141,7 @@ def _is_refused(call: Call) -> bool:
 def _insert_failed(call: Call) -> Job:
     cause, message = call.refusal or ("", "")
     with transaction.atomic(alias(), savepoint=False):
-        job = _insert(call)
+        job = _insert(call, current())
         settle.close(rows.lock([job.pk], wait=True), "failed", cause, message)
         job.refresh_from_db()
     return job

@@ -13,7 +13,15 @@ from typing import Any
 from django_jobs.codec import to_json
 from django_jobs.models import Job
 from django_jobs.store.connection import JOBS, current, fetch, run
-from django_jobs.store.dialects import Columns, Dialect, Finished, Head, commas, split_constant
+from django_jobs.store.dialects import (
+    Columns,
+    Dialect,
+    Finished,
+    Head,
+    commas,
+    insert_statement,
+    split_constant,
+)
 
 
 def _array(numbers: Iterable[int]) -> str:
@@ -31,8 +39,10 @@ class PostgreSQL(Dialect):
     def has_id(self, ids: Iterable[int]) -> str:
         return f"id = ANY((SELECT {_array(ids)})::bigint[])"
 
-    def insert_one(self, row: Mapping[str, Any]) -> int:
-        return int(fetch(f"{self._insert(row)} RETURNING id", self.values(row.values()))[0][0])
+    def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
+        with db.cursor() as cursor:
+            cursor.execute(f"{insert_statement(*row)} RETURNING id", tuple(row.values()))
+            return int(cursor.fetchone()[0])
 
     def insert_many(self, columns: Columns) -> None:
         same, varying = split_constant(columns)

@@ -11,20 +11,21 @@ from operator import attrgetter
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 
-from django_jobs.models import Attempt, Job, Step
+from django_jobs.models import Attempt, Step
 from django_jobs.models.job import Stage
 from django_jobs.store import clock
-from django_jobs.store.connection import CHUNK_ROWS, chunks, current, fetch, run
+from django_jobs.store.connection import CHUNK_ROWS, JOBS, chunks, current, fetch
 from django_jobs.store.dialects import Dialect, MySQL, commas
 from django_jobs.store.postgresql import PostgreSQL
 
 _DIALECTS = {dialect.vendor: dialect for dialect in (Dialect(), MySQL(), PostgreSQL())}
 
 
-def dialect() -> Dialect:
-    vendor = current().vendor
+def dialect(db: BaseDatabaseWrapper | None = None) -> Dialect:
+    vendor = (db or current()).vendor
     if vendor not in _DIALECTS:
         raise ImproperlyConfigured(f"django_jobs needs SQLite, PostgreSQL or MySQL, not {vendor}.")
     return _DIALECTS[vendor]
@@ -124,9 +125,10 @@ def remove(ids: Collection[int]) -> int:
     sql, count = dialect(), 0
     for chunk in chunks(ids):
         for model in (Attempt, Step):
-            run(f"DELETE FROM {model._meta.db_table} WHERE job_id IN ({commas(chunk)})")
-        target = f"{Job._meta.db_table} " if sql.vendor == "mysql" else ""
-        count += run(f"DELETE {target}FROM {sql.by_id} WHERE {sql.has_id(chunk)}")
+            query = f"SELECT id FROM {model._meta.db_table} WHERE job_id IN ({commas(chunk)})"
+            for parts in chunks(part_id for (part_id,) in fetch(query)):
+                sql.delete(model._meta.db_table, parts)
+        count += sql.delete(JOBS, chunk)
     return count
 
 
