@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
 
-from django_jobs import payload
+from django_jobs import payload, registry
 from django_jobs.event import Event
 from django_jobs.exceptions import PayloadError
+from django_jobs.models import GateTimer
 from django_jobs.models.job import Stage
-from django_jobs.options import Options
 from django_jobs.store import gate, rows
+from django_jobs.store.connection import chunks
 from django_jobs.store.rows import Row
 
 MERGED = "Merged"
@@ -19,25 +20,37 @@ MERGED = "Merged"
 MAX_DEBOUNCES = 10
 
 
-def fold(line: Sequence[Row], options: Options, now: datetime) -> list[Row]:
-    """Fold a key's locked jobs, and return those that are left to cancel."""
-    surplus = []
-    for group in _groups(line):
-        if len(group) > 1:
-            surplus += _fold(group, options, now)
+def fold(lines: Iterable[Sequence[Row]], now: datetime) -> list[Row]:
+    """Fold the locked jobs of each key, and return those that are left to cancel."""
+    groups = [group for line in lines for group in _groups(line) if len(group) > 1]
+    surplus: list[Row] = []
+    # A few at a time, since payloads may be large.
+    for start in range(0, len(groups), 25):
+        surplus += _fold(groups[start : start + 25], now)
     return surplus
 
 
-def drop(turn: gate.Pass, key: str, waiting: Sequence[Row], first_id: int) -> list[Row]:
-    """Return the repeats of a `once_per` job, to be cancelled."""
-    repeats = [row for row in waiting if row.id != first_id]
-    dropped = [row for row in repeats if not row.batch_id]
-    dropped += rows.lock_with_batches([row.id for row in repeats if row.batch_id], wait=False)
-    if len(dropped) < len(repeats):
+def drop(turn: gate.Pass, lines: Mapping[str, Sequence[Row]]) -> list[Row]:
+    """Let one waiting job shut each open `once_per` key, and return the repeats to cancel."""
+    if not lines:
+        return []
+    shut = GateTimer.objects.filter(gate_hash__in=lines, due_at__gt=turn.now, job_id__isnull=False)
+    firsts = dict(shut.values_list("gate_hash", "job_id"))
+    repeats = []
+    for key, line in lines.items():
+        if key not in firsts:
+            firsts[key] = line[0].id
+            turn.call_back(key, registry.options_of(line[0].name).once_per or 0, line[0].id)
+        for row in line:
+            if row.id != firsts[key]:
+                row.merged_into_id = firsts[key]
+                row.last_error = f"Dropped as a repeat of job #{firsts[key]}."
+                repeats.append(row)
+    members = {row.id for row in repeats if row.batch_id}
+    busy = members - {row.id for row in rows.lock_with_batches(members, wait=False)}
+    for key in {str(row.key_hash) for row in repeats if row.id in busy}:
         turn.call_back(key, gate.LOCKED_FOR)
-    for row in dropped:
-        row.merged_into_id, row.last_error = first_id, f"Dropped as a repeat of job #{first_id}."
-    return dropped
+    return [row for row in repeats if row.id not in busy]
 
 
 def _groups(line: Sequence[Row]) -> list[list[Row]]:
@@ -66,36 +79,42 @@ def _may_fold(row: Row) -> bool:
     return not (is_under_way or row.batch_id or row.chain_id) and row.event_action in ("", "update")
 
 
-def _fold(group: list[Row], options: Options, now: datetime) -> list[Row]:
+def _fold(groups: list[list[Row]], now: datetime) -> list[Row]:
+    sources = list(map(_sources, groups))
+    texts = dict(rows.select("id, payload", [job_id for ids in sources for job_id in ids]))
+    survivors = []
+    for group, ids in zip(groups, sources, strict=True):
+        text = _merge_updates([texts[i] for i in ids]) if group[0].event_action else texts[ids[0]]
+        if text is not None:
+            survivors.append((_absorb(group, now), text))
+    for chunk in chunks(survivors, lambda pair: len(pair[1])):
+        kept, payloads = zip(*chunk, strict=True)
+        rows.save(kept, "run_after", "priority_rank", "record_hash", "limit_hash")
+        rows.dialect().update([row.id for row in kept], {"payload": payloads})
+    return [row for group in groups for row in group if row.merged_into_id]
+
+
+def _sources(group: list[Row]) -> list[int]:
+    """The jobs whose payloads make up the survivor's."""
+    ids = sorted(row.id for row in group)
+    return ids if group[0].event_action else ids[-1:]
+
+
+def _absorb(group: list[Row], now: datetime) -> Row:
     newest = max(group, key=lambda row: row.id)
     # The oldest survives, so that a key which is enqueued without pause keeps its place. Not so
     # a retried job: its saved steps and its idempotency key belong to its own arguments.
     survivor = next((row for row in group if not row.cause), newest)
-    is_update = bool(newest.event_action)
-    ids = [row.id for row in (group if is_update else (survivor, newest))]
-    texts = dict(rows.select("id, payload", ids, "ORDER BY id"))
-    text = _merge_updates(list(texts.values())) if is_update else texts[newest.id]
-    if text is None:
-        return []
-
-    latest = now
-    if options.debounce and survivor.stage == Stage.WAITS_FOR_KEY:
-        latest = survivor.enqueued_at + timedelta(seconds=MAX_DEBOUNCES * options.debounce)
-    merged = {
-        "run_after": max(survivor.run_after, min(max(row.run_after for row in group), latest)),
-        "priority_rank": min(row.priority_rank for row in group),
-        "record_hash": newest.record_hash,
-        "limit_hash": newest.limit_hash,
-    }
-    for name, value in merged.items():
-        setattr(survivor, name, value)
-    changes = merged if text == texts[survivor.id] else merged | {"payload": text}
-    rows.dialect().update([survivor.id], {name: [value] for name, value in changes.items()})
-
-    surplus = [row for row in group if row is not survivor]
-    for row in surplus:
-        row.merged_into_id, row.last_error = survivor.id, f"Merged into job #{survivor.id}."
-    return surplus
+    latest, debounce = now, registry.options_of(survivor.name).debounce
+    if debounce and survivor.stage == Stage.WAITS_FOR_KEY:
+        latest = survivor.enqueued_at + timedelta(seconds=MAX_DEBOUNCES * debounce)
+    survivor.run_after = max(survivor.run_after, min(max(r.run_after for r in group), latest))
+    survivor.priority_rank = min(row.priority_rank for row in group)
+    survivor.record_hash, survivor.limit_hash = newest.record_hash, newest.limit_hash
+    for row in group:
+        if row is not survivor:
+            row.merged_into_id, row.last_error = survivor.id, f"Merged into job #{survivor.id}."
+    return survivor
 
 
 def _merge_updates(texts: list[str]) -> str | None:

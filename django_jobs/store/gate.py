@@ -18,8 +18,7 @@ from django_jobs.models import GateTimer
 from django_jobs.models.job import Stage
 from django_jobs.store import clock, rows
 from django_jobs.store.announce import announce
-from django_jobs.store.connection import chunks, run
-from django_jobs.store.dialects import commas
+from django_jobs.store.connection import chunks
 from django_jobs.store.outcomes import DEPLOY_WINDOW
 from django_jobs.store.rows import Row
 
@@ -79,11 +78,8 @@ def leave(left: Sequence[Row], ran: Sequence[Row] = ()) -> None:
 
 
 def remove_timers(ids: Collection[int]) -> None:
-    # A scan on MySQL would wait for the timers that users have inserted and not yet committed.
-    is_mysql = rows.dialect().vendor == "mysql"
-    target = f"{TIMERS} FROM {TIMERS} FORCE INDEX (PRIMARY)" if is_mysql else f"FROM {TIMERS}"
     for chunk in chunks(ids):
-        run(f"DELETE {target} WHERE id IN ({commas(chunk)})")
+        rows.dialect().delete(TIMERS, chunk)
 
 
 def share(gates: Collection[str], most: int) -> int:
