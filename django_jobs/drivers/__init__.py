@@ -6,20 +6,49 @@ repeated or out of order changes nothing but how soon they look.
 
 from __future__ import annotations
 
+import atexit
+import os
+import time
 from collections.abc import Callable, Sequence
-from functools import cache
 
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from django_jobs import conf
 from django_jobs.drivers.base import Driver, Listener
 
+LOADED_AT = time.monotonic()
 
-@cache
+_CLASSES = {
+    "database": "DatabaseDriver",
+    "redis": "RedisDriver",
+    "sqs": "SQSDriver",
+    "sync": "SyncDriver",
+}
+# By process too: a forked one has neither its parent's threads nor a right to its sockets.
+_drivers: dict[tuple[int, str], Driver] = {}
+
+
 def get(name: str) -> Driver:
-    # By name, so that nobody imports a broker's library without using it.
-    driver: Driver = import_string(f"django_jobs.drivers.{name}.driver")
-    return driver
+    key = (os.getpid(), name)
+    if key not in _drivers:
+        _drivers.setdefault(key, import_string(f"{__name__}.{name}.{_CLASSES[name]}")())
+    return _drivers[key]
+
+
+@atexit.register
+def close() -> None:
+    """Send what this process has not sent yet, as far as the brokers answer."""
+    for key in list(_drivers):
+        if key[0] == os.getpid():
+            _drivers.pop(key).close()
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **kwargs: object) -> None:
+    if setting in ("DJANGO_JOBS", "CACHES"):
+        close()
 
 
 def tell(queue_name: str, count: int) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 # A process rings a queue's bell at most this often. After a ring, workers look once at once and
 # once more when this time has passed, which finds the jobs that had no ring of their own.
 COALESCE = 0.005
+# How often a worker looks when it cannot count on being told.
+POLL = 0.5
 
 
 class Listener:
@@ -22,6 +24,11 @@ class Listener:
         """The most seconds that an idle worker may go without looking at the job table."""
         return 0.1
 
+    @property
+    def is_drained(self) -> bool:
+        """Whether the broker holds nothing more that a worker should take in before it exits."""
+        return True
+
     def start(self) -> None:
         pass
 
@@ -30,9 +37,6 @@ class Listener:
 
     def claimed(self, queue_name: str, count: int) -> None:
         """The worker has taken jobs."""
-
-    def idle(self) -> None:
-        """The worker has room, and found nothing to take."""
 
     def serves(self, queue_name: str) -> bool:
         return not self.queue_names or queue_name in self.queue_names
@@ -47,6 +51,9 @@ class Driver:
 
     def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
         return Listener(queue_names, ring)
+
+    def close(self) -> None:
+        """The process is exiting, or its settings have changed."""
 
     def may_ring(self, queue_name: str) -> bool:
         now = time.monotonic()

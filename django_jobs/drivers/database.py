@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from django.db import Error
 
-from django_jobs.drivers.base import Driver, Listener
+from django_jobs.drivers.base import POLL, Driver, Listener
 from django_jobs.loops import Loop
 from django_jobs.store import notify
 
@@ -20,7 +20,7 @@ class NotifyListener(Listener):
     @property
     def patience(self) -> float:
         # Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives.
-        return 0.5
+        return POLL
 
     def start(self) -> None:
         self._loop.start()
@@ -51,6 +51,3 @@ class DatabaseDriver(Driver):
 
     def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
         return (NotifyListener if notify.is_supported() else Listener)(queue_names, ring)
-
-
-driver = DatabaseDriver()

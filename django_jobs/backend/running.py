@@ -1,0 +1,113 @@
+"""One attempt at a task, with Django's context and signals."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import traceback
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, cast
+
+from asgiref.sync import sync_to_async
+from django.db import transaction
+from django.tasks import TaskContext, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils.json import normalize_json
+
+from django_jobs import context
+from django_jobs.backend import results
+from django_jobs.backend.tasks import TaskDefinition
+from django_jobs.exceptions import Fail, Snooze
+from django_jobs.models import Attempt
+from django_jobs.models.fields import to_project
+from django_jobs.store import clock
+from django_jobs.store.connection import alias
+from django_jobs.store.outcomes import Kind
+from django_jobs.worker.current import RunningJob
+
+_is_finishing = ContextVar("django_jobs.finishing", default=False)
+
+
+def _leave_errors_to_us(record: logging.LogRecord) -> bool:
+    """At ERROR, Django's line would be a second mail to the admins, with secrets unmasked."""
+    if _is_finishing.get() and record.levelno >= logging.ERROR:
+        record.levelno, record.levelname, record.exc_info = logging.WARNING, "WARNING", None
+    return True
+
+
+logging.getLogger("django.tasks").addFilter(_leave_errors_to_us)
+
+
+class Run:
+    def __init__(self, definition: TaskDefinition) -> None:
+        self.definition, self.function = definition, definition.task.func
+        self.job = cast(RunningJob, context.running.get())
+
+    def call(self, args: Any, kwargs: Any) -> Any:
+        first = self._start(args, kwargs)
+        try:
+            return self._succeed(self.function(*first, *args, **kwargs))
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    async def acall(self, args: Any, kwargs: Any) -> Any:
+        first = await sync_to_async(self._start)(args, kwargs)
+        try:
+            return await sync_to_async(self._succeed)(await self.function(*first, *args, **kwargs))
+        except BaseException as error:
+            await sync_to_async(self._fail)(error)
+            raise
+
+    def _start(self, args: Any, kwargs: Any) -> list[TaskContext[..., Any]]:
+        """Returns what the function takes before its arguments."""
+        job, ticket = self.job, self.job.ticket
+        task = results.as_enqueued(self.definition, job.envelope)
+        self.sender = type(task.get_backend())
+        enqueued_at = to_project(clock.read(ticket.enqueued_at))
+        self.result = results.ready(task, ticket.id, enqueued_at, args, kwargs)
+        history = list(Attempt.objects.filter(job=ticket.id)) if job.attempt > 1 else []
+        worker = "inline" if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
+        results.add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
+        results.update(self.result, status=TaskResultStatus.RUNNING)
+        task_started.send_robust(self.sender, task_result=self.result)
+        return [TaskContext(task_result=self.result)] if task.takes_context else []
+
+    def _succeed(self, value: Any) -> Any:
+        try:
+            value = normalize_json(value)
+        except (TypeError, ValueError) as error:
+            raise Fail(f"The task ran, but what it returned is not JSON. {error}") from error
+        finish = partial(self._finish, TaskResultStatus.SUCCESSFUL, value)
+        if self.job.atomic:
+            transaction.on_commit(finish, alias())
+        else:
+            finish()
+        return value
+
+    def _fail(self, error: BaseException) -> None:
+        if self._is_last(error):
+            path = f"{type(error).__module__}.{type(error).__qualname__}"
+            text = "".join(traceback.format_exception(error))
+            self.result.errors.append(TaskError(exception_class_path=path, traceback=text))
+            self._finish(TaskResultStatus.FAILED, None)
+
+    def _is_last(self, error: BaseException) -> bool:
+        job = self.job
+        if job.stop_reason and job.stop_reason.kind is Kind.INTERRUPTED:
+            return job.max_attempts == 1
+        is_fatal = isinstance(error, (Fail, *self.definition.options.give_up_on))
+        return not isinstance(error, Snooze) and (is_fatal or job.attempt >= job.max_attempts)
+
+    def _finish(self, status: TaskResultStatus, value: Any) -> None:
+        now = to_project(clock.now())
+        results.update(self.result, status=status, finished_at=now, _return_value=value)
+        token = _is_finishing.set(True)
+        try:
+            # A receiver that raises must not fail or repeat work that is done.
+            task_finished.send_robust(self.sender, task_result=self.result)
+        finally:
+            _is_finishing.reset(token)

@@ -1,0 +1,139 @@
+"""The Redis driver: one channel that carries queue names. It stores nothing in Redis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+
+from django_jobs import conf
+from django_jobs.drivers.base import POLL, Driver, Listener
+from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain
+from django_jobs.loops import Loop
+from django_jobs.store.connection import current
+
+TIMEOUT = 2
+# A job whose ring was lost must still start within 30 s.
+SWEEP = 20
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.alias = conf.get().redis_cache
+        self.cache: dict[str, Any] = settings.CACHES.get(self.alias, {})
+
+    @cached_property
+    def client(self) -> Any:
+        from django_redis.pool import get_connection_factory
+
+        # A pool of our own: django-redis shares one per URL, with the cache's timeouts or none.
+        options = dict(self.cache.get("OPTIONS", {}))
+        options["CONNECTION_POOL_KWARGS"] = options.get("CONNECTION_POOL_KWARGS", {}) | {
+            "socket_timeout": TIMEOUT,
+            "socket_connect_timeout": TIMEOUT,
+            "decode_responses": True,
+        }
+        location = self.cache["LOCATION"]
+        primary = (location.split(",") if isinstance(location, str) else location)[0]
+        factory = get_connection_factory(options=options)
+        pool = factory.get_connection_pool(factory.make_connection_params(primary))
+        return factory.redis_client_cls(connection_pool=pool, **factory.redis_client_cls_kwargs)
+
+    @cached_property
+    def name(self) -> str:
+        # Channels are server-wide, so this names what keeps two projects' keys apart.
+        number = self.client.connection_pool.connection_kwargs.get("db") or 0
+        return f"django_jobs:{number}:{self.cache.get('KEY_PREFIX', '')}"
+
+    def publish(self, queue_name: str, count: int) -> int:
+        with self.errors():
+            self.client.publish(self.name, queue_name)
+        return 0
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # Not the library's text: for a malformed URL or an old server it quotes the password.
+            reason = getattr(error.__context__, "strerror", None) or type(error).__name__
+            raise BrokerError(f'Redis at CACHES["{self.alias}"] fails: {reason}.') from None
+
+
+class RedisListener(Listener):
+    def __init__(
+        self, queue_names: Sequence[str], ring: Callable[[], None], channel: Channel
+    ) -> None:
+        super().__init__(queue_names, ring)
+        self._subscriber = _Subscriber(self, channel)
+
+    @property
+    def patience(self) -> float:
+        return SWEEP if self._subscriber.is_connected else POLL
+
+    def start(self) -> None:
+        self._subscriber.start()
+
+    def stop(self) -> None:
+        self._subscriber.stop()
+
+
+class _Subscriber(Loop):
+    def __init__(self, listener: Listener, channel: Channel) -> None:
+        super().__init__("listener")
+        self.listener, self.channel = listener, channel
+        self.is_connected = False
+
+    def step(self) -> float:
+        try:
+            with self.channel.errors(), closing(self.channel.client.pubsub()) as subscription:
+                self._listen(subscription)
+        except BrokerError as error:
+            complain(error)
+        self.is_connected = False
+        self.listener.ring()
+        return RETRY_AFTER
+
+    def _listen(self, subscription: Any) -> None:
+        has_asked = False
+        subscription.subscribe(self.channel.name)
+        while not self.stopping:
+            message = subscription.get_message(timeout=TIMEOUT)
+            if message is None and has_asked:
+                raise TimeoutError
+            if message is None:
+                # Subscribing again is answered, which tells a quiet server from a silent one.
+                subscription.subscribe(self.channel.name)
+            elif message["type"] == "message":
+                if self.listener.serves(message["data"]):
+                    self.listener.ring()
+            elif not (has_asked and self.is_connected):
+                # A new connection has missed whatever was said before it.
+                self.is_connected = True
+                self.listener.ring()
+            has_asked = message is None
+
+
+class RedisDriver(Driver):
+    def __init__(self) -> None:
+        super().__init__()
+        self.channel = Channel()
+        self.outbox = Outbox(self.channel.publish)
+
+    def tell(self, queue_name: str, count: int) -> None:
+        if self.may_ring(queue_name):
+            self.outbox.put(queue_name, 0)
+            if not getattr(current(), "is_dedicated", False):
+                # A caller that went on computing would keep the GIL from the outbox for some ms.
+                self.outbox.flush(0.02)
+
+    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
+        return RedisListener(queue_names, ring, self.channel)
+
+    def close(self) -> None:
+        self.outbox.close(1)
+        if "client" in vars(self.channel):
+            self.channel.client.connection_pool.disconnect()

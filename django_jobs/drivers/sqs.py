@@ -1,0 +1,161 @@
+"""The SQS driver. It keeps one message for each queued job, so that the depth is the backlog.
+
+A message is sent for each job that becomes queued, and one is deleted for each that is claimed.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from django_jobs import conf
+from django_jobs.drivers import external
+from django_jobs.drivers.base import POLL, Driver, Listener
+from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain
+from django_jobs.drivers.sqs_api import BATCH, LONG_POLL, READY, SQS, WAKE, known_queues
+from django_jobs.loops import Loop
+from django_jobs.models import Job
+from django_jobs.store.connection import current
+
+SWEEP = 5
+# Jobs that are enqueued within this time share a request.
+GATHER = 0.01
+# If jobs wait and no message comes for this long, their messages are lost.
+LOST_AFTER = 3
+
+
+class SQSDriver(Driver):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sqs = SQS()
+        self.outbox = Outbox(self._send)
+        self.own_listener: Listener | None = None
+
+    def tell(self, queue_name: str, count: int) -> None:
+        listener = self.own_listener
+        if not count and listener and listener.serves(queue_name):
+            listener.ring()
+        else:
+            self.outbox.put(queue_name, count)
+
+    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
+        return SQSListener(queue_names, ring, self)
+
+    def close(self) -> None:
+        self.outbox.close(30)
+
+    def _send(self, queue_name: str, count: int) -> int:
+        left = self.sqs.send(queue_name, count)
+        if count < BATCH or left > count - BATCH:
+            time.sleep(GATHER)
+        return left
+
+
+class SQSListener(Listener):
+    def __init__(
+        self, queue_names: Sequence[str], ring: Callable[[], None], driver: SQSDriver
+    ) -> None:
+        super().__init__(queue_names, ring)
+        self.driver = driver
+        self._receivers: dict[str, _Receiver] = {}
+
+    @property
+    def patience(self) -> float:
+        return POLL if any(each.is_failing for each in self._receivers.values()) else SWEEP
+
+    @property
+    def is_drained(self) -> bool:
+        receivers = self._receivers.values()
+        return self.driver.outbox.is_settled and all(r.claims <= r.drained_to for r in receivers)
+
+    def start(self) -> None:
+        self.driver.own_listener = self
+        for name in self.queue_names or known_queues():
+            if conf.get().driver_of(name) == "sqs":
+                self.claimed(name, 0)
+
+    def stop(self) -> None:
+        self.driver.own_listener = None
+        for receiver in self._receivers.values():
+            receiver.stop()
+
+    def claimed(self, queue_name: str, count: int) -> None:
+        # A queue that only using() names is met with its first job.
+        if queue_name not in self._receivers:
+            self._receivers[queue_name] = _Receiver(queue_name, self.driver, self.ring)
+            self._receivers[queue_name].start()
+        self._receivers[queue_name].claims += count
+        self._receivers[queue_name].bell.set()
+
+
+class _Receiver(Loop):
+    """Receives freely while the queue has no backlog, and else one message for each claim."""
+
+    def __init__(self, queue_name: str, driver: SQSDriver, ring: Callable[[], None]) -> None:
+        super().__init__(f"listener of {queue_name}")
+        self.queue_name, self.ring = queue_name, ring
+        self.sqs, self.outbox = driver.sqs, driver.outbox
+        self.backlog = Job.objects.filter(state="queued", queue_name=queue_name)
+        # Each has one thread that writes it: the claimer, and this one.
+        self.claims = self.deleted = 0
+        # Until there are more claims than this, nothing is left to receive.
+        self.drained_to: float = -1
+        self.is_failing = False
+
+    def step(self) -> float:
+        if self.deleted > self.claims and self.backlog.exists():
+            # The worker has only just been rung. If it has room, it claims within this time.
+            self.bell.wait(0.1)
+        claims = self.claims
+        waiting = self.backlog[:BATCH].count()
+        self._give_back(claims, waiting)
+        if waiting and self.deleted == claims:
+            # Nothing is heard from SQS now, and other workers may empty or resume the queue.
+            self.drained_to = claims
+            self.ring()
+            return POLL
+        try:
+            self._receive(claims, bool(waiting))
+        except BrokerError as error:
+            complain(error)
+            self.is_failing, self.drained_to = True, math.inf
+            self.ring()
+            time.sleep(RETRY_AFTER)
+        else:
+            self.is_failing = False
+        if self.stopping:
+            self._give_back(self.claims, BATCH)
+        return 0
+
+    def _give_back(self, claims: int, waiting: int) -> None:
+        """Replace the messages that we took for jobs that still wait. Other workers hear those."""
+        if (surplus := min(self.deleted - claims, waiting)) > 0:
+            self.outbox.put(self.queue_name, surplus)
+        self.deleted = min(self.deleted, claims)
+
+    def _receive(self, claims: int, has_backlog: bool) -> None:
+        if has_backlog:
+            self.drained_to, count, wait = -1, min(claims - self.deleted, BATCH), LOST_AFTER
+        elif self.drained_to == math.inf and not self.is_failing:
+            current().close()
+            count, wait = BATCH, LONG_POLL
+        else:
+            count, wait = BATCH, 1
+        messages = self.sqs.receive(self.queue_name, count, wait)
+        self.drained_to = -1 if messages or has_backlog else math.inf
+        if not messages or (len(messages) < count and not has_backlog):
+            # The messages of our earlier claims went to other workers, or never came.
+            self.deleted = claims
+        if messages:
+            self._take(messages)
+        elif has_backlog and (lost := self.backlog.count()):
+            self.outbox.put(self.queue_name, lost)
+
+    def _take(self, messages: list[dict[str, str]]) -> None:
+        self.ring()
+        for message in messages:
+            if message["Body"] not in (READY, WAKE):
+                external.accept(message["MessageId"], message["Body"])
+        gone = self.sqs.delete(self.queue_name, messages)
+        self.deleted += sum(message["Body"] == READY for message in gone)

@@ -1,0 +1,70 @@
+"""The sync driver, for development: the caller runs its jobs right after the commit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from django_jobs import conf, drivers
+from django_jobs.drivers.base import Driver
+from django_jobs.models import Job
+from django_jobs.store import clock
+from django_jobs.store.connection import current
+from django_jobs.worker.inline import Ran, run_due
+
+MAX_FOLLOW_UPS = 2000
+
+_is_held_back: ContextVar[bool] = ContextVar("django_jobs.sync", default=False)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """For a loop that runs jobs itself, and will come to those that they enqueue."""
+    token = _is_held_back.set(True)
+    try:
+        yield
+    finally:
+        _is_held_back.reset(token)
+
+
+class SyncDriver(Driver):
+    def tell(self, queue_name: str, count: int) -> None:
+        # A worker's own threads run no job code. Its claimer polls for these jobs.
+        if _is_held_back.get() or getattr(current(), "is_dedicated", False):
+            return
+        with held_back():
+            error = _run_all()
+        if error:
+            raise error
+
+
+def _run_all() -> BaseException | None:
+    """Run every job to its end, so that none is left to fail in some later caller."""
+    error, most = None, Job.objects.filter(finished_at=None).count() * 10 + MAX_FOLLOW_UPS
+    for count, ran in enumerate(run_due(_is_sync, scheduled=True), 1):
+        if ran.state == "failed" and not error and _is_new(ran):
+            error = ran.error
+        if count > most and _cancel_all():
+            error = error or RuntimeError(
+                f"Jobs kept coming, and the rest were cancelled after {count:,} runs. The last was "
+                f"{ran.name}. The sync driver ignores delays, so give its queue another driver."
+            )
+    return error
+
+
+def _is_sync(queue_name: str) -> bool:
+    return conf.get().driver_of(queue_name) == "sync"
+
+
+def _is_new(ran: Ran) -> bool:
+    """A job from before this process started, under another driver, is not its caller's concern."""
+    started = clock.after(drivers.LOADED_AT - time.monotonic())
+    return not Job.objects.filter(pk=ran.job_id, enqueued_at__lt=started).exists()
+
+
+def _cancel_all() -> bool:
+    waiting = Job.objects.filter(finished_at=None)
+    queues = list(filter(_is_sync, waiting.values_list("queue_name", flat=True).distinct()))
+    return bool(waiting.filter(queue_name__in=queues).cancel())
