@@ -33,7 +33,7 @@ def demo(env):
 def wait_on_page(page, url, text):
     def reloaded():
         page.goto(url)
-        return text in page.inner_text("body")
+        return text in page.inner_text("main")
 
     wait_for(reloaded, timeout=60, message=f"No {text!r} on {url}")
 
