@@ -17,7 +17,7 @@ logger = logging.getLogger("django_jobs")
 
 
 class LongRunningCommand(BaseCommand):
-    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+    def get_check_kwargs(self, options: Any) -> dict[Any, Any]:
         # From Django 6.1 the checks connect to every database, and crash if one is away.
         return {**super().get_check_kwargs(options), "databases": []}
 

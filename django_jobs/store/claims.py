@@ -15,7 +15,7 @@ LAST_RANK = 100
 
 # A claimed row as the database returns it. Plain tuples cross a pipe several times faster.
 RawTicket = tuple[Any, ...]
-ID, NAME, ATTEMPT, STAGE, BATCH, CHAIN, SOLO = 1, 2, 4, 8, 9, 10, 11
+ID, NAME, PAYLOAD, ATTEMPT, STAGE, BATCH, CHAIN, SOLO = 1, 2, 3, 4, 8, 9, 10, 11
 
 
 class Ticket(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from django_jobs import registry
-from django_jobs.store.claims import ATTEMPT, NAME, RawTicket
+from django_jobs.store.claims import ATTEMPT, NAME, PAYLOAD, RawTicket
 from django_jobs.store.connection import CHUNK_ROWS
 
 # The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
@@ -15,6 +15,8 @@ FLOOR = 25_000
 # The cost of a job on its last attempt. If it waited in reserve and the worker died, it would
 # fail without having run, so it only goes to a thread that is free.
 AT_ONCE = BUDGET + 1
+# For each character of a payload. Too many large ones would lapse on their way to the child.
+CARRIAGE = 4
 
 
 class Pace:
@@ -33,7 +35,10 @@ class Pace:
         names = {ticket[NAME] for ticket in tickets}
         cost = {name: max(int(self._usual.get(name, BUDGET)), FLOOR) for name in names}
         last = {name: registry.options_of(name).max_attempts for name in names}
-        return [cost[t[NAME]] if t[ATTEMPT] < last[t[NAME]] else AT_ONCE for t in tickets]
+        return [
+            cost[t[NAME]] + CARRIAGE * len(t[PAYLOAD]) if t[ATTEMPT] < last[t[NAME]] else AT_ONCE
+            for t in tickets
+        ]
 
     def claimed(self, tickets: Sequence[RawTicket], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""

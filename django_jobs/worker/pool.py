@@ -58,7 +58,7 @@ class Pool:
         with self._lock:
             self._collect()
             children = [child for child in self._children if child.accepts and not child.is_spare]
-            assigned = sum(child.open for child in self._children)
+            assigned = sum(child.open + len(child.withheld) for child in self._children)
             if self.is_draining or self.held - assigned > MAX_UNRECORDED:
                 return 0
             count = sum(child.free_threads for child in children)

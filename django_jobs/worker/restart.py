@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
 from django.apps import apps
 from django.db import connections
 from django.utils import autoreload
@@ -52,6 +53,8 @@ def restart() -> NoReturn:
             logger.error("Waiting to restart until the project loads again:\n%s", problem)
         complaint = problem
         time.sleep(2)
+    # The helper that multiprocessing started before the last restart has ended since.
+    psutil.wait_procs(psutil.Process().children(), timeout=0)
     sys.stdout.flush()
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 

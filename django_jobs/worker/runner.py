@@ -190,7 +190,7 @@ def _log(
     exc_info = None if error is None else (type(error), error, error.__traceback__)
     record = logger.makeRecord(logger.name, logging.ERROR, __file__, 0, message, details, exc_info)
     # Sentry reads the exception. Formatters print this text, which is masked, escaped and cut.
-    record.exc_text = outcome.traceback or record.getMessage()
+    record.exc_text = outcome.traceback or (outcome.error if error else None)
     logger.handle(record)
 
 

@@ -13,7 +13,7 @@ from tests.apps.worker import jobs
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import cue, notes
 from tests.support import wait_for
-from tests.worker.watching import SLOW, fresh, let_pass, reaches, since, started
+from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, since, started
 
 on_servers = pytest.mark.only_db("postgresql", "mariadb", "mysql")
 on_postgresql = pytest.mark.only_db("postgresql")
@@ -86,6 +86,14 @@ def test_a_long_outage_counts_against_no_worker_but_stops_jobs_that_hold_a_key(p
     reaches("done", plain, keyed)
     assert (plain.attempts, keyed.attempts, len(notes("start", plain))) == (1, 1, 1)
     assert not Worker.objects.exclude(lost_at=None).exists()
+
+
+@on_postgresql
+def test_a_claim_whose_answer_is_lost_is_given_back_uncharged(start):
+    row = jobs.quick.enqueue()
+    process = start(settings=ODD, env={"LOSE_A_CLAIM": 1})
+    assert (reaches("done", row).attempts, row.history.count()) == (1, 0)
+    assert "The answer was lost" in process.output
 
 
 def run_one_of_everything(points):

@@ -1,17 +1,18 @@
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 
-from django_jobs import enqueue_many
+from django_jobs import batch, chain, enqueue_many
 from django_jobs.loops import Loop
-from django_jobs.models import Job
+from django_jobs.models import Job, Worker
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
 from tests.support import wait_for
-from tests.worker.watching import ODD, SLOW, fresh, reaches, started
+from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, started
 
 
 @pytest.mark.once
@@ -74,6 +75,53 @@ def test_a_transaction_that_locks_a_job_delays_that_job_alone(start):
     reaches("done", running, waiting)
     assert len(notes("start")) == 21
     assert "ERROR" not in process.output
+
+
+@pytest.mark.only_db("sqlite", "mariadb", "mysql")
+def test_no_lock_error_reaches_producers_or_jobs(start, points):
+    def produce(_):
+        for _ in range(15):
+            with transaction.atomic():
+                jobs.read_then_write.enqueue()
+                jobs.award_in_order.enqueue()
+            members = [chain(jobs.award.prepare(), jobs.nothing.prepare()), jobs.nothing.prepare()]
+            batch(members).enqueue()
+            (row := jobs.nothing.enqueue()).cancel()
+            row.retry()
+        connection.close()
+
+    processes = [start("--threads", "2") for _ in range(2)]
+    wait_for(lambda: Worker.objects.count() == 2, SLOW)
+    reaches("done", jobs.nothing.enqueue())
+    with ThreadPoolExecutor() as producers:
+        list(producers.map(produce, range(2)))
+    wait_for(lambda: not Job.objects.filter(finished_at=None).exists(), SLOW)
+    assert points() == 90
+    assert not Job.objects.filter(refunds__gt=0).exists()
+    assert not any("ERROR" in process.output for process in processes)
+
+
+@pytest.mark.only_db("sqlite")
+def test_an_idle_worker_writes_only_its_heartbeat(start):
+    def commits():
+        with open(connection.settings_dict["NAME"], "rb") as file:
+            return int.from_bytes(file.read(28)[24:])
+
+    start()
+    reaches("done", jobs.nothing.enqueue())
+    connection.close()
+    before = commits()
+    let_pass(3, time.monotonic())
+    assert commits() - before <= 2
+
+
+@pytest.mark.once
+def test_large_jobs_get_through_after_a_run_of_small_ones(start):
+    with transaction.atomic():
+        enqueue_many(jobs.nothing.prepare() for _ in range(600))
+        enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(60))
+    assert start("--burst", "-v", "0").wait(SLOW) == 0
+    assert Job.objects.filter(state="done", attempts=1).count() == 660
 
 
 @pytest.mark.once

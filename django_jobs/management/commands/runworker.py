@@ -53,10 +53,10 @@ class Command(LongRunningCommand):
         if options["reload"]:
             restart.watch_files(lambda: setattr(supervisor, "must_restart", True))
         logger.info(
-            "Worker %s serves %s, with %s processes of %s.",
+            "Worker %s serves %s, with %s of %s.",
             supervisor.worker.name,
             ", ".join(plan.queues) or "all queues",
-            plan.processes,
+            "1 process" if plan.processes == 1 else f"{plan.processes} processes",
             "1 thread" if plan.threads == 1 else f"{plan.threads} threads",
         )
         alerts.warn_if_unheard()

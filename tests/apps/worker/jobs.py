@@ -22,7 +22,7 @@ kept = []
 
 
 @job
-def nothing():
+def nothing(*baggage):
     pass
 
 
@@ -219,6 +219,13 @@ def count():
         query = {"postgresql": "pg_backend_pid()", "mysql": "CONNECTION_ID()"}
         cursor.execute(f"SELECT {query.get(connection.vendor, 0)}")
         return cursor.fetchone()[0]
+
+
+@job(max_attempts=1)
+def read_then_write():
+    with transaction.atomic():
+        Tally.of("points")
+        Tally.add("points")
 
 
 @job

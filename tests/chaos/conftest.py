@@ -1,0 +1,1 @@
+from tests.worker.conftest import _stage  # noqa: F401

@@ -1,0 +1,153 @@
+"""Producers and workers under a storm of faults. docs/guarantees.md has the long run's command.
+
+The seed fixes the jobs and the order of the faults, but not the moment at which each lands.
+"""
+
+import json
+import os
+import random
+import time
+from collections import Counter, defaultdict
+from itertools import accumulate
+
+import pytest
+from django.db import connection
+from django.db.models import Count, Max, Sum
+
+from django_jobs.models import Attempt, Batch, Job
+from tests.apps.worker import chaos
+from tests.apps.worker.models import Tally
+from tests.apps.worker.stage import directory, notes
+from tests.chaos.producers import COUNTERS, Producer
+from tests.chaos.storm import Storm
+from tests.support import wait_for
+
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+JOBS = int(os.environ.get("CHAOS_JOBS", 1100))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", 11))
+WORKERS = int(os.environ.get("CHAOS_WORKERS", 2))
+PATIENCE = 240 + JOBS / 100
+
+
+@pytest.mark.timeout(PATIENCE + 20 * FAULTS)
+def test_no_job_is_lost_or_stuck_and_every_promise_holds(request, db_name, worker):
+    database = None if db_name == "sqlite" else request.getfixturevalue("private_db")
+    names = [*COUNTERS, "rolled back", "callbacks", "early callbacks"]
+    Tally.objects.bulk_create(Tally(name=name) for name in names)
+    connection.close()
+
+    def start_worker(number):
+        threads = "3" if number % 2 else "1"
+        return worker("--processes", "1", "--threads", threads, "--grace", "2", "-v", "0")
+
+    began, dice = time.monotonic(), random.Random(SEED)
+    storm = Storm(dice, start_worker, WORKERS, database)
+    producers = [Producer(name, SEED, -(-JOBS // FAULTS)) for name in "ab"]
+    for producer in producers:
+        producer.start()
+    for number, fault in enumerate(storm.faults(FAULTS)):
+        producers[number % 2].orders.put(number)
+        pid = next_busy_pid(timeout=5 if number else 90)
+        time.sleep(dice.uniform(0, 0.2))
+        wait_for(lambda fault=fault, pid=pid: storm.deal(fault, pid), 90)
+    for producer in producers:
+        producer.orders.put(None)
+    storm.calm()
+    for producer in producers:
+        producer.join()
+    unfinished = Job.objects.filter(finished_at=None)
+    wait_for(lambda: time.sleep(0.5) or not unfinished.exists(), PATIENCE, "Jobs are stuck")
+
+    assert all(process.alive for process in storm.workers)
+    assert not any("met an error" in process.output for process in storm.everyone)
+    runs = read_runs()
+    check_nothing_is_lost(producers, runs)
+    check_keys_and_limits(producers, runs, storm.long_freezes)
+    check_chains_and_batches(runs)
+    print(json.dumps(figures(storm, runs, time.monotonic() - began), indent=2))
+
+
+def next_busy_pid(timeout):
+    """The process that is the next to start or end a job, if one does in time."""
+    deadline = time.monotonic() + timeout
+    with (directory() / "notes").open() as file:
+        file.seek(0, os.SEEK_END)
+        file.readline()
+        while time.monotonic() < deadline:
+            if (line := file.readline()).startswith("{") and line.endswith("\n"):
+                return json.loads(line)["pid"]
+            time.sleep(0.01)
+    return None
+
+
+def read_runs():
+    """Runs by their kind, in the order of their starts. One that was killed ends as it starts."""
+    ends, runs = {end.run: end.at for end in notes("end")}, defaultdict(list)
+    for run in sorted(notes("start"), key=lambda run: run.at):
+        run.has_ended, run.until = run.run in ends, ends.get(run.run, run.at)
+        runs[run.kind].append(run)
+    return runs
+
+
+def check_nothing_is_lost(producers, runs):
+    enqueued = sum((producer.enqueued for producer in producers), Counter())
+    assert dict(Job.objects.values_list("name").annotate(Count("id"))) == enqueued
+    folded = {"name": chaos.unique.name, "state": "cancelled", "merged_into__isnull": False}
+    assert not Job.objects.exclude(state="done").exclude(**folded).exists()
+    ran = {run.id for of_a_kind in runs.values() for run in of_a_kind if run.has_ended}
+    atomic = [chaos.increment.name, chaos.after_batch.name]
+    done = Job.objects.filter(state="done").exclude(name__in=atomic)
+    assert set(done.values_list("id", flat=True)) == ran
+    assert sum(map(Tally.of, COUNTERS)) == enqueued[chaos.increment.name]
+    assert Tally.of("rolled back") == 0
+
+
+def check_keys_and_limits(producers, runs, long_freezes):
+    def slept_through_its_rescue(run):
+        return any(
+            run.pid in pids and run.until >= since and run.at <= until
+            for pids, since, until in long_freezes
+        )
+
+    for kind, most in [("ordered", 1), ("unique", 1), ("limited", chaos.CONCURRENCY)]:
+        awake = [run for run in runs[kind] if not slept_through_its_rescue(run)]
+        for key, at_key in by_key(awake).items():
+            changes = sorted([(r.at, 1) for r in at_key] + [(r.until + 1e-9, -1) for r in at_key])
+            assert max(accumulate(step for _, step in changes)) <= most, (kind, key)
+            if kind == "ordered":
+                assert [run.number for run in at_key] == sorted(run.number for run in at_key)
+    newest = {key: max(run.number for run in ran) for key, ran in by_key(runs["unique"]).items()}
+    assert newest == producers[0].newest | producers[1].newest
+
+
+def check_chains_and_batches(runs):
+    for links in by_key(runs["link"]).values():
+        for run in links:
+            before = [one for one in links if one.number == run.number - 1 and one.has_ended]
+            assert run.number == 0 or min(one.until for one in before) < run.at
+    counts = Batch.objects.values_list("total", "done", "failed", "cancelled")
+    assert list(counts) == [(11, 11, 0, 0)] * FAULTS
+    assert not Batch.objects.filter(finished_at=None).exists()
+    assert (Tally.of("callbacks"), Tally.of("early callbacks")) == (2 * FAULTS, 0)
+
+
+def by_key(runs):
+    grouped = defaultdict(list)
+    for run in runs:
+        grouped[run.key].append(run)
+    return grouped
+
+
+def figures(storm, runs, seconds):
+    starts = Counter(run.id for run in runs["plain"])
+    ends = Counter(run.id for run in runs["plain"] if run.has_ended)
+    return {
+        "seconds": round(seconds),
+        "jobs": dict(Job.objects.values_list("name").annotate(Count("id"))),
+        "faults": storm.dealt,
+        "plain jobs that started more than once": sum(count > 1 for count in starts.values()),
+        "plain jobs that ran to their end more than once": sum(n > 1 for n in ends.values()),
+        "failed attempts": Attempt.objects.count(),
+        "jobs that needed over 5 attempts": Job.objects.filter(attempts__gt=5).count(),
+        **Job.objects.aggregate(most_attempts=Max("attempts"), refunds=Sum("refunds")),
+    }
