@@ -1,3 +1,4 @@
+import django
 from django.apps import AppConfig
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
@@ -14,4 +15,6 @@ class JobsConfig(AppConfig):
 
         announce.listener = drivers.tell
         events.install()
+        if django.VERSION >= (6, 0):
+            from django_jobs import backend  # noqa: F401
         autodiscover_modules("jobs", "schedules")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("django_jobs")
 
 definitions: dict[str, JobDefinition[..., Any]] = {}
+# Each is given a name that no job has, and may define one from code that is already imported.
+adopters: list[Callable[[str], None]] = []
 _tried_modules: set[str] = set()
 
 
@@ -40,6 +43,8 @@ def find(name: str) -> JobDefinition[..., Any] | None:
                 if not (isinstance(error, ImportError) and module.startswith(str(error.name))):
                     logger.exception("Could not import %s to find a job.", module)
             _tried_modules.add(module)
+        for adopt in adopters:
+            adopt(name)
     return definitions.get(name)
 
 

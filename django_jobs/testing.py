@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from django_jobs.drivers import sync
 from django_jobs.models import Job
 from django_jobs.worker.inline import run_due
 
@@ -22,14 +23,15 @@ def run_jobs(
     """
     most = Job.objects.filter(finished_at=None).count() * 10 + max_follow_ups
     runs: Counter[str] = Counter()
-    for ran in run_due(lambda queue_name: True, scheduled):
-        runs[ran.name] += 1
-        if ran.error and raise_errors:
-            raise ran.error
-        if runs.total() > most:
-            name, count = runs.most_common(1)[0]
-            raise EndlessJobsError(
-                f"Jobs keep coming, and {name} has run {count:,} times. If it is no endless loop, "
-                "pass a higher max_follow_ups."
-            )
+    with sync.held_back():
+        for ran in run_due(lambda queue_name: True, scheduled):
+            runs[ran.name] += 1
+            if ran.error and raise_errors:
+                raise ran.error
+            if runs.total() > most:
+                name, count = runs.most_common(1)[0]
+                raise EndlessJobsError(
+                    f"Jobs keep coming, and {name} has run {count:,} times. If it is no endless "
+                    "loop, pass a higher max_follow_ups."
+                )
     return runs.total()

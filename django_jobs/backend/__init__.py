@@ -11,6 +11,7 @@ from typing import Any
 from django.tasks import Task, TaskResult, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 
+from django_jobs import registry
 from django_jobs.backend.tasks import JobTask, define
 
 
@@ -34,9 +35,12 @@ class JobsBackend(BaseTaskBackend):
         return results.load(result_id)
 
 
-def adopt(name: str) -> None:
+def _adopt(name: str) -> None:
     """Define a task that belongs to another backend, which `using(backend=...)` may send to us."""
     module, _, attribute = name.rpartition(".")
     task = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
     if isinstance(task, Task) and any(isinstance(b, JobsBackend) for b in task_backends.all()):
         define(task)
+
+
+registry.adopters.append(_adopt)
