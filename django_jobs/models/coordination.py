@@ -17,11 +17,14 @@ class BatchQuerySet(QueueQuerySet["Batch"]):
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete the batches with their jobs, and enqueue none of their callbacks."""
         counts: Counter[str] = Counter()
-        for batch_id in list(self.values_list("pk", flat=True)):
-            batch = Batch.objects.filter(pk=batch_id)
-            batch.update(callbacks_json="{}")
-            counts.update(Job.objects.filter(batch=batch_id).delete()[1])
-            counts.update(super(BatchQuerySet, batch).delete()[1])
+        all_ids = sorted(self.values_list("pk", flat=True))
+        for start in range(0, len(all_ids), 500):
+            ids = all_ids[start : start + 500]
+            Batch.objects.filter(pk__in=ids).update(callbacks_json="{}")
+            counts.update(Job.objects.filter(batch__in=ids).delete()[1])
+            # Given a list, MariaDB may scan, and wait for a batch that is still being created.
+            for batch_id in ids:
+                counts.update(QueueQuerySet(Batch).filter(pk=batch_id).delete()[1])
         return counts.total(), dict(counts)
 
     delete.alters_data = delete.queryset_only = True  # type: ignore[attr-defined]

@@ -67,7 +67,7 @@ def count(endings: Iterable[tuple[int | None, str]], step: int = 1) -> list[int]
 
 def stopped(batch_ids: Collection[int | None]) -> set[int]:
     """Of these batches, those whose members may no longer start."""
-    if not (wanted := set(batch_ids) - {None}):
+    if not (wanted := {batch_id for batch_id in batch_ids if batch_id}):
         return set()
     return set(Batch.objects.filter(pk__in=wanted, is_stopped=True).values_list("pk", flat=True))
 

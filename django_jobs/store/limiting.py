@@ -80,7 +80,7 @@ def _through(gates: Collection[str]) -> dict[str, list[datetime | None]]:
     through = defaultdict(list)
     inside = Job.objects.filter(limit_hash__in=gates, stage=Stage.THROUGH)
     for name, state, started_at in inside.values_list("limit_hash", "state", "started_at"):
-        through[name].append(to_utc(started_at) if state == "running" else None)
+        through[str(name)].append(to_utc(started_at) if state == "running" else None)
     return through
 
 

@@ -1,0 +1,1 @@
+from tests.keys.support import later, ran  # noqa: F401
