@@ -41,10 +41,13 @@ def monotonic_offset() -> int:
 
 
 def read(value: Any) -> datetime:
-    """A moment as a raw query returns it."""
-    if isinstance(value, float):
-        return datetime.fromtimestamp(value, UTC)
-    moment: datetime = datetime.fromisoformat(value) if isinstance(value, str) else value
+    """A moment as a raw query returns it. A hand-edited one, like 'infinity', does not raise."""
+    try:
+        if isinstance(value, float):
+            return datetime.fromtimestamp(value, UTC)
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+    except (ValueError, TypeError, OverflowError):
+        moment = datetime(9000 if isinstance(value, float) and value > 0 else 1970, 1, 1)
     return moment.replace(tzinfo=UTC)
 
 

@@ -61,7 +61,8 @@ class Dialect:
 
     def moment(self, expression: str) -> str:
         """Select a timestamp in a form that `clock.read` takes."""
-        return expression
+        # As a bare column, SQLite's driver would parse it, and raise at a hand-edited one.
+        return f"+{expression}"
 
     def has_id(self, ids: Iterable[int]) -> str:
         return f"id IN ({commas(ids)})"
