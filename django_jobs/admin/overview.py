@@ -109,8 +109,9 @@ def _chart(points: Sequence[statistics.Point], figure: str) -> dict[str, Any]:
     """Bars for a box that is 100 high, and 10 wide for each point."""
     values = [getattr(point, figure) for point in points]
     peak = max(values)
-    # A single failure beside a thousand must still show.
-    heights = [max(2, round(100 * value / peak)) if value > 0 else 0 for value in values]
+    # A single failure must neither fill the chart nor vanish beside a thousand.
+    top = max(peak, 5) if isinstance(peak, int) else peak
+    heights = [max(2, round(100 * value / top)) if value > 0 else 0 for value in values]
     bars = [
         {"x": 10 * index, "y": 100 - height, "height": height, "value": value, "at": point.start}
         for index, (point, value, height) in enumerate(zip(points, values, heights, strict=True))

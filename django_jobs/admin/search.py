@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from django.apps import apps
 from django.db.models import Max, Q, QuerySet
 
-from django_jobs import codec
+from django_jobs import codec, registry
 from django_jobs.admin.shown import arguments_of
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import MASK
+from django_jobs.masking import MASK, is_secret
 from django_jobs.models import Job
 
 SECONDS = 1.0
 BLOCK = 1000
 WIDEST_WINDOW = 128 * BLOCK
+# Finds every name that `is_secret`, and more, in the syntax that all of the databases share.
+SECRET_NAME = 'password|secret|token|credential|otp|key[^a-z]*["\\\\]'
 _TEXT_COLUMNS = ("name", "last_error", "cause")
 
 
@@ -50,20 +53,20 @@ def scan(
 
     A window bounds the work of one statement, on any database and whatever plan it picks.
     """
-    candidates, width = jobs.filter(*map(_may_contain, words)), BLOCK
+    candidates = jobs.filter(_may_hold_secret() | Q(*map(_may_contain, words))) if words else jobs
+    width = BLOCK
     while top := _highest_id(before):
-        started, low = time.monotonic(), max(0, top // BLOCK * BLOCK + BLOCK - width)
-        ids = list(candidates.filter(pk__range=(low, top)).values_list("pk", flat=True))
+        started, low = time.monotonic(), max(0, top + 1 - width)
+        window = candidates.filter(pk__range=(low, top))
+        ids = sorted(window.values_list("pk", flat=True), reverse=True)
         if len(ids) > BLOCK:
-            # Users see where a search stopped, so that is a round number and never a candidate.
-            low = max(ids) // BLOCK * BLOCK
-            ids, width = [pk for pk in ids if pk >= low], BLOCK
-        elif time.monotonic() - started < SECONDS / 10:
+            ids, low, width = ids[:BLOCK], ids[BLOCK - 1], BLOCK
+        elif len(ids) < BLOCK / 2 and time.monotonic() - started < SECONDS / 10:
             width = min(2 * width, WIDEST_WINDOW)
         if words:
             rows = Job.objects.filter(pk__in=ids).only("payload", *_TEXT_COLUMNS).iterator(100)
-            ids = [job.pk for job in rows if _shows(job, words)]
-        yield sorted(ids, reverse=True), low
+            ids = sorted((job.pk for job in rows if _shows(job, words)), reverse=True)
+        yield ids, low
         before = low
 
 
@@ -71,6 +74,20 @@ def _highest_id(before: int | None) -> int | None:
     older = Job.objects.all() if before is None else Job.objects.filter(pk__lt=before)
     highest: int | None = older.filter(pk__gt=0).aggregate(id=Max("pk"))["id"]
     return highest
+
+
+def _may_hold_secret() -> Q:
+    """These jobs are read whatever the words are.
+
+    If a word's being in a secret decided that, the time that a search takes would spell the secret.
+    """
+    harmless = [
+        name
+        for name, definition in list(registry.definitions.items())
+        if not any(map(is_secret, definition.signature.parameters))
+    ]
+    labels = [m._meta.label_lower for m in apps.get_models() if is_secret(m._meta.pk.name)]
+    return ~Q(name__in=harmless) | Q(payload__iregex="|".join([SECRET_NAME, *labels]))
 
 
 def _may_contain(word: str) -> Q:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pprint
 import reprlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,11 +18,15 @@ from django.utils.translation import gettext as _
 from django_jobs import codec, monitoring, payload, registry
 from django_jobs.event import Event
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import is_secret, masked
+from django_jobs.masking import is_secret, masked, scrubber
 from django_jobs.models import Job
+from django_jobs.models.job import Stage
 from django_jobs.text import one_line, printable
 
 _MOMENTS = [f.name for f in Job._meta.fields if isinstance(f, models.DateTimeField)]
+_NUMBERS = [
+    f.attname for f in Job._meta.fields if isinstance(f, models.IntegerField | models.ForeignKey)
+]
 _LONGEST = 20_000
 
 
@@ -59,11 +64,23 @@ class ShownJob:
     def __init__(self, job: Job, site: AdminSite) -> None:
         self.job, self.site = job, site
         self.arguments = arguments_of(job)
+        for name in _NUMBERS:
+            # SQLite lets any column hold text.
+            if not isinstance(getattr(job, name), int | None):
+                setattr(job, name, 0)
 
     @property
     def max_attempts(self) -> int | None:
         definition = registry.find(self.job.name)
         return definition.options.max_attempts if definition else None
+
+    @property
+    def blocked_by(self) -> str:
+        gates = {
+            Stage.WAITS_FOR_KEY: _("waits for its key"),
+            Stage.WAITS_FOR_LIMIT: _("waits for its limit"),
+        }
+        return gates.get(self.job.stage) or _("waits for its chain")
 
     @property
     def run_time(self) -> float | None:
@@ -76,6 +93,10 @@ class ShownJob:
             if isinstance(value, Event) and type(value.data) is type(value.changes) is dict:
                 return value
         return None
+
+    @property
+    def changed(self) -> str:
+        return one_line(", ".join(map(str, self.event.changes if self.event else ())), 60)
 
     @property
     def summary(self) -> list[tuple[str, Value]]:
@@ -94,17 +115,27 @@ class ShownJob:
             for name, change in self.event.changes.items()
             if isinstance(change, tuple | list) and len(change) == 2
         }
-        same = {name: (None, self.show(value)) for name, value in self.event.data.items()}
-        same |= {str(name): (None, Value("OMITTED")) for name in self.event.omitted}
-        return [(name, *(changed.get(name) or same[name])) for name in {**changed, **same}]
+        same = {name: self.show(value) for name, value in self.event.data.items()}
+        same |= {str(name): Value("OMITTED") for name in self.event.omitted}
+        unchanged = [(name, None, value) for name, value in same.items() if name not in changed]
+        return [*((name, old, new) for name, (old, new) in changed.items()), *unchanged]
 
     def stored(self, text: str, name: str) -> Value:
         """A result or a step's result. It is a secret if the name of what made it says so."""
         try:
             value = codec.loads(text, codec.unloaded)
-            return self.show(masked(value, secret=is_secret(name)))
+            shown = self.show(masked(value, secret=is_secret(name)))
         except (PayloadError, TypeError, AttributeError, RecursionError):
             return Value(_("This value cannot be read."))
+        return shown._replace(text=self._scrub(shown.text))
+
+    @cached_property
+    def _scrub(self) -> Callable[[str], str]:
+        """Masks the job's secret arguments where a result repeats them."""
+        if self.arguments and (definition := registry.find(self.job.name)):
+            with suppress(TypeError):
+                return scrubber(definition.named(*payload.decode(self.job.payload)[:2]))
+        return str
 
     def show(self, value: Any, brief: bool = False) -> Value:
         if isinstance(value, Event | codec.Reference):

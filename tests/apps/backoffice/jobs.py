@@ -1,0 +1,39 @@
+from django_jobs import Event, Fail, Limit, current_job, job
+
+
+@job
+def note(event: Event):
+    pass
+
+
+@job
+def echo(value=None):
+    return value
+
+
+@job(max_attempts=1)
+def bill(customer):
+    if not customer.vat_number:
+        raise ValueError(f"{customer.name} has no VAT number")
+
+
+@job
+def refuse(reason):
+    raise Fail(reason)
+
+
+@job
+def log_in(user, password):
+    current_job().step("fetch_token", lambda: "from-the-step")
+    current_job().step("greet", lambda: f"hello {user}")
+    return {"session_key": "from-the-result", "sent": f"{user}:{password}"}
+
+
+@job(ordered=True, key="{key}")
+def in_turn(key):
+    pass
+
+
+@job(limit=Limit("backoffice", concurrency=1))
+def limited():
+    pass
