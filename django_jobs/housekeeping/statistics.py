@@ -72,7 +72,8 @@ def _starts(span: str) -> list[datetime]:
 def _figures(span: str, since: datetime, by: str, queue_name: str | None) -> list[Any]:
     rows = Statistic.objects.filter(period=SPANS[span][0], start__gte=since)
     rows = rows.filter(queue_name=queue_name) if queue_name else rows
-    return list(rows.values(by).annotate(*map(Sum, SUMS), *map(Max, PEAKS)))
+    figures: list[Any] = [Sum(name) for name in SUMS] + [Max(name) for name in PEAKS]
+    return list(rows.values(by).annotate(*figures))
 
 
 def _point(start: datetime, rows: Sequence[Mapping[str, Any]]) -> Point:

@@ -14,12 +14,12 @@ from typing import Any
 from django.core.management import CommandError, call_command
 
 from django_jobs import conf
-from django_jobs.definitions import JobDefinition, job
+from django_jobs.definitions import JobDefinition
 from django_jobs.masking import MASK, is_secret
 from django_jobs.options import SHAREABLE
 
 OPTIONS = {*SHAREABLE, "limit"}
-MAX_OUTPUT = 100_000
+MAX_OUTPUT = 80_000
 
 
 class _Output(io.TextIOBase):
@@ -96,7 +96,8 @@ def define(name: str, argv: Sequence[str], options: dict[str, Any]) -> JobDefini
             _output.reset(token)
         return output.tail(output.room)
 
-    return job(name=name, **{"max_attempts": 1} | options)(run_command)
+    given: Any = {"name": name, "max_attempts": 1, **options}
+    return JobDefinition(run_command, given)
 
 
 def _call(argv: Sequence[str], output: _Output) -> None:

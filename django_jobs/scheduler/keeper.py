@@ -19,6 +19,7 @@ from django_jobs.text import one_line
 
 logger = logging.getLogger("django_jobs")
 
+MOST_TURNS = 100
 SESSIONS = "housekeeping.sessions"
 # In the order of a round. An idle worker must leave the job table alone most of the time.
 _CHORES = (
@@ -73,7 +74,8 @@ def _take(declaration: Declaration, row: Schedule) -> bool:
 
 
 def finish(declaration: Declaration, due: datetime) -> None:
-    for _ in range(100):
+    # A chore that never gets its lock must not keep a command from ending.
+    for _ in range(MOST_TURNS):
         if not run(declaration, due):
             return
 
@@ -88,7 +90,8 @@ def run(declaration: Declaration, due: datetime) -> bool:
         if connection.is_outage(error):
             raise
         if isinstance(error, OperationalError) and "lock" in str(error).lower():
-            return False
+            Schedule.objects.filter(name=declaration.name).update(next_run_at=due)
+            return True
         logger.exception("%s failed, and is tried again at its next time.", declaration.name)
         message = one_line(f"{type(error).__name__}: {error}", 1000)
         has_more, changes = False, changes | {"outcome": "failed", "error": message}

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from django_jobs.loops import Loop
 from django_jobs.models import Job, Schedule
+from django_jobs.models.job import ENDED
 from django_jobs.scheduler import declarations
 from django_jobs.scheduler.declarations import Declaration
 from django_jobs.scheduler.timing import INSTANT
@@ -26,6 +27,9 @@ class Ticker(Loop):
     def __init__(self) -> None:
         super().__init__("scheduler")
         self.schedules = {n: d for n, d in declarations.declared.items() if d.is_active}
+        self._in_line = {
+            n for n, d in self.schedules.items() if d.catch_up == "all" and not d.overlap
+        }
         self._began: datetime | None = None
         # For each schedule, until when this process knows that nothing is left to enqueue.
         self._clear_until: dict[str, datetime] = {}
@@ -53,7 +57,7 @@ class Ticker(Loop):
             rows = schedules.read(self.schedules)
         waiting = [row for row in rows.values() if self._needs_work(row, now)]
         enqueued = False
-        if waiting:
+        if waiting := self._unblocked(waiting):
             with short_transaction():
                 locked = schedules.lock([row.pk for row in waiting], wait=False)
                 jobs = schedules.last_jobs(locked.values())
@@ -69,6 +73,12 @@ class Ticker(Loop):
     def _needs_work(self, row: Schedule, now: datetime) -> bool:
         is_changed = row.rule != rule_of(self.schedules[row.name])
         return not row.paused and (is_changed or row.next_run_at <= now)
+
+    def _unblocked(self, rows: list[Schedule]) -> list[Schedule]:
+        """Leave out those that only wait for their last run, which is not worth a lock."""
+        in_line = [row for row in rows if row.name in self._in_line]
+        busy = {i for i, job in schedules.last_jobs(in_line).items() if job.state not in ENDED}
+        return [row for row in rows if row.last_job_id not in busy]
 
     def _advance(self, row: Schedule, last: schedules.LastJob | None, now: datetime) -> bool:
         declaration = self.schedules[row.name]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -54,7 +55,7 @@ class _Pruner:
         self.cutoff, self.spared = cutoff, spared
         self.must_stay = Q(finished_at=None) | Q(finished_at__gt=cutoff) | Q(state="failed")
         self.must_stay |= Q(pk__in=spared)
-        self.last_jobs = set(Schedule.objects.values_list("last_job_id", flat=True))
+        self.last_jobs: set[Any] = set(Schedule.objects.values_list("last_job_id", flat=True))
 
     def clear(self, after: datetime, until: datetime, has_jobs: bool) -> int:
         count = self._loners(after, until) + self._chains(after, until) if has_jobs else 0
@@ -106,6 +107,8 @@ class _Pruner:
         while True:
             with _chunk_transaction():
                 ids = list(batches.select_for_update().order_by("pk").values_list("id", flat=True))
+                if not ids:
+                    return count
                 members = Job.objects.filter(batch__in=ids).order_by("batch_id", "id")
                 found = list(members.values_list("id", flat=True)[:CHUNK_ROWS])
                 locked = self._lock(found)
@@ -113,7 +116,7 @@ class _Pruner:
                 if len(locked) < len(found):
                     return count
                 if len(found) < CHUNK_ROWS:
-                    Batch.objects.filter(pk__in=ids).delete()
+                    rows.dialect().delete(Batch._meta.db_table, ids)
                     return count
 
     def _lock(self, ids: Collection[int]) -> set[int]:

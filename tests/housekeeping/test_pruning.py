@@ -13,6 +13,7 @@ from django_jobs.scheduler import controls, status
 from django_jobs.scheduler.keeper import Keeper
 from django_jobs.store import clock, pruning
 from django_jobs.store import ended as walk
+from django_jobs.store.connection import dedicate
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
 from tests.housekeeping.ages import DAY, ended
@@ -142,6 +143,26 @@ def test_a_job_that_is_being_retried_is_not_pruned(transactional_db, later):
     pruned.set()
     thread.join()
     assert later() == ["queued"]
+
+
+@pytest.mark.only_db("postgresql", "mariadb", "mysql")
+def test_a_chore_that_meets_a_lock_stays_due_and_has_not_failed(transactional_db):
+    [job], keeper = ended(), Keeper()
+    with transaction.atomic():
+        Job.objects.select_for_update().get(pk=job.pk)
+        thread = threading.Thread(target=step_once, args=[keeper])
+        thread.start()
+        thread.join()
+    assert not status.in_trouble()
+    assert Job.objects.exists()
+    keeper.step()
+    assert not Job.objects.exists()
+
+
+def step_once(keeper):
+    dedicate()
+    keeper.step()
+    connection.close()
 
 
 def test_dead_workers_are_forgotten_once_they_hold_no_job():

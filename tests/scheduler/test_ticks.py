@@ -72,6 +72,14 @@ def test_after_downtime(time, catch_up, minutes, hours):
     assert status.of("report").skipped == (not hours)
 
 
+def test_all_waits_for_the_last_run_without_writing(time, django_assert_num_queries):
+    ticker = start(every=HOUR, catch_up="all")
+    time.pass_(hours=2)
+    ticker.step()
+    with django_assert_num_queries(2):
+        assert ticker.step() > 0
+
+
 def test_all_with_overlap_does_not_wait(time):
     ticker = start(every=1, catch_up="all", overlap=True)
     time.pass_(seconds=130)

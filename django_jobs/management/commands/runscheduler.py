@@ -7,10 +7,8 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from django.core.management import BaseCommand
-
 from django_jobs.housekeeping import alerts
-from django_jobs.management.startup import require_database
+from django_jobs.management.startup import LongRunningCommand, require_database
 from django_jobs.scheduler import watch
 from django_jobs.scheduler.keeper import Keeper
 from django_jobs.scheduler.ticks import Ticker
@@ -19,7 +17,7 @@ from django_jobs.worker import logs
 logger = logging.getLogger("django_jobs")
 
 
-class Command(BaseCommand):
+class Command(LongRunningCommand):
     help = "Run schedules, housekeeping and alerts, and no jobs."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
