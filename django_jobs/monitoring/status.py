@@ -131,7 +131,7 @@ def queues(
             (definition.options.queue_name for definition in list(registry.definitions.values())),
         )
     # Many deep queues share the time that a few would take.
-    cap = min(CAP, max(4 * CAP // (len(waiting) or 1) // 1000, 1) * 1000)
+    cap = min(CAP, max(2 * CAP // (len(waiting) or 1) // 1000, 1) * 1000)
     found = []
     for name in sorted(names):
         servers = [worker for worker in staff if worker.serves(name)]

@@ -60,6 +60,7 @@ def test_a_late_schedule_is_mailed_once(transactional_db, monkeypatch, mailoutbo
     assert [mail.subject for mail in mailoutbox] == ['[Django] The schedule "rates" is 3 min late.']
 
 
+@pytest.mark.once
 def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_server):
     make(queue="forgotten", age=600), make(age=600)
     manage(

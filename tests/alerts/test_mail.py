@@ -7,7 +7,7 @@ from django.db.models import F
 from django_jobs import enqueue_many, job_failed
 from django_jobs.housekeeping.alerts import channels, send_now
 from django_jobs.models import Alert, AlertHold, Job
-from django_jobs.store import alerts
+from django_jobs.store import alerts, clock
 from django_jobs.testing import run_jobs
 from tests.apps.ops.helpers import doomed
 from tests.apps.ops.jobs import explode, give_up, greet, succeed
@@ -88,7 +88,10 @@ def test_repeats_wait_for_the_digest_and_news_does_not(mailoutbox):
 
 
 def test_many_kinds_make_one_mail_of_bounded_size(mailoutbox):
-    enqueue_many(doomed(f"Cause {n}") for n in range(1200))
+    Alert.objects.bulk_create(
+        Alert(job_id=n, name="sync", cause=f"Cause {n}", created_at=clock.now())
+        for n in range(1200)
+    )
     send()
     (mail,) = mailoutbox
     assert "1,200 jobs failed" in mail.subject

@@ -7,7 +7,7 @@ from django_jobs import batch, enqueue_many
 from django_jobs.models import Job, State
 from django_jobs.store import clock
 from django_jobs.testing import run_jobs
-from tests.apps.ops.helpers import doomed, jobs, jobs_json, make
+from tests.apps.ops.helpers import jobs, jobs_json, make
 from tests.apps.ops.jobs import give_up, succeed
 
 pytestmark = pytest.mark.django_db
@@ -15,7 +15,9 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def type_in(monkeypatch):
-    return lambda text: monkeypatch.setattr("sys.stdin", io.StringIO(text))
+    return lambda text: monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode()))
+    )
 
 
 def states():
@@ -89,7 +91,9 @@ def test_retry_all_obeys_its_filters_and_revives_no_cancelled_job():
     make("cancelled", cause="Down")
     make("failed", "mail", cause="Down")
     make("failed", cause="Down", name="shop.jobs.not_succeed")
-    enqueue_many([doomed("Other"), *[doomed()] * 1100])
+    make("failed", cause="Other")
+    enqueue_many([succeed.prepare()] * 1100)
+    Job.objects.filter(state="queued").update(state="failed", cause="Down")
     filters = ("--queue", "Default", "--name", "succeed", "--cause", "down")
     assert jobs_json("retry", "all", *filters) == {"retried": 1100}
     assert states()[:5] == ["cancelled", "failed", "failed", "failed", "queued"]

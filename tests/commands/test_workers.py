@@ -2,6 +2,7 @@ import json
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
 
 from django_jobs.models import Job, PausedQueue, Worker
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
@@ -67,3 +68,13 @@ def test_a_database_without_tables_gets_advice(tmp_path):
     empty = {"DATABASES": {"default": {"NAME": tmp_path / "empty.db"}}}
     done = manage("jobs", "status", settings=empty, check=False)
     assert "manage.py migrate" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.only_db("postgresql", "mariadb", "mysql")
+def test_health_fails_when_the_database_is_away(private_db):
+    private_db.stop()
+    done = manage("jobs", "health", "--json", check=False)
+    private_db.start()
+    connection.close()
+    assert done.returncode == 1
+    assert "does not answer" in json.loads(done.stdout)["problems"][0]

@@ -24,7 +24,7 @@ logger = logging.getLogger("django_jobs")
 TURN = 60
 SMTP_TIMEOUT = 15
 # Keeps a storm in which every failure is of a new kind to a few mails.
-MAIL_GAP = 3
+MAIL_GAP = 2
 DIGEST_EVERY = 300
 # A kind of failure is news again when it was last mailed this long ago.
 NEWS_AFTER = 3600

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand
 from django.db import Error
 
+from django_jobs.management.commands import runworker
 from django_jobs.management.startup import require_database
 from django_jobs.management.subcommands import changing, inspecting, probing, schedule, workers
 from django_jobs.management.subcommands.base import Output
@@ -20,8 +21,10 @@ class Command(BaseCommand):
             module.register(subparsers)
 
     def get_check_kwargs(self, options: dict[str, Any]) -> Any:
+        if options["subcommand"] == "worker":
+            return runworker.Command().get_check_kwargs(options)
         # A probe runs every few seconds, and has no use for the checks of the whole project.
-        return {} if options["subcommand"] == "worker" else {"tags": ["django_jobs"]}
+        return {"tags": ["django_jobs"]}
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:

@@ -14,6 +14,7 @@ from typing import Any
 from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
+from django_jobs.codec import Reference
 from django_jobs.models.fields import to_utc
 from django_jobs.text import one_line, printable
 
@@ -73,10 +74,13 @@ class Output:
             show_header=any(headers),
             show_edge=False,
             pad_edge=False,
+            collapse_padding=any(headers),
         )
         for header, column in zip(headers, zip(*rows, strict=True), strict=True):
             is_number = all(type(value) is not bool and isinstance(value, int) for value in column)
             table.add_column(header, justify="right" if is_number else "left", overflow="fold")
+        # The first column names the row, and people copy it.
+        table.columns[0].no_wrap = True
         for row in rows:
             table.add_row(*(Text(_cell(value)) for value in row))
         is_terminal = self.stdout.isatty()
@@ -109,7 +113,7 @@ def plain(value: Any) -> Any:
         return hex(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    if is_dataclass(value):
+    if is_dataclass(value) and not isinstance(value, Reference):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}

@@ -54,9 +54,10 @@ def register(subparsers: Any) -> None:
 
 
 def enqueue(out: Output, options: Options) -> None:
-    text = sys.stdin.read() if options["values"] == "-" else options["values"]
     try:
-        values = json.loads(text.removeprefix("\ufeff"))
+        values = json.loads(
+            sys.stdin.buffer.read() if options["values"] == "-" else options["values"]
+        )
     except (ValueError, RecursionError) as error:
         example = """Write them like '[5, "text"]' or '{"order_id": 5}'."""
         raise CommandError(f"The arguments are not JSON: {error}. {example}") from None
