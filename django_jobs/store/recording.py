@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from django.db import OperationalError
 
 from django_jobs import registry
-from django_jobs.models import Attempt, Batch
+from django_jobs.models import Attempt
 from django_jobs.models.job import ENDED, Stage, StopRequest
-from django_jobs.store import clock, gate, outcomes, rows, settle
+from django_jobs.store import batches, clock, gate, outcomes, rows, settle
 from django_jobs.store.announce import announce_rows
 from django_jobs.store.connection import short_transaction
 from django_jobs.store.dialects import Finished
@@ -125,9 +125,8 @@ def _still_claimed(reports: list[Report]) -> list[Report]:
 
 
 def _batch_has_stopped(row: Row) -> bool:
-    if row.batch_id is None or row.chain_index or not row.is_current or row.attempts > 1:
-        return False
-    return Batch.objects.filter(pk=row.batch_id, allow_failures=False, failed__gt=0).exists()
+    has_started = row.attempts > 1 or row.snoozes or row.refunds or row.chain_index
+    return row.is_current and not has_started and bool(batches.stopped([row.batch_id]))
 
 
 def _attempt(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from django_jobs import conf, drivers, registry
 from django_jobs.drivers.base import COALESCE
 from django_jobs.loops import Loop
-from django_jobs.store import claims, clock, waking
+from django_jobs.store import batches, claims, clock, waking
 from django_jobs.store.claims import ID, NAME, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Report
 from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
@@ -113,11 +113,19 @@ class Claimer(Loop):
             # Finding nothing at a head means that others have locked or taken what was there.
             self._look_by = min(self._look_by, time.monotonic() + (0 if tickets else 0.02))
         if tickets:
-            self.pool.assign(claim, self._known(claim, tickets), good_until)
+            self.pool.assign(claim, self._known(claim, self._unhalted(claim, tickets)), good_until)
         del self._doubtful[claim]
         if tickets and (listener := self.listeners.get(conf.get().driver_of(queue_name))):
             listener.claimed(queue_name, len(tickets))
         return bool(tickets)
+
+    def _unhalted(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:
+        """Put back the members of failed batches, which cancels them."""
+        if halted := {ticket[ID] for ticket in batches.halted(tickets)}:
+            now = time.monotonic_ns()
+            self.pool.report([Report(job_id, claim, 0, now, UNSTARTED) for job_id in halted])
+            return [ticket for ticket in tickets if ticket[ID] not in halted]
+        return tickets
 
     def _known(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:
         """Put back the jobs whose options we lack, even if a newer child could run them."""

@@ -92,12 +92,15 @@ class Recorder(Loop):
         stored = [report for report in reports if report.outcome.recorded]
         if stored:
             reports = [report for report in reports if not report.outcome.recorded]
+        db = connection.current()
+        raw = db.connection
         try:
             recorded = (
                 recording.record(reports, self.worker.name) if reports else recording.Recorded()
             )
         except Exception as error:
-            if connection.is_outage(error):
+            # When `atomic()` loses its connection it opens another, which hides the outage.
+            if connection.is_outage(error) or raw not in (None, db.connection):
                 raise
             # One locked or unstorable job must not hold up the rest.
             if len(reports) > 1:
@@ -106,7 +109,7 @@ class Recorder(Loop):
             if not _is_lock_error(error) and self._is_time("complaint", 10):
                 logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
                 # After a failover, it may lead to a server that has become read-only.
-                connection.current().close()
+                db.close()
             return [_in_ascii(reports[0]) if not _is_lock_error(error) else reports[0], *stored]
         for report, _ in recorded.others:
             if report.outcome.delay and report.outcome.kind in (Kind.UNSTARTED, Kind.INTERRUPTED):
