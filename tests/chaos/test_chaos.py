@@ -8,10 +8,11 @@ import os
 import random
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from itertools import accumulate
 
 import pytest
-from django.db import connection
+from django.db import Error, connection
 from django.db.models import Count, Max, Sum
 
 from django_jobs.models import Attempt, Batch, Job
@@ -42,14 +43,17 @@ def test_no_job_is_lost_or_stuck_and_every_promise_holds(request, db_name, worke
 
     began, dice = time.monotonic(), random.Random(SEED)
     storm = Storm(dice, start_worker, WORKERS, database)
-    producers = [Producer(name, SEED, -(-JOBS // FAULTS)) for name in "ab"]
+    round_size = -(-JOBS // FAULTS)
+    producers = [Producer(name, SEED, round_size) for name in "ab"]
     for producer in producers:
         producer.start()
     for number, fault in enumerate(storm.faults(FAULTS)):
+        let_workers_catch_up(backlog=2 * round_size)
         producers[number % 2].orders.put(number)
         pid = next_busy_pid(timeout=5 if number else 90)
         time.sleep(dice.uniform(0, 0.2))
         wait_for(lambda fault=fault, pid=pid: storm.deal(fault, pid), 90)
+    calm_from = time.monotonic()
     for producer in producers:
         producer.orders.put(None)
     storm.calm()
@@ -64,7 +68,16 @@ def test_no_job_is_lost_or_stuck_and_every_promise_holds(request, db_name, worke
     check_nothing_is_lost(producers, runs)
     check_keys_and_limits(producers, runs, storm.long_freezes)
     check_chains_and_batches(runs)
-    print(json.dumps(figures(storm, runs, time.monotonic() - began), indent=2))
+    print(json.dumps(figures(storm, runs, began, calm_from), indent=2))
+
+
+def let_workers_catch_up(backlog):
+    """Or on a slow machine the faults would all fall on the first few jobs."""
+    deadline = time.monotonic() + 10
+    with suppress(Error):
+        while Job.objects.filter(state="queued").count() > backlog and time.monotonic() < deadline:
+            time.sleep(0.1)
+    connection.close()
 
 
 def next_busy_pid(timeout):
@@ -138,11 +151,14 @@ def by_key(runs):
     return grouped
 
 
-def figures(storm, runs, seconds):
+def figures(storm, runs, began, calm_from):
     starts = Counter(run.id for run in runs["plain"])
     ends = Counter(run.id for run in runs["plain"] if run.has_ended)
     return {
-        "seconds": round(seconds),
+        "seconds": round(time.monotonic() - began),
+        "plain jobs started before the last fault": len(
+            {run.id for run in runs["plain"] if run.at < calm_from}
+        ),
         "jobs": dict(Job.objects.values_list("name").annotate(Count("id"))),
         "faults": storm.dealt,
         "plain jobs that started more than once": sum(count > 1 for count in starts.values()),
