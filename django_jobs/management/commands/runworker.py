@@ -9,6 +9,7 @@ from django.core.management import CommandError
 from django.db import connections
 
 from django_jobs import conf
+from django_jobs.drivers import sync
 from django_jobs.housekeeping import alerts
 from django_jobs.management import arguments
 from django_jobs.management.startup import LongRunningCommand, require_database
@@ -79,8 +80,10 @@ def _supervisor(plan: Plan, setup: Setup, with_scheduler: bool) -> Supervisor:
     if not (with_scheduler and plan.burst):
         return Supervisor(plan, setup, [Ticker(), Keeper()] if with_scheduler else [])
     ticker = Ticker()
-    ticker.run_round()
-    Keeper().run_round()
+    # Jobs belong in the child processes, on the sync driver too.
+    with sync.held_back():
+        ticker.run_round()
+        Keeper().run_round()
     supervisor = Supervisor(plan, setup)
     # catch_up="all" enqueues each missed run only once the one before it has ended.
     supervisor.claimer.refill = ticker.run_round
