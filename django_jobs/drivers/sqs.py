@@ -144,13 +144,15 @@ class _Receiver(Loop):
             count, wait = BATCH, 1
         messages = self.sqs.receive(self.queue_name, count, wait)
         self.drained_to = -1 if messages or has_backlog else math.inf
-        if not messages or (len(messages) < count and not has_backlog):
-            # The messages of our earlier claims went to other workers, or never came.
-            self.deleted = claims
         if messages:
             self._take(messages)
-        elif has_backlog and (lost := self.backlog.count()):
-            self.outbox.put(self.queue_name, lost)
+        elif has_backlog:
+            self.deleted = self.claims
+            if lost := self.backlog.count():
+                self.outbox.put(self.queue_name, lost)
+        if len(messages) < count and not has_backlog:
+            # The other messages for our claims went to other workers, or never came.
+            self.deleted = max(self.deleted, claims)
 
     def _take(self, messages: list[dict[str, str]]) -> None:
         self.ring()

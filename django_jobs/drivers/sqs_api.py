@@ -101,7 +101,8 @@ class SQS:
                 ours = Config(
                     connect_timeout=TIMEOUT,
                     read_timeout=TIMEOUT + LONG_POLL * polls,
-                    retries={"mode": "standard", "total_max_attempts": 1},
+                    # A process that is exiting gives up at the first failure that it sees.
+                    retries={"mode": "standard", "total_max_attempts": 1 if polls else 2},
                     max_pool_connections=100,
                 )
                 config = (self._options.get("config") or Config()).merge(ours)

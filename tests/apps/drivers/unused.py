@@ -1,0 +1,1 @@
+"""Nothing imports this, and no message may."""

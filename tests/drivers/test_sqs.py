@@ -1,0 +1,146 @@
+import random
+import threading
+from datetime import timedelta
+from itertools import count
+
+import pytest
+from django.db import transaction
+
+from django_jobs import drivers, enqueue_many
+from django_jobs.models import Job
+from tests.apps.drivers import jobs
+from tests.apps.drivers.models import Parcel
+from tests.drivers.helpers import SMALL, all_done, marks, reaches
+from tests.drivers.proxy import Refusal
+from tests.support import manage, wait_for
+
+pytestmark = [pytest.mark.once, pytest.mark.django_db(transaction=True)]
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+def test_each_queued_job_gets_one_message_in_batches_after_the_commit(sqs, proxy, fifo):
+    sqs.create(fifo=fifo)
+
+    with transaction.atomic():
+        enqueue_many(jobs.size.prepare("a secret") for _ in range(25))
+        assert proxy.calls == []
+    drivers.close()
+
+    assert sqs.depth() == 25
+    assert [len(sent["Entries"]) for sent in proxy.requests("SendMessageBatch")] == [10, 10, 5]
+    assert "secret" not in str(proxy.calls)
+
+
+def test_a_command_sends_its_messages_before_it_exits(sqs):
+    sqs.create()
+    code = "from tests.apps.drivers import jobs; [jobs.size.enqueue('') for _ in range(12)]"
+
+    manage("shell", "-c", code)
+
+    assert sqs.depth() == 12
+
+
+def test_the_depth_follows_the_backlog_of_a_busy_worker(sqs, worker, tmp_path):
+    sqs.create()
+    worker(*SMALL, "--queue", "default")
+    reaches(jobs.size.enqueue(""), "done")
+    jobs.size.using(run_after=timedelta(days=1)).enqueue("")
+    wait_for(lambda: sqs.depth() == 0)
+
+    def depth_is_backlog(expected):
+        wait_for(lambda: Job.objects.filter(state="queued").count() == expected)
+        # It holds over several of the listener's rounds.
+        wait_for(lambda: all(sqs.depth() == expected for _ in range(10)))
+
+    enqueue_many(jobs.waits_for.prepare(str(tmp_path / str(n // 5))) for n in range(15))
+    depth_is_backlog(14)
+    (tmp_path / "0").touch()
+    depth_is_backlog(9)
+    sqs.purge()
+    (tmp_path / "1").touch()
+    depth_is_backlog(4)
+    (tmp_path / "2").touch()
+    depth_is_backlog(0)
+    assert Job.objects.exclude(state="done").get().state == "scheduled"
+
+
+def test_every_job_runs_once_whatever_sqs_does_with_the_messages(sqs, proxy, worker):
+    chance, turns = random.Random(7), count()
+
+    def throttle_and_fail_half(request, forward):
+        if next(turns) % 3 == 0:
+            raise Refusal("RequestThrottled")
+        kept, failed = request["Entries"][::2], request["Entries"][1::2]
+        failures = [{"Id": e["Id"], "Code": "InternalError", "SenderFault": False} for e in failed]
+        return forward(request | {"Entries": kept}) | {"Failed": failures}
+
+    def repeat_and_shuffle(request, forward):
+        messages = forward(request).get("Messages", [])
+        messages = (messages * 2)[: max(len(messages), 4)]
+        return {"Messages": chance.sample(messages, len(messages))} if messages else {}
+
+    proxy.rules = {"SendMessageBatch": throttle_and_fail_half, "ReceiveMessage": repeat_and_shuffle}
+    sqs.create()
+    enqueue_many(jobs.mark.prepare(str(number)) for number in range(15))
+    wait_for(lambda: drivers.get("sqs").outbox.is_settled and sqs.depth() == 15)
+
+    worker(*SMALL, "--queue", "default")
+
+    all_done()
+    assert marks() == [str(number) for number in range(15)]
+    wait_for(lambda: sqs.depth() == 0)
+
+
+def test_a_save_returns_and_its_job_runs_while_sqs_is_silent(sqs, proxy, worker):
+    sqs.create()
+    over = threading.Event()
+
+    def stay_silent(request, forward):
+        over.wait()
+        raise Refusal("ServiceUnavailable")
+
+    proxy.rules = dict.fromkeys(["SendMessageBatch", "ReceiveMessage"], stay_silent)
+    process = worker(*SMALL, "--queue", "default")
+    try:
+        wait_for(lambda: proxy.requests("ReceiveMessage"))
+        Parcel.objects.create(label="saved")
+        assert not drivers.get("sqs").outbox.is_settled
+
+        all_done()
+        assert marks() == ["saved"]
+        assert process.stop() == 0
+    finally:
+        over.set()
+
+
+def test_a_missing_queue_is_named_and_holds_up_no_other(sqs, settings, caplog):
+    settings.DJANGO_JOBS = {"DRIVER": "sqs", "SQS": sqs.settings}
+    sqs.create()
+
+    jobs.size.using(queue_name="mail.bulk").enqueue("")
+    jobs.size.enqueue("")
+
+    wait_for(lambda: sqs.depth() == 1)
+    assert f'The SQS queue "{sqs.settings["PREFIX"]}mail-bulk" does not exist' in caplog.text
+    sqs.create("mail.bulk")
+    wait_for(lambda: sqs.depth("mail.bulk") == 1)
+
+
+def test_a_missing_permission_is_named(sqs, proxy, caplog):
+    sqs.create()
+    proxy.refuse("SendMessageBatch", "AccessDenied")
+
+    jobs.size.enqueue("")
+
+    name = f"{sqs.settings['PREFIX']}default"
+    wait_for(lambda: f'permission sqs:SendMessage on the SQS queue "{name}"' in caplog.text)
+
+
+def test_a_failure_never_shows_a_password(sqs, sqs_server, settings, caplog):
+    client = {"endpoint_url": f"http://someone:hunter2@127.0.0.1:{sqs_server.port}x"}
+    settings.DJANGO_JOBS = {"DRIVER": "sqs", "SQS": {"CLIENT": client}}
+
+    jobs.size.enqueue("")
+
+    wait_for(lambda: 'on the SQS queue "default" fails' in caplog.text)
+    assert "hunter2" not in caplog.text
