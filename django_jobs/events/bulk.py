@@ -35,11 +35,12 @@ def bulk_create(
     objs = list(objs)
     write = Write(model, _write_alias(queryset), handlers)
     table = model._meta.label_lower
+    fires_create = any(h.action == "create" for h in handlers)
     own = queryset.using(write.using)
     insert_batch = own._insert
 
     def insert(batch: list[Model], **options: Any) -> Any:
-        fires_create = any(h.action == "create" for h in handlers)
+        write.has_written = True
         overwritten = [field.attname for field in options.get("update_fields") or ()]
         updates = options.get("on_conflict") is OnConflict.UPDATE
         fires_update = updates and any(h.sees(overwritten) for h in handlers)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from django.db import OperationalError, connections, transaction
 from django.db.models import Model
+from django.db.transaction import TransactionManagementError
 
 from django_jobs import conf, context, contexts
 from django_jobs.calls import Call
@@ -47,12 +48,19 @@ class Write:
                     yield self
                 except Exception as error:
                     # Django refuses bad arguments without breaking the caller's transaction.
-                    broken = self.connection.needs_rollback or isinstance(error, OperationalError)
+                    broken = isinstance(error, OperationalError) or records.is_broken(
+                        self.connection
+                    )
                     harmless = not (broken or self.has_written or self.has_savepoint)
                     raise
                 for chunk in self._inline:
                     for index, event in chunk:
                         _call_inline(self.handlers[index], event)
+                if self.has_savepoint and records.is_broken(self.connection):
+                    raise TransactionManagementError(
+                        f"The write to {self.model._meta.label} was undone, because a handler went "
+                        "on after a database error. Give the query that may fail its own atomic()."
+                    )
         finally:
             if harmless:
                 self.connection.needs_rollback = False
@@ -68,6 +76,7 @@ class Write:
         return snapshot
 
     def reread(self, keys: dict[str, Any]) -> Snapshot:
+        self.has_written = True
         return {
             table: records.reader(self.models[table], self.connection).read(list(pks), lock=False)
             for table, pks in keys.items()

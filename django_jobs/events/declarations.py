@@ -103,7 +103,8 @@ def declared_on(model: type[Model]) -> Iterator[Events]:
         yield from (events for name, events in own.items() if name not in overridden)
         overridden.update(own, (name for name, value in vars(owner).items() if value is None))
         yield from (events for subject, events in watched if subject is owner)
-    yield from (events for subject, events in watched if subject == model._meta.label_lower)
+    # An app's label may have capitals, which `label_lower` keeps.
+    yield from (events for subject, events in watched if subject == model._meta.label.lower())
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
 from django.db import models
 from django.db.models.signals import class_prepared
 from django.utils.module_loading import import_string
@@ -22,7 +23,7 @@ from django_jobs.events.declarations import Events
 from django_jobs.masking import is_secret
 from django_jobs.suggest import did_you_mean
 
-_TEXT_TYPES = {"CharField", "TextField", "JSONField", "ArrayField", "HStoreField"}
+_TEXT_TYPES = {"CharField", "TextField", "UUIDField", "JSONField", "ArrayField", "HStoreField"}
 
 
 class Misdeclared(ImproperlyConfigured):
@@ -199,6 +200,14 @@ def _omitted(model: type[models.Model], events: Events) -> tuple[str, ...]:
 
 
 def _is_private(field: Any) -> bool:
+    if field.is_relation:
+        # Django's own checks report a key that points nowhere.
+        with suppress(ValueError, FieldDoesNotExist):
+            return _is_private(field.target_field)
+        return False
+    # What is encrypted in its own table would lie in the queue in the clear.
+    if any("encrypt" in kind.__name__.lower() for kind in type(field).__mro__):
+        return True
     stored = field.output_field if field.generated else field
     kind = stored.get_internal_type()
     is_text = kind in _TEXT_TYPES or isinstance(stored, models.CharField | models.TextField)

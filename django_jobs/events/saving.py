@@ -93,7 +93,8 @@ def save_table(
 
 def _save(write: Write, instance: Model, save: Callable[[Tables], Any], must_exist: bool) -> Any:
     model = write.model
-    returning = records.Returning(model, write.connection, keys=False)
+    only_jobs = all(handler.job for handler in write.handlers)
+    returning = records.Returning(model, write.connection, may_begin=only_jobs)
     is_alone = list(write.models.values()) == [model] and not model._meta.parents
     given = dict(_root_keys(instance, model))
     # Where only a create can fire, Django's answer is enough and nothing is read beforehand.
@@ -165,5 +166,6 @@ def _reread(
     for table, model in write.models.items():
         if not keys[table] and isinstance(instance, model):
             # MySQL hands a negative key back to the instance as an unsigned one.
-            keys[table] = [given[model] if model in given else records.key_of(instance, model)]
+            is_negative = isinstance(key := given.get(model), int) and key < 0
+            keys[table] = [key if is_negative else records.key_of(instance, model)]
     return write.reread(keys)

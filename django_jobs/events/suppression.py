@@ -33,6 +33,9 @@ class suppress_events:  # noqa: N801
         _blocks.set(_blocks.get()[:-1])
 
     def __call__(self, function: F) -> F:
+        if not callable(function):
+            raise TypeError("As a decorator it needs its brackets: @suppress_events().")
+
         def quiet(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 from django.core.exceptions import FieldDoesNotExist, FieldError
@@ -246,3 +247,22 @@ def test_the_memory_of_an_update_does_not_grow_with_its_rows(db, monkeypatch):
         with suppress_events(jobs.note):
             peaks.append(peak())
     assert peaks[1] < peaks[0] * 1.5
+
+
+def test_an_update_may_cut_the_join_that_its_filter_follows(log, chunking):
+    chain = [Plain.objects.create() for _ in range(6)]
+    for child, parent in pairwise(chain):
+        Plain.objects.filter(pk=child.pk).update(parent=parent)
+    watch(Plain, update=jobs.note)
+    assert Plain.objects.filter(plain__n=0).update(parent=None, n=1) == 5
+    assert len(log.take()) == 5
+
+
+@pytest.mark.only_db("postgresql")
+def test_an_upsert_of_rows_that_refer_to_each_other_under_immediate_constraints(log, upsert_by):
+    with connection.cursor() as cursor:
+        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    watch(Plain, create=jobs.note)
+    rows = [Plain(pk=900_001), Plain(pk=900_002, parent_id=900_001)]
+    Plain.objects.bulk_create(rows, update_fields=["n"], **upsert_by("pk"))
+    assert log.brief() == [("create", 900_001, {}), ("create", 900_002, {})]

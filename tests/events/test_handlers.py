@@ -200,3 +200,12 @@ def test_nothing_is_read_from_a_replica(settings):
     Lead.objects.bulk_create([Lead()], ignore_conflicts=True)
     Lead.objects.all().delete()
     assert Job.objects.using("default").count() == 6
+
+
+def test_suppress_events_without_its_brackets_is_an_error():
+    @suppress_events
+    def load(path):
+        pass
+
+    with pytest.raises(TypeError, match=r"@suppress_events\(\)"):
+        load("leads.csv")

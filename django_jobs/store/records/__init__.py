@@ -5,6 +5,7 @@ from django_jobs.store.records.matching import matching, split_update
 from django_jobs.store.records.reading import (
     Row,
     Rows,
+    is_broken,
     is_known,
     key_of,
     lock,
@@ -22,6 +23,7 @@ __all__ = [
     "Spool",
     "chunks",
     "committing_with_job",
+    "is_broken",
     "is_known",
     "key_of",
     "lock",

@@ -17,6 +17,23 @@ from django_jobs.store.records.spool import chunks
 
 ATTEMPTS = 20
 
+# An upsert's row count does not tell new rows from old, so its update clause counts those that it
+# runs into. For each database: how to reset that count, what to add to the clause, how to read it.
+_HIT_COUNTERS = {
+    "postgresql": (
+        "SELECT set_config('django_jobs.hits', '0', true)",
+        """ WHERE set_config('django_jobs.hits',
+        (current_setting('django_jobs.hits')::int + 1)::text, true) IS NOT NULL""",
+        "SELECT current_setting('django_jobs.hits')",
+    ),
+    "mysql": (
+        "SET @django_jobs_hits = 0",
+        # MySQL would refuse this assignment to an auto-increment column.
+        ", {column} = IF(@django_jobs_hits := @django_jobs_hits + 1, {column}, {column})",
+        "SELECT @django_jobs_hits",
+    ),
+}
+
 
 class Insert:
     """One statement of a bulk_create()."""
@@ -27,9 +44,9 @@ class Insert:
         self.model = model
         self.connection = connection
         self.objs = objs
-        self.is_mysql = connection.vendor == "mysql"
+        is_mysql = connection.vendor == "mysql"
         self.can_return = connection.features.can_return_rows_from_bulk_insert
-        if not (self.can_return or self.is_mysql):
+        if not (self.can_return or is_mysql):
             raise NotSupportedError("Events from bulk_create() need SQLite 3.35 or later.")
         self.is_numbered = model._meta.auto_field not in (None, *options["fields"])
         self.update_fields: Any = options.get("update_fields")
@@ -37,7 +54,7 @@ class Insert:
         # The unique keys by which to look for the rows that it will run into.
         self.unique_keys: list[list[Any]] = []
         if self.updates:
-            self.unique_keys = unique_keys(model) if self.is_mysql else [options["unique_fields"]]
+            self.unique_keys = unique_keys(model) if is_mysql else [options["unique_fields"]]
         elif options.get("on_conflict") and not self.can_return:
             self.unique_keys = unique_keys(model)[:1]
 
@@ -46,7 +63,7 @@ class Insert:
     ) -> tuple[Any, Rows]:
         """Return its result and the new rows. `on_locked` first gets the keys it may overwrite."""
         if not self.unique_keys:
-            result, returning = self._execute(statement)
+            result, returning, _ = self._execute(statement)
             return result, self._read(returning, self._written(returning, len(self.objs)))
         # No lock keeps another transaction from inserting a row that we then run into. The
         # database's own count of new rows gives that away, and the next attempt locks the row.
@@ -56,48 +73,30 @@ class Insert:
             with transaction.atomic(using=using):
                 known = lock(self.model, using, sorted({*self._colliding(), *written}))
                 on_locked(known)
-                result, returning = self._execute(statement)
-                count = self._count_inserted(returning)
-                written = self._written(returning, count)
-                old = set(known)
-                new = [key for key in written if key not in old]
-                if self._are_ours(new):
-                    rows = self._read(returning, new)
-                    if count is None or count == len(rows):
-                        return result, rows
+                result, returning, count = self._execute(statement)
+                written, old = self._written(returning, count), set(known)
+                rows = self._read(returning, [key for key in written if key not in old])
+                if count is None or count == len(rows):
+                    return result, rows
                 transaction.set_rollback(True, using=using)
         raise OperationalError(
             f"bulk_create() of {self.model._meta.label} could not tell new rows from old in "
             f"{ATTEMPTS} attempts, as others kept inserting the same ones. Try it again."
         )
 
-    def _execute(self, statement: Callable[[], Any]) -> tuple[Any, Returning]:
-        counter = ""
-        if self.is_mysql and self.updates:
-            # The row count is the same for a new row and for an old one that stayed as it was.
-            # MySQL would refuse this assignment to an auto-increment column.
+    def _execute(self, statement: Callable[[], Any]) -> tuple[Any, Returning, int | None]:
+        """Also return how many rows it inserted, where the keys alone do not show it."""
+        reset = count = read = ""
+        if self.updates and self.connection.vendor in _HIT_COUNTERS:
+            reset, count, read = _HIT_COUNTERS[self.connection.vendor]
             names = (self.model._meta.db_table, self.update_fields[0].column)
-            column = ".".join(map(self.connection.ops.quote_name, names))
-            counter = (
-                f", {column} = IF(@django_jobs_hits := @django_jobs_hits + 1, {column}, {column})"
-            )
-            self._select("SET @django_jobs_hits = 0")
-        with Returning(self.model, self.connection, keys=True, then=counter) as returning:
-            return statement(), returning
-
-    def _count_inserted(self, returning: Returning) -> int | None:
-        if not self.is_mysql:
-            return None
-        if self.updates:
-            return len(self.objs) - int(self._select("SELECT @django_jobs_hits")[0])
-        return returning.row_count
-
-    def _are_ours(self, keys: list[Any]) -> bool:
-        if self.connection.vendor != "postgresql":
-            return True
-        # A row that ON CONFLICT updated carries its lock in xmax.
-        hit: Any = QuerySet(self.model, using=self.connection.alias).extra(where=["xmax <> 0"])
-        return not any(hit.filter(pk__in=chunk).exists() for chunk in chunks(keys))
+            count = count.format(column=".".join(map(self.connection.ops.quote_name, names)))
+            self._select(reset)
+        with Returning(self.model, self.connection, keys=True, then=count) as returning:
+            result = statement()
+        if read:
+            return result, returning, len(self.objs) - int(self._select(read)[0])
+        return result, returning, None if self.can_return else returning.row_count
 
     def _written(self, returning: Returning, inserted: int | None) -> list[Any]:
         if self.can_return:

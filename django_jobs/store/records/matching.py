@@ -79,6 +79,9 @@ def _narrowed(queryset: Any, using: str, keys: list[Any]) -> Any:
     # The values may refer to its annotations, and MySQL follows its ordering.
     part = queryset.using(using)
     part.query.clear_where()
+    # An earlier statement may have cut what the filter's joins went through.
+    part.query.reset_refcounts({})
+    part.query.group_by = None
     part.query.add_filter("pk__in", keys)
     return part
 
@@ -94,7 +97,9 @@ def _lists_keys(query: Any) -> bool:
 
 
 def _stream(keys: Any, connection: Any) -> Spool[list[Any]]:
-    rows: Any = FlatValuesListIterable(keys, chunked_fetch=True, chunk_size=CHUNK)
+    # After a save has sent its own BEGIN, the cursor would be WITH HOLD and could not lock.
+    can_stream = not (connection.vendor == "postgresql" and connection.connection.autocommit)
+    rows: Any = FlatValuesListIterable(keys, chunked_fetch=can_stream, chunk_size=CHUNK)
     if connection.vendor != "mysql":
         return Spool(chunks(rows))
     # The usual cursor takes in the whole result before it gives the first row.
@@ -123,7 +128,7 @@ def _is_indivisible(queryset: Any, values: dict[str, Any], connection: Any) -> b
     tables = "|".join(re.escape(m._meta.db_table) for m in (meta.model, *meta.all_parents))
     for value in values.values():
         # bulk_update() has a CASE for every row, which each statement would repeat.
-        if any(True for _ in islice(_nodes(value), CHUNK, None)):
+        if len(list(islice(_nodes(value), CHUNK))) == CHUNK:
             return True
         if hasattr(value, "resolve_expression"):
             query = queryset.query.chain(sql.Query)

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from django.conf import settings
-from django.db import NotSupportedError
+from django.db import NotSupportedError, connections
 from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 
@@ -45,7 +45,14 @@ class Reader:
             for chunk in chunks(keys):
                 queryset = self._all.filter(**{f"{by._meta.pk.attname}__in": chunk})
                 rows += self._fetch(*self._compile(queryset.order_by("pk"), lock))
-        return {self.key(row): row for row in rows}
+        found = {self.key(row): row for row in rows}
+        if len(found) < len(rows):
+            # Writes go by key, so they would reach rows that the caller's filter leaves out.
+            raise NotSupportedError(
+                f"Several rows of {self.model._meta.label} share a primary key, and events follow "
+                "a record by that key. Declare the real one, with CompositePrimaryKey if need be."
+            )
+        return found
 
     def key(self, row: Row) -> Any:
         if self.key_size == 1:
@@ -92,8 +99,7 @@ class Reader:
 
     def _compile(self, queryset: Any, lock: bool) -> tuple[str, Any]:
         query = (locking(queryset, self.connection) if lock else queryset).query
-        sql, params = query.get_compiler(connection=self.connection).as_sql()
-        return sql, params
+        return query.get_compiler(connection=self.connection).as_sql()  # type: ignore[no-any-return]
 
     def _fetch(self, sql: str, params: Any) -> list[Row]:
         with self.connection.cursor() as cursor:
@@ -114,6 +120,15 @@ def has_stale_reads(connection: Any) -> bool:
     return bool(connection.vendor == "mysql" and connection.isolation_level != "read committed")
 
 
+def is_broken(connection: Any) -> bool:
+    """Whether the transaction can only be rolled back. PostgreSQL would do that at a COMMIT."""
+    in_error = 3
+    return bool(connection.needs_rollback) or (
+        connection.vendor == "postgresql"
+        and connection.connection.info.transaction_status == in_error
+    )
+
+
 def locking(queryset: Any, connection: Any) -> Any:
     # The weaker lock lets others insert rows that refer to these.
     return queryset.select_for_update(no_key=connection.features.has_select_for_no_key_update)
@@ -122,7 +137,7 @@ def locking(queryset: Any, connection: Any) -> Any:
 def lock(model: type[Model], using: str, keys: list[Any]) -> list[Any]:
     """Lock the rows in the model's own table, and return the keys of those that exist."""
     rows: Any = QuerySet(model, using=using).order_by("pk").values_list("pk", flat=True)
-    rows = locking(rows, rows.query.get_compiler(using).connection)
+    rows = locking(rows, connections[using])
     return [key for chunk in chunks(keys) for key in rows.filter(pk__in=chunk)]
 
 

@@ -16,9 +16,20 @@ class Returning:
 
     That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
     SELECT gives, so it is the keys at most, and only if `keys` asks for them.
+
+    `may_begin` sends BEGIN along with the statement. The driver then believes itself in autocommit
+    and declares cursors WITH HOLD, which cannot lock rows, so it is not for inline handlers.
     """
 
-    def __init__(self, model: type[Model], connection: Any, *, keys: bool, then: str = "") -> None:
+    def __init__(
+        self,
+        model: type[Model],
+        connection: Any,
+        *,
+        keys: bool = False,
+        then: str = "",
+        may_begin: bool = False,
+    ) -> None:
         self.connection = connection
         self.reader = reader(model, connection)
         self.table = connection.ops.quote_name(model._meta.db_table)
@@ -36,6 +47,7 @@ class Returning:
         self.keys: list[Any] = []
         self.row_count = self.first_id = 0
         self._can_join = self.is_whole and _can_join_statements(connection)
+        self._may_begin = may_begin and self._can_join
         self._lock: tuple[str, Any] | None = None
 
     def lock_with_update(self, key: Any) -> bool:
@@ -61,7 +73,7 @@ class Returning:
         sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
         if lock := verb == "UPDATE" and self._lock:
             sql, params = f"{lock[0]}; {sql}", (*lock[1], *params)
-        if begins := self._can_join and _take_over_begin(self.connection):
+        if begins := self._may_begin and _take_over_begin(self.connection):
             sql = f"BEGIN; {sql}"
 
         result = execute(sql, params, many, context)

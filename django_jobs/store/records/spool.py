@@ -47,7 +47,7 @@ class Spool(Generic[T]):
     def append(self, item: T) -> None:
         try:
             data = pickle.dumps(item) if self._entries else None
-        except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        except Exception:
             # A custom field's value may be anything.
             data = None
         if data is None:

@@ -26,3 +26,16 @@ class SaltedField(models.CharField):
 
     def get_prep_value(self, value):
         return secrets.token_hex(4) + value
+
+
+class EncryptedField(SaltedField):
+    pass
+
+
+class CodeField(models.CharField):
+    """Makes up its value as the row is inserted, as slug and short-id fields do."""
+
+    def pre_save(self, instance, add):
+        if not getattr(instance, self.attname):
+            setattr(instance, self.attname, secrets.token_hex(4))
+        return super().pre_save(instance, add)

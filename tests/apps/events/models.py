@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models.functions import Lower
 
 from django_jobs import Events, On, watch
-from tests.apps.events.fields import PointField, SaltedField
+from tests.apps.events.fields import CodeField, EncryptedField, PointField, SaltedField
 
 NOTE = "tests.apps.events.jobs.note"
 EVERYTHING = {"create": [NOTE], "update": [NOTE], "delete": [NOTE]}
@@ -154,6 +154,36 @@ class Plain(models.Model):
 class PlainProxy(Plain):
     class Meta:
         proxy = True
+
+
+class Legacy(models.Model):
+    """Calls a column its primary key that is not unique, as models of old tables often do."""
+
+    n = models.IntegerField(primary_key=True)
+    name = models.CharField(max_length=50)
+
+    events = Events(**EVERYTHING)
+
+    class Meta:
+        managed = False
+        db_table = "events_plain"
+
+
+class Voucher(models.Model):
+    secret = CodeField(max_length=8, primary_key=True)
+
+    events = Events(**EVERYTHING)
+
+
+class Visit(models.Model):
+    voucher = models.ForeignKey(Voucher, models.CASCADE)
+    reset_token = models.UUIDField(default=uuid.uuid4)
+    passport = EncryptedField(max_length=50, default="")
+
+    events = Events(**EVERYTHING)
+
+    class Meta:
+        order_with_respect_to = "voucher"
 
 
 def family(prefix):
