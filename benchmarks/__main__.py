@@ -98,7 +98,7 @@ def sections():
             "django_jobs": ("side_by_side", "events"),
             "django-lifecycle with django-ox": ("side_by_side", "events", "ox"),
         },
-        "memory": {"Megabytes": ("side_by_side", "memory")},
+        "memory": {"Worker": ("side_by_side", "memory")},
         **{
             database: {
                 name: ("side_by_side", "drain_only", *PEERS[name], database)

@@ -17,10 +17,11 @@ def draw(rows):
         parts.append(f'<text x="{left}" y="28" font-weight="bold">{title}</text>')
         for line, name in enumerate(names):
             rate, top = rows[name][column], 43 + 26 * line
+            rounded = float(f"{rate:.3g}")
             width, colour = 260 * rate / most, "#0c7a53" if name == "django_jobs" else "#a9b4bd"
             parts += [
                 f'<rect x="{left}" y="{top}" width="{width:.0f}" height="18" fill="{colour}"/>',
-                f'<text x="{left + width + 6:.0f}" y="{top + 14}">{float(f"{rate:.3g}"):,.0f}</text>',
+                f'<text x="{left + width + 6:.0f}" y="{top + 14}">{rounded:,.0f}</text>',
             ]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" fill="#222" '

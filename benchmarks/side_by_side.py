@@ -100,17 +100,18 @@ def events():
 
 
 def memory():
-    """Resident megabytes when idle, after one job."""
+    """Resident megabytes when idle, after one job, and how soon a new worker has run it."""
     script = "import django, time; django.setup(); from django.db import connection as c; "
     script += "c.ensure_connection(); print('ready', flush=True); time.sleep(60)"
     with workers([[sys.executable, "-c", script]], {"BENCH_QUEUE": "none"}) as (bare,):
         bare.wait_for_output("ready")
         baseline = psutil.Process(bare.pid).memory_info().rss
+    queue.enqueue("query", 0)
     with workers([[*MANAGE, "runworker", "--processes", "2"]]) as (worker,):
-        queue.enqueue("query", 0)
-        wait_until(lambda: " done in " in worker.output)
+        start_up = timed(wait_until, lambda: " done in " in worker.output)
         time.sleep(3)
         supervisor = psutil.Process(worker.pid).memory_info().rss
         child = max(process.memory_info().rss for process in worker.children())
     sizes = {"Bare Django": baseline, "Supervisor": supervisor, "Child": child}
-    return {name: size / 2**20 for name, size in sizes.items()}
+    figures = {f"{name}, MB": size / 2**20 for name, size in sizes.items()}
+    return figures | {"Start to first job, s": start_up}
