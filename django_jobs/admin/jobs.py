@@ -61,7 +61,8 @@ class JobAdmin(PageAdmin):
         if newest := clean_id(request.POST.get("newest")):
             # Jobs that arrived after the page was drawn are not what the user chose.
             jobs = jobs.filter(pk__lte=newest)
-        drastic = action is actions.DELETE or (everything and action is not actions.RETRY)
+        routine = action is actions.RETRY and filters.given.get("state") == "failed"
+        drastic = action is actions.DELETE or (everything and not routine)
         if not (ids or everything):
             messages.warning(request, _("Select some jobs first."))
         elif drastic and "confirmed" not in request.POST:

@@ -106,15 +106,16 @@ def test_everything_is_one_entry_and_a_few_queries(admin_client):
     assert "Retried 1,200 jobs." in admin_client.get("/admin/").text
 
 
-@pytest.mark.parametrize("action", ["delete", "cancel", "run_now"])
+@pytest.mark.parametrize("action", ["delete", "cancel", "run_now", "retry"])
 def test_a_drastic_action_asks_first(admin_client, action):
     stored(state="scheduled")
+    stored(state="cancelled")
     response = admin_client.post(JOBS, {"action": action, "everything": "on"})
 
     assert "every job there is" in response.text
-    assert states() == ["scheduled"]
+    assert states() == ["scheduled", "cancelled"]
     admin_client.post(JOBS, dict(response.context["posted"], confirmed="yes"))
-    assert states() != ["scheduled"]
+    assert states() != ["scheduled", "cancelled"]
 
 
 def test_a_job_that_has_left_the_tab_is_spared(admin_client):

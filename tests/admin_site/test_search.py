@@ -81,6 +81,6 @@ def test_everything_that_matches_a_search_is_what_it_lists(admin_client, monkeyp
     stored(60, payload='[["needle"],{}]')
     (hidden,) = stored(payload='[[{"token":"needle"}],{}]')
 
-    admin_client.post(f"{JOBS}?q=needle", {"action": "retry", "everything": "on"})
+    admin_client.post(f"{JOBS}?state=failed&q=needle", {"action": "retry", "everything": "on"})
 
     assert list(Job.objects.filter(state="failed")) == [hidden]
