@@ -12,6 +12,7 @@ from django_jobs import codec
 from django_jobs.calls import Call
 from django_jobs.models import Batch
 from django_jobs.models.fields import to_project
+from django_jobs.models.job import Stage
 from django_jobs.store import clock, insert, rows
 from django_jobs.store.claims import ATTEMPT, BATCH, ID, RawTicket
 from django_jobs.store.connection import alias
@@ -63,6 +64,15 @@ def count(endings: Iterable[tuple[int | None, str]], step: int = 1) -> list[int]
             batch.cancelled += change["cancelled"]
             _save(batch)
     return just_stopped
+
+
+def lock_sole(ids: Collection[int]) -> int | None:
+    """Lock and return the batch of these running jobs, if counting them is all that they need."""
+    match rows.select("DISTINCT batch_id, is_current, stage, chain_id", ids):
+        case [(int() as batch_id, True, Stage.OUTSIDE, None)]:
+            free = Batch.objects.filter(pk=batch_id).select_for_update(skip_locked=True)
+            return batch_id if free.values_list("pk") else None
+    return None
 
 
 def stopped(batch_ids: Collection[int | None]) -> set[int]:

@@ -188,3 +188,14 @@ def test_a_worker_starts_no_member_of_a_large_batch_while_it_is_being_stopped(wo
     GateTimer.objects.update(due_at=clock.after(3600))
     assert worker("--burst", "--processes", "1", "--no-scheduler", "-v", "0").wait(90) == 0
     assert counts(row) == (0, 1, 1099, 0)
+
+
+def test_members_that_end_together_count_once_even_if_reported_twice(ran):
+    row = watched(calls(range(30)))
+    running = start(29)
+    running[0].cancel()
+    end(running[:20])
+    end(running)
+    assert counts(row) == (29, 0, 0, 1)
+    run_jobs()
+    assert ran == [29, ("then", 30, 0, 0), ("finally_", 30, 0, 0)]
