@@ -161,4 +161,7 @@ def _field(field: str, unit: str, size: int, names: str) -> str:
     if any(int(step) > size for step in re.findall(r"/(\d+)", field)):
         raise CroniterError(f"the {unit}'s step cannot be above {size}. Use every= for that.")
     field = re.sub(r"\b0+(?=\d)", "", re.sub(r"[a-z]+", number, field))
+    if unit == "weekday":
+        # An open range runs to Sunday, where croniter would end it on Saturday.
+        field = re.sub(r"(?<![^,])(\d)/", r"\1-7/", field)
     return re.sub(r"(\d+)-(\d+)(/\d+)?", single, field)

@@ -147,9 +147,10 @@ def test_a_job_that_is_being_retried_is_not_pruned(transactional_db, later):
 
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
 def test_a_chore_that_meets_a_lock_stays_due_and_has_not_failed(transactional_db):
-    [job], keeper = ended(), Keeper()
+    ended()
+    keeper = Keeper()
     with transaction.atomic():
-        Job.objects.select_for_update().get(pk=job.pk)
+        Job.objects.select_for_update().get()
         thread = threading.Thread(target=step_once, args=[keeper])
         thread.start()
         thread.join()

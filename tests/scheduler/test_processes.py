@@ -1,8 +1,8 @@
 import random
-import signal
 import statistics
 from datetime import timedelta
 from itertools import pairwise
+from time import sleep
 
 import pytest
 from django.db import connection
@@ -37,9 +37,7 @@ def test_three_schedulers_that_are_killed_neither_double_nor_lose_a_run(spawn):
     rng = random.Random(5)
     for number in range(3):
         # Just after a whole second, when they are in their transactions.
-        kill_at = clock.timestamp() // 1 + 1 + rng.uniform(0, 0.02)
-        while clock.timestamp() < kill_at:
-            signal.sigtimedwait([], 0.002)
+        sleep(1 - clock.timestamp() % 1 + rng.uniform(0, 0.02))
         running[number].kill()
         if number == 2:
             running[0] = spawn("runscheduler", **project)
@@ -78,6 +76,7 @@ def test_from_system_cron(transactional_db):
     assert Job.objects.get(name="rates").result == "Refreshed rates\nwarned\nprinted\n"
 
 
+@pytest.mark.once
 def test_a_busy_worker_on_another_queue_still_schedules_and_keeps_house(worker):
     workers.pause("default")
     busy = hog.using(queue_name="other").enqueue()

@@ -44,7 +44,9 @@ def field(rng, low, high, stars):
     step = rng.randint(2, max((high - low) // 2, 2))
     if rng.random() < stars:
         return rng.choice(["*", "*", f"*/{step}"])
-    return rng.choice([f"{a}", f"{a},{b}", f"{a}-{b}", f"{a}-{a}", f"{a}-{b}/{step}"])
+    return rng.choice(
+        [f"{a}", f"{a},{b}", f"{a}-{b}", f"{a}-{a}", f"{a}-{b}/{step}", f"{a}/{step}"]
+    )
 
 
 def by_the_minute(expression, zone, start, end):
@@ -111,6 +113,8 @@ def test_the_latest_due_time_is_found_from_any_moment():
         ("0 8 * January tues, Thurs", "0 8 * 1 2,4"),
         ("0 8 * * mon - fri", "0 8 * * 1-5"),
         ("0 5-5 * * sun-sun", "0 5 * * 0"),
+        ("0 5 * * 7/2", "0 5 * * 7"),
+        ("0 5 * * mon/2", "0 5 * * 1-7/2"),
         ("@Daily", "0 0 * * *"),
     ],
 )
