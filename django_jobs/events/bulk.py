@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.db.models.constants import OnConflict
 
 from django_jobs.events.capture import Snapshot, Write
@@ -79,7 +79,8 @@ def update(original: Callable[..., Any], queryset: Any, /, **values: Any) -> Any
     count = 0
     with updating as write:
         for chunks, part, part_values in records.split_update(queryset, write.using, values):
-            before = records.Spool(_lock(write, model, keys) for keys in chunks)
+            roots = (records.lock_roots(concrete(model), write.using, keys) for keys in chunks)
+            before = records.Spool(map(write.lock, roots))
             count += original(part, **part_values)
             for rows in before:
                 write.report(rows, write.reread(rows))
@@ -90,13 +91,10 @@ def update(original: Callable[..., Any], queryset: Any, /, **values: Any) -> Any
 def update_batch(
     original: Callable[..., Any], query: Any, pk_list: list[Any], values: dict[str, Any], using: str
 ) -> Any:
-    if not (updating := _updating(query.model, using, values)):
+    if not listening(query.model):
         return original(query, pk_list, values, using)
-    with updating as write:
-        for keys in records.chunks(pk_list):
-            before = _lock(write, query.model, keys)
-            original(type(query)(query.model), keys, values, using)
-            write.report(before, write.reread(before))
+    for keys in records.chunks(pk_list):
+        QuerySet(query.model, using=using).filter(pk__in=keys).update(**values)
     return None
 
 
@@ -104,8 +102,6 @@ def _updating(
     model: type[Model], using: str, names: Iterable[str]
 ) -> AbstractContextManager[Write] | None:
     """The write that sees an update of these fields, if anything does."""
-    if not (handlers := listening(model)):
-        return None
     fields: list[Any] = [model._meta.get_field(name) for name in names]
     for field in fields:
         if field in field.model._meta.pk_fields:
@@ -114,15 +110,11 @@ def _updating(
                 "Create a new record and delete the old one, or use suppress_events()."
             )
     columns = [field.attname for field in fields if field.concrete]
-    seeing = [handler for handler in handlers if handler.sees(columns)]
+    seeing = [handler for handler in listening(model) if handler.sees(columns)]
     deletion = deletion_of(model, using)
     if deletion and deletion.is_updating and (seeing or deletion.removes_from(model)):
         return nullcontext(deletion)
     return Write(concrete(model), using, seeing).transaction() if seeing else None
-
-
-def _lock(write: Write, model: type[Model], keys: list[Any]) -> Snapshot:
-    return write.lock(records.lock_roots(concrete(model), write.using, keys))
 
 
 def _write_alias(queryset: Any) -> str:

@@ -2,6 +2,7 @@ import pytest
 from django.contrib import admin
 from django.contrib.admin.actions import delete_selected
 from django.contrib.messages.storage.cookie import CookieStorage
+from django.db.models.deletion import Collector
 from django.db.models.signals import post_delete, pre_delete
 
 from django_jobs import suppress_events, watch
@@ -59,6 +60,20 @@ def test_each_record_of_a_cascade_fires_once(log):
     )
     assert events[Lead, orphan.pk].changes == {"owner_id": (pk, None), "reviewer_id": (pk, None)}
     assert events[Remark, kept.pk].changes == {"fallback_id": (pk, None)}
+
+
+def test_set_default_and_set_null_on_rows_that_are_already_loaded(log):
+    owner = Owner.objects.create()
+    lead = Lead.objects.create(owner=owner)
+    remark = Remark.objects.create(lead=lead, fallback=owner)
+    log.take()
+    collector = Collector("default")
+    collector.add_field_update(Lead.owner.field, None, [lead])
+    collector.add_field_update(Remark.fallback.field, None, [remark])
+    collector.add([owner])
+    gone = (owner.pk, None)
+    collector.delete()
+    assert [event.changes for event in log.take()] == [{"owner_id": gone}, {"fallback_id": gone}]
 
 
 def test_a_deleted_tree_keeps_its_foreign_keys(log):
