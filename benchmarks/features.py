@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import statistics
 from functools import partial
 from itertools import repeat
 

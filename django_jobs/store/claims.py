@@ -74,7 +74,7 @@ class Outlook:
             tickets = rows.dialect().claim(head, last_rank, count, (claim, worker_id, clock.now()))
             tickets.sort()
             if len(tickets) == count:
-                self.heads[0] = Head(*tickets[-1][:2], head.queue_name)
+                self.heads[0] = Head(tickets[-1][0], tickets[-1][ID], head.queue_name)
             else:
                 del self.heads[0]
             if tickets:
