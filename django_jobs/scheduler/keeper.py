@@ -23,7 +23,7 @@ MOST_TURNS = 100
 SESSIONS = "housekeeping.sessions"
 # In the order of a round. An idle worker must leave the job table alone most of the time.
 _CHORES = (
-    ("housekeeping.statistics", 20, "Count the jobs that have ended", statistics.roll_up),
+    ("housekeeping.statistics", 30, "Count the jobs that have ended", statistics.roll_up),
     ("housekeeping.prune", 60, "Delete old jobs and statistics", chores.prune),
     ("housekeeping.forget", 300, "Forget dead workers and removed schedules", chores.forget),
     (SESSIONS, 3600, "Clear expired sessions", chores.clear_sessions),

@@ -210,5 +210,5 @@ def test_idle_housekeeping_is_rare_however_many_workers_there_are(request):
             request.getfixturevalue("time").pass_(seconds=10)
             for keeper in keepers:
                 keeper.step()
-    assert sum("django_jobs_job" in query["sql"] for query in queries) == 4
+    assert sum("django_jobs_job" in query["sql"] for query in queries) == 3
     assert not Schedule.objects.filter(next_run_at__lte=clock.now()).exists()
