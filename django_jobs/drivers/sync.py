@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from django.db.models import Q
+
 from django_jobs import conf, drivers
 from django_jobs.drivers.base import Driver
-from django_jobs.models import Job
+from django_jobs.models import Attempt, Job
 from django_jobs.store import clock
 from django_jobs.store.connection import current
 from django_jobs.worker.inline import Ran, run_due
@@ -59,9 +61,10 @@ def _is_sync(queue_name: str) -> bool:
 
 
 def _is_new(ran: Ran) -> bool:
-    """A job from before this process started, under another driver, is not its caller's concern."""
+    """A job that is older than this process, or that a worker began, is not its caller's."""
     started = clock.after(drivers.LOADED_AT - time.monotonic())
-    return not Job.objects.filter(pk=ran.job_id, enqueued_at__lt=started).exists()
+    is_old = Job.objects.filter(pk=ran.job_id, enqueued_at__lt=started).exists()
+    return not (is_old or Attempt.objects.filter(~Q(worker_name="inline"), job=ran.job_id).exists())
 
 
 def _cancel_all() -> bool:

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
+from django.urls import reverse
 from django.utils import timezone
 
 from django_jobs import Fail
@@ -36,6 +37,14 @@ def test_a_task_is_a_job_with_a_result(tasks, heard):
     assert (result.status, result.return_value, result.attempts) == ("SUCCESSFUL", 3, 1)
     assert result.enqueued_at <= result.started_at == result.last_attempted_at <= result.finished_at
     assert heard == ["enqueued READY", "started RUNNING", "finished SUCCESSFUL"]
+
+
+def test_a_task_shows_in_the_admin(tasks, admin_client):
+    result = finished(tasks.broken.enqueue(password="hunter2"))
+
+    page = admin_client.get(reverse("admin:django_jobs_job_change", args=[result.id])).text
+
+    assert "tasks.broken" in page and "ValueError" in page and "hunter2" not in page
 
 
 def test_a_rollback_takes_the_task_with_it(tasks):

@@ -50,17 +50,19 @@ def test_an_idle_worker_leaves_the_job_table_alone_until_it_is_rung(redis, worke
 
 
 @pytest.mark.once
-def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker):
-    process = worker(*SMALL)
+def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker, monkeypatch):
+    process = worker(*SMALL, settings={"INSTALLED_APPS": ["tests.drivers.spy"], "REDIS_SWEEP": 2})
     reaches(jobs.mark.enqueue("before"), "done")
-    mishaps = [cache.clear, redis.freeze, redis.crash, redis.start]
 
-    for mishap in mishaps:
+    def cut_off_the_sender():
+        monkeypatch.setattr(drivers.get("redis"), "tell", lambda *args: None)
+
+    for mishap in (cache.clear, redis.freeze, redis.crash, redis.start, cut_off_the_sender):
         mishap()
         Parcel.objects.create(label=mishap.__name__)
         all_done()
 
-    assert marks() == ["before", "clear", "freeze", "crash", "start"]
+    assert marks() == ["before", "clear", "freeze", "crash", "start", "cut_off_the_sender"]
     assert 'Redis at CACHES["default"] fails' in process.output
     assert process.stop() == 0
 

@@ -56,6 +56,18 @@ def test_a_job_left_by_another_driver_fails_without_troubling_the_caller():
     assert sorted(Job.objects.values_list("state", flat=True)) == ["done", "failed"]
 
 
+def test_a_job_that_a_worker_began_fails_without_troubling_the_caller():
+    row = jobs.needs.using(queue_name="real").enqueue("missing")
+    row.history.create(
+        number=1, worker_name="host:1", started_at=row.enqueued_at, finished_at=row.enqueued_at
+    )
+    Job.objects.update(queue_name="default", attempts=1)
+
+    jobs.mark.enqueue("unrelated")
+
+    assert sorted(Job.objects.values_list("state", flat=True)) == ["done", "failed"]
+
+
 def test_a_job_that_always_enqueues_itself_is_stopped(monkeypatch):
     monkeypatch.setattr("django_jobs.drivers.sync.MAX_FOLLOW_UPS", 5)
 

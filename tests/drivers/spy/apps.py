@@ -1,8 +1,9 @@
-"""Prints a line for each statement on the job table."""
+"""Prints a line for each statement on the job table, and lets a test hurry the sweep."""
 
 import threading
 
 from django.apps import AppConfig
+from django.conf import settings
 from django.db.backends.signals import connection_created
 
 
@@ -20,4 +21,7 @@ class SpyConfig(AppConfig):
     name = "tests.drivers.spy"
 
     def ready(self):
+        from django_jobs.drivers import redis
+
         connection_created.connect(watch)
+        redis.SWEEP = getattr(settings, "REDIS_SWEEP", redis.SWEEP)
