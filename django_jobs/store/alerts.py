@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 
 from django_jobs.models import Alert, AlertHold
 from django_jobs.models.fields import to_utc
@@ -35,12 +36,13 @@ def hold(keys: Iterable[str], seconds: float) -> None:
 @contextmanager
 def turn(key: str, seconds: float) -> Iterator[bool]:
     """Yield whether it is this process's turn. If it dies, the turn passes on after `seconds`."""
+    _create(key)
     mine = _take(key, seconds)
     try:
         yield mine is not None
     finally:
         if mine:
-            AlertHold.objects.filter(key=key, until=mine.until).update(until=clock.after(-seconds))
+            AlertHold.objects.filter(key=key, until=mine).update(until=clock.after(-seconds))
 
 
 def mark(ids: Iterable[int], column: str) -> None:
@@ -57,11 +59,13 @@ def track_episodes(problems: Mapping[str, Alert]) -> None:
     present = {_EPISODE + key: alert for key, alert in problems.items()}
     hold(still_open - present.keys(), EPISODE_GAP)
     for key in sorted(present.keys() - still_open):
+        # Outside the transaction: on MySQL, those who lose the race to insert would deadlock.
+        _create(key)
         with write_transaction():
-            if _take(key, _OPEN):
+            if is_new := _take(key, _OPEN):
                 present[key].save()
-            else:
-                hold([key], _OPEN)
+        if not is_new:
+            hold([key], _OPEN)
 
 
 def prune() -> None:
@@ -73,9 +77,11 @@ def prune() -> None:
         over.delete()
 
 
-def _take(key: str, seconds: float) -> AlertHold | None:
-    now, until = clock.now(), clock.after(seconds)
-    row, is_mine = AlertHold.objects.get_or_create(key=key, defaults={"until": until})
-    if not is_mine and to_utc(row.until) <= now:
-        is_mine = bool(AlertHold.objects.filter(key=key, until__lte=now).update(until=until))
-    return AlertHold(key=key, until=until) if is_mine else None
+def _create(key: str) -> None:
+    AlertHold.objects.get_or_create(key=key, defaults={"until": clock.after(-60)})
+
+
+def _take(key: str, seconds: float) -> datetime | None:
+    until = clock.after(seconds)
+    free = AlertHold.objects.filter(key=key, until__lte=clock.now())
+    return until if free.update(until=until) else None
