@@ -35,7 +35,9 @@ def test_jobs_of_a_frozen_worker_move_within_25_seconds_and_its_stale_runs_stop(
     stopped = time.monotonic()
 
     for row in (plain, keyed):
-        assert 15 < started(row, times=2).at - stopped < 25
+        assert started(row, times=2).at - stopped < 25
+    lost = Worker.objects.get(name__endswith=f":{frozen.pid}")
+    assert fresh(plain).started_at - lost.heartbeat_at >= timedelta(seconds=workers.DEAD_AFTER)
     cue("commit")
     child.resume()
     frozen.signal(signal.SIGCONT)
@@ -50,6 +52,14 @@ def test_jobs_of_a_frozen_worker_move_within_25_seconds_and_its_stale_runs_stop(
     assert fresh(delayed).state == "scheduled"
     wait_for(lambda: workers.live().filter(lost_at=None).count() == 2)
     assert atomic.result == "awarded"
+
+
+@pytest.mark.once
+def test_a_child_gives_up_a_key_in_time_when_its_supervisor_is_frozen(start):
+    process = start()
+    child = started(jobs.hold_key.enqueue()).pid
+    process.signal(signal.SIGSTOP)
+    wait_for(lambda: not jobs.is_running(child), timeout=workers.DEAD_AFTER)
 
 
 @pytest.mark.only_db("postgresql")
