@@ -14,6 +14,9 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PACKAGE = $(VENV)/.package$(DJANGO)
 TOOLS = $(VENV)/.tools
 
+# Compiling Django anew in every process would slow the tests and skew the benchmarks.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint bench install
 
 help:

@@ -44,6 +44,8 @@ def pytest_addoption(parser):
 def pytest_load_initial_conftests(early_config):
     # Unwinding on SIGTERM stops the servers and workers, which are outside our process group.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Without cached bytecode, each process that a test starts takes three times as long to load.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if "PYTEST_XDIST_WORKER" in os.environ:
         return
     for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
@@ -56,6 +58,9 @@ def pytest_load_initial_conftests(early_config):
     except MissingProgram as error:
         raise pytest.UsageError(f"Cannot test on {choice}: {error}.") from None
     early_config.add_cleanup(lambda: quietly(server.__exit__))
+    if choice != "sqlite":
+        # Django 6.1's checks connect to every alias, even one that no selected test has set up.
+        server.execute("CREATE DATABASE other")
     databases = {"default": server.address("jobs"), "other": server.address("other")}
     os.environ["JOBS_TEST_DATABASES"] = json.dumps(databases)
 
