@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
@@ -33,7 +33,7 @@ _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
 
 def insert_one(call: Call) -> Job:
     if _is_refused(call):
-        return _insert_failed(call)
+        return Job.objects.get(pk=_insert_failed([call])[0])
     db = current()
     job = _insert(call, db)
     announce({call.queue_name: job.state == "queued"}, db)
@@ -52,8 +52,7 @@ def insert_many(calls: Iterable[Call]) -> int:
         for chunk in chunks(calls, _size):
             count += len(chunk)
             if any(map(attrgetter("refusal"), chunk)):
-                for call in filter(_is_refused, chunk):
-                    _insert_failed(call)
+                _insert_failed(list(filter(_is_refused, chunk)))
                 chunk = [call for call in chunk if not _is_refused(call)]
             if chunk:
                 columns = _columns(chunk)
@@ -138,10 +137,13 @@ def _is_refused(call: Call) -> bool:
     return call.refusal is not None and call.chain_id is None and call.batch_id is None
 
 
-def _insert_failed(call: Call) -> Job:
-    cause, message = call.refusal or ("", "")
+def _insert_failed(calls: Sequence[Call]) -> list[int]:
     with transaction.atomic(alias(), savepoint=False):
-        job = _insert(call, current())
-        settle.close(rows.lock([job.pk], wait=True), "failed", cause, message)
-        job.refresh_from_db()
-    return job
+        refusals = {_insert(call, current()).pk: call.refusal or ("", "") for call in calls}
+        by_cause = defaultdict(list)
+        for row in rows.lock(refusals, wait=True):
+            cause, row.last_error = refusals[row.id]
+            by_cause[cause].append(row)
+        for cause, refused in by_cause.items():
+            settle.close(refused, "failed", cause)
+    return list(refusals)
