@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 
+from django.db import OperationalError
 from django.db.models import QuerySet
 
 from django_jobs.models import Job
@@ -19,6 +20,7 @@ from django_jobs.store.rows import Row
 _CANCELLED = ("Cancelled", "Cancelled before it could finish.")
 _BYSTANDERS = (chains.STOPPED, settle.BATCH_FAILED[0])
 _ANY = frozenset(State.values)
+_MYSQL_DEADLOCK = 1213
 
 # Takes the chosen jobs, and the links of their chains that are not done. All are locked.
 Action = Callable[[list[Row], list[Row]], int]
@@ -47,14 +49,21 @@ def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) ->
     selection = array("q", sorted(found) if jobs.query.is_sliced else found)
     if len(selection) > CHUNK_ROWS and not current().get_autocommit():
         _lock_batches(selection)
-    count = 0
-    for ids in chunks(selection):
-        with write_transaction():
-            locked = _lock_with_chains(ids, states)
-            # A chain's links go together, also those that belong to a later chunk.
-            chosen = [r for r in locked if r.state in states and _is_among(r.id, selection)]
-            count += action(chosen, [r for r in locked if r.chain_id and r.state != "done"])
-    return count
+    return sum(_act(ids, selection, action, states) for ids in chunks(selection))
+
+
+def _act(ids: list[int], selection: Sequence[int], action: Action, states: Collection[str]) -> int:
+    while True:
+        try:
+            with write_transaction():
+                locked = _lock_with_chains(ids, states)
+                # A chain's links go together, also those that belong to a later chunk.
+                chosen = [r for r in locked if r.state in states and _is_among(r.id, selection)]
+                return action(chosen, [r for r in locked if r.chain_id and r.state != "done"])
+        except OperationalError as error:
+            # MariaDB can take a worker's SKIP LOCKED for a wait, and report a deadlock.
+            if error.args[:1] != (_MYSQL_DEADLOCK,) or not current().get_autocommit():
+                raise
 
 
 def _lock_batches(selection: Sequence[int]) -> None:

@@ -3,10 +3,10 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 from django_jobs import batch, chain, enqueue_many
 from django_jobs.models import Batch, Job
@@ -27,6 +27,16 @@ def on_own_connection(function, *args):
         return function(*args)
     finally:
         connection.close()
+
+
+def like_a_worker(step, *args):
+    """A worker gives way when it meets a lock, and comes back."""
+    while True:
+        try:
+            return step(*args)
+        except OperationalError as error:
+            if "lock" not in str(error):
+                raise
 
 
 @contextmanager
@@ -87,7 +97,10 @@ def test_a_worker_does_not_wait_for_a_user_who_holds_a_later_link():
     assert states() == ["failed", "cancelled", "cancelled"]
 
 
-def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers():
+def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers(db_name):
+    # MariaDB can take SKIP LOCKED for a wait, and only a transaction of ours can be repeated then.
+    users_transaction = nullcontext if db_name == "mariadb" else transaction.atomic
+
     def links():
         return chain(kind.prepare() for kind in [jobs.plain, jobs.pair, jobs.ordered, jobs.plain])
 
@@ -100,7 +113,7 @@ def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers():
     def user(seed):
         dice = random.Random(seed)
         for _ in range(40):
-            with transaction.atomic():
+            with users_transaction():
                 jobs.unique.enqueue()
                 [control] = dice.choices(["cancel", "retry", "delete"], [20, 30, 1])
                 getattr(Job.objects.filter(pk__in=dice.sample(ids, 6)), control)()
@@ -108,9 +121,9 @@ def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers():
     def worker(seed, keeps_going):
         dice = random.Random(seed)
         store_connection.dedicate()
-        while (running := start(3)) or keeps_going():
+        while (running := like_a_worker(start, 3)) or keeps_going():
             outcome = dice.choice([DONE, FATAL, FATAL, FATAL])
-            while end(running, outcome).deferred:
+            while like_a_worker(end, running, outcome).deferred:
                 pass
 
     with ThreadPoolExecutor(5) as pool:
