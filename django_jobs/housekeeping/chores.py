@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from django.conf import settings
-from django.db import router
+from django.db import connections, router
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -16,7 +16,7 @@ from django_jobs import conf
 from django_jobs.models import Job, Schedule, Statistic, Worker
 from django_jobs.scheduler import declarations
 from django_jobs.store import clock, ended, pruning, statistics
-from django_jobs.store.connection import CHUNK_ROWS
+from django_jobs.store.connection import CHUNK_ROWS, drop_if_broken
 
 WORKERS_KEPT_FOR = 3600
 # This process may lack a schedule that others have, so only one that nobody moves on is removed.
@@ -57,6 +57,8 @@ def clear_sessions() -> bool:
         # Django's own is one DELETE, which after years without any would lock the table for long.
         model = store.get_model_class()
         sessions = model._base_manager.using(router.db_for_write(model))
+        # If that is not the queue's database, nothing else looks after this idle connection.
+        drop_if_broken(connections[sessions.db])
         return _delete(sessions.filter(expire_date__lt=timezone.now()))
     with suppress(NotImplementedError):
         store.clear_expired()

@@ -90,10 +90,10 @@ class Migration(migrations.Migration):
                     django_jobs.models.fields.MomentField(null=True, verbose_name="last run"),
                 ),
                 ("last_job_id", models.BigIntegerField(null=True)),
+                ("open_job_id", models.BigIntegerField(null=True)),
                 ("outcome", models.CharField(default="", max_length=9, verbose_name="outcome")),
                 ("error", models.CharField(default="", max_length=1000, verbose_name="error")),
                 ("skipped", models.IntegerField(default=0, verbose_name="skipped")),
-                ("last_skipped_at", django_jobs.models.fields.MomentField(null=True)),
             ],
             options={
                 "verbose_name": "schedule",

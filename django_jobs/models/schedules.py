@@ -19,12 +19,13 @@ class Schedule(QueueModel):
     last_due_at = MomentField(null=True)
     last_run_at = MomentField(_("last run"), null=True)
     last_job_id = models.BigIntegerField(null=True)
+    # The oldest run that was unfinished at the last look. Later runs may have passed it.
+    open_job_id = models.BigIntegerField(null=True)
     # Of the last run that is known to have ended. The last job's own row has the later word.
     outcome = models.CharField(_("outcome"), max_length=9, default="")
     error = models.CharField(_("error"), max_length=1000, default="")
     # Since the last run.
     skipped = models.IntegerField(_("skipped"), default=0)
-    last_skipped_at = MomentField(null=True)
 
     class Meta(QueueModel.Meta):
         verbose_name = _("schedule")

@@ -30,18 +30,14 @@ class _Output(io.TextIOBase):
     def __init__(self) -> None:
         # A character can take twelve bytes in the stored result.
         self.room = min(MAX_OUTPUT, conf.get().max_payload // 13 + 1)
-        self.kept = io.StringIO()
+        self.kept = ""
 
     def write(self, text: str) -> int:
-        self.kept.write(text)
-        if self.kept.tell() > 2 * self.room:
-            tail, self.kept = self.tail(self.room), io.StringIO()
-            self.kept.write(tail)
+        self.kept = (self.kept + text)[-self.room - 1 :]
         return len(text)
 
     def tail(self, size: int) -> str:
-        text = self.kept.getvalue()
-        return text if len(text) <= size else f"[...] {text[-size:]}"
+        return self.kept if len(self.kept) <= size else f"[...] {self.kept[-size:]}"
 
 
 _output: ContextVar[_Output | None] = ContextVar("django_jobs.output", default=None)
@@ -89,7 +85,7 @@ def define(name: str, argv: Sequence[str], options: dict[str, Any]) -> JobDefini
         try:
             _call(argv, output)
         except BaseException as error:
-            if text := output.tail(5000):
+            if text := output.tail(min(5000, output.room)):
                 error.add_note(f"The command's output:\n{text}")
             raise
         finally:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import keeper, status, ticks
-from django_jobs.scheduler.declarations import Declaration
+from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
 from django_jobs.store import clock, schedules
 from django_jobs.store.connection import write_transaction
 
@@ -15,9 +15,11 @@ from django_jobs.store.connection import write_transaction
 def run_now(name: str) -> Job | None:
     """Enqueue an extra run, even if the schedule is paused or busy. Housekeeping runs here."""
     declaration = status.find(name)
+    if not declaration.is_active:
+        raise UnknownScheduleError(f"{declaration.name} is meant for other environments.")
     with _locked(declaration) as row:
         if not declaration.chore:
-            schedules.note_outcome(row, schedules.last_jobs([row]).get(row.last_job_id))
+            schedules.note_outcomes(row, schedules.last_jobs([row]))
             return ticks.enqueue(declaration, row, clock.now())
     keeper.finish(declaration, clock.now())
     return None
@@ -37,7 +39,7 @@ def resume(name: str) -> bool:
         was_paused, row.paused = row.paused, False
         if was_paused:
             row.next_run_at = declaration.timing.after(clock.now())
-            row.rule = row.rule and ticks.rule_of(declaration)
+            row.rule = row.rule and declaration.rule
     return was_paused
 
 
@@ -45,8 +47,7 @@ def resume(name: str) -> bool:
 def _locked(declaration: Declaration) -> Iterator[Schedule]:
     name = declaration.name
     with write_transaction():
-        if not schedules.read([name]):
-            schedules.create([Schedule(name=name, next_run_at=clock.now())])
+        schedules.create([Schedule(name=name, next_run_at=clock.now())])
         row = schedules.lock([schedules.read([name])[name].pk], wait=True)[name]
         yield row
         row.save()

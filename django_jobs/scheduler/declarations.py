@@ -17,13 +17,14 @@ from django_jobs.definitions import JobDefinition
 from django_jobs.options import Duration
 from django_jobs.scheduler import commands, timing
 from django_jobs.suggest import did_you_mean
+from django_jobs.text import digest
 
 Target = JobDefinition[..., Any] | Call | str
 CATCH_UP = ("once", "skip", "all")
 
 
 class UnknownScheduleError(LookupError):
-    """No schedule has this name."""
+    """No schedule has this name here."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,10 @@ class Declaration:
     @property
     def is_active(self) -> bool:
         return self.environments is None or conf.get().environment in self.environments
+
+    @property
+    def rule(self) -> str:
+        return digest(self.timing.rule)
 
     def call(self, due: datetime) -> Call:
         target = registry.get(self.target) if isinstance(self.target, str) else self.target

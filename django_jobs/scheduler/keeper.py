@@ -12,9 +12,9 @@ from django_jobs.housekeeping import chores
 from django_jobs.loops import Loop
 from django_jobs.models import Schedule
 from django_jobs.scheduler.declarations import Declaration
-from django_jobs.scheduler.ticks import new_row, rule_of
+from django_jobs.scheduler.ticks import rows_of
 from django_jobs.scheduler.timing import Every
-from django_jobs.store import clock, connection, schedules, statistics
+from django_jobs.store import clock, connection, statistics
 from django_jobs.text import one_line
 
 logger = logging.getLogger("django_jobs")
@@ -59,10 +59,7 @@ class Keeper(Loop):
                 finish(declaration, min(row.next_run_at, now))
 
     def _rows(self) -> list[tuple[Declaration, Schedule]]:
-        rows = schedules.read(self.chores)
-        if missing := self.chores.keys() - rows.keys():
-            schedules.create(new_row(self.chores[name], clock.now()) for name in missing)
-            rows = schedules.read(self.chores)
+        rows = rows_of(self.chores, clock.now())
         return [(chore, rows[name]) for name, chore in self.chores.items() if not rows[name].paused]
 
 
@@ -70,7 +67,7 @@ def _take(declaration: Declaration, row: Schedule) -> bool:
     """Of all who have read the same due time, one moves it on."""
     unchanged = Schedule.objects.filter(pk=row.pk, next_run_at=row.next_run_at, paused=False)
     following = declaration.timing.after(clock.now())
-    return bool(unchanged.update(next_run_at=following, rule=rule_of(declaration)))
+    return bool(unchanged.update(next_run_at=following, rule=declaration.rule))
 
 
 def finish(declaration: Declaration, due: datetime) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from django_jobs.durations import spell
 from django_jobs.models import Schedule
+from django_jobs.models.job import ENDED
 from django_jobs.scheduler import declarations, keeper, ticks
 from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
 from django_jobs.store import clock, schedules
@@ -36,10 +37,9 @@ class ScheduleStatus:
     last_job_id: int | None
     outcome: str
     error: str
-    # Seconds from when the last run was due until it started.
+    # Seconds from when the last run was due until it started, or until now if it has yet to.
     delay: float | None
     skipped: int
-    last_skipped_at: datetime | None
     next_run_at: datetime | None
     # Seconds since `next_run_at`.
     overdue: float
@@ -58,19 +58,15 @@ def of(name: str) -> ScheduleStatus:
 
 
 def in_trouble() -> list[ScheduleStatus]:
-    """The late schedules and the failed chores. The job table is read only if there are some."""
-    known, now = _known(), clock.now()
-    rows = schedules.read(known)
-    rough = ((d, _status(d, rows.get(name), None, now)) for name, d in known.items())
-    return _statuses([d for d, found in rough if found.late or (found.builtin and found.failed)])
+    """The late schedules and the failed chores. No job is read, so jobs' outcomes are unknown."""
+    found = _statuses(_known().values(), with_jobs=False)
+    return [each for each in found if each.late or (each.builtin and each.failed)]
 
 
 def is_running(found: Iterable[ScheduleStatus]) -> bool:
-    """Whether a scheduler is at work. Housekeeping is never far apart, so it is their pulse."""
-    lately = clock.now() - 1.5 * ticks.LATE_AFTER
-    return any(
-        each.builtin and each.seen and (each.last_run_at or lately) > lately for each in found
-    )
+    """Whether a scheduler is at work. Chores are never far apart, so they are its pulse."""
+    chores = [each for each in found if each.builtin and not each.paused]
+    return all(each.seen and each.overdue < ticks.LATE_AFTER.total_seconds() for each in chores)
 
 
 def find(name: str) -> Declaration:
@@ -85,27 +81,28 @@ def _known() -> dict[str, Declaration]:
     return dict(sorted(declarations.declared.items())) | keeper.housekeeping()
 
 
-def _statuses(wanted: Collection[Declaration]) -> list[ScheduleStatus]:
-    rows = schedules.read([declaration.name for declaration in wanted])
-    jobs, now = schedules.last_jobs(rows.values()), clock.now()
-    pairs = ((declaration, rows.get(declaration.name)) for declaration in wanted)
-    return [_status(d, row, jobs.get(row.last_job_id if row else None), now) for d, row in pairs]
+def _statuses(wanted: Collection[Declaration], with_jobs: bool = True) -> list[ScheduleStatus]:
+    rows, now = schedules.read([declaration.name for declaration in wanted]), clock.now()
+    jobs = schedules.last_jobs(rows.values() if with_jobs else ())
+    return [_status(d, rows.get(d.name) or Schedule(name=d.name), jobs, now) for d in wanted]
 
 
 def _status(
-    declaration: Declaration, row: Schedule | None, job: LastJob | None, now: datetime
+    declaration: Declaration, row: Schedule, jobs: Mapping[int | None, LastJob], now: datetime
 ) -> ScheduleStatus:
-    row = row or Schedule(name=declaration.name, next_run_at=now)
-    schedules.note_outcome(row, job)
+    schedules.note_outcomes(row, jobs)
+    job, oldest = jobs.get(row.last_job_id), jobs.get(row.open_job_id)
     is_on = declaration.is_active and not row.paused
-    is_current = row.rule == ticks.rule_of(declaration)
-    due = row.next_run_at if is_current else ticks.retimed(declaration, row, now)
+    due = ticks.next_run(declaration, row, now)
     overdue = max(now - due, timedelta()) if is_on else timedelta()
     allowed = CHORE_LATE_AFTER if declaration.chore else ticks.LATE_AFTER
-    started = job.started_at if job and job.attempts == 1 else row.last_run_at
-    waited = now - job.run_after if job and job.state == "queued" else timedelta()
-    error = one_line(row.error)
+    queued = [each.run_after for each in (oldest, job) if each and each.state == "queued"]
+    waited = now - min(queued, default=now)
+    started = row.last_run_at
+    if job and job.attempts <= 1:
+        started = job.started_at or (started if job.state in ENDED else now)
     delay = started - row.last_due_at if started and row.last_due_at else None
+    error = one_line(row.error)
     problems = {
         _("No scheduler has seen it yet."): not row.rule,
         _("It is %s late.") % spell(overdue.total_seconds()): overdue > allowed,
@@ -126,7 +123,6 @@ def _status(
         error=error,
         delay=None if delay is None else max(delay.total_seconds(), 0),
         skipped=row.skipped,
-        last_skipped_at=row.last_skipped_at,
         next_run_at=due if is_on else None,
         overdue=overdue.total_seconds(),
         late=is_on and (overdue > allowed or not row.rule),

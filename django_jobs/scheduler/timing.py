@@ -143,7 +143,11 @@ def _fields(expression: str) -> list[str]:
         raise CroniterError(
             "it needs five fields: minute, hour, day, month and weekday. For seconds, use every=."
         )
-    return [_field(field, *rules) for field, rules in zip(fields, _FIELDS, strict=True)]
+    fields = [_field(field, *rules) for field, rules in zip(fields, _FIELDS, strict=True)]
+    if fields[2] != "*" and re.search("[#l]", fields[4]):
+        # croniter would want both to match, where for other weekdays either is enough.
+        raise CroniterError("with a weekday like fri#2, the day must be *. Use two schedules.")
+    return fields
 
 
 def _field(field: str, unit: str, size: int, names: str) -> str:

@@ -65,18 +65,13 @@ class _Pruner:
         query, params = ended.within("id, state", after, until)
         query += " AND state <> 'failed' AND batch_id IS NULL AND chain_id IS NULL"
         count = 0
-        while True:
-            # Jobs that ended at the same instant can make a window of any size.
-            found = fetch(f"{query} ORDER BY finished_at LIMIT {2 * WINDOW}", params)
-            before = count
-            for chunk in chunks(found):
-                with _chunk_transaction():
-                    # Done is final, but a cancelled job may have been retried just now.
-                    ids = [job_id for job_id, state in chunk if state == "done"]
-                    ids += self._lock([job_id for job_id, state in chunk if state != "done"])
-                    count += self._remove(set(ids) - self.spared)
-            if len(found) < 2 * WINDOW or count == before:
-                return count
+        for chunk in chunks(fetch(f"{query} ORDER BY finished_at", params)):
+            with _chunk_transaction():
+                # Done is final, but a cancelled job may have been retried just now.
+                ids = [job_id for job_id, state in chunk if state == "done"]
+                ids += self._lock([job_id for job_id, state in chunk if state != "done"])
+                count += self._remove(set(ids) - self.spared)
+        return count
 
     def _chains(self, after: datetime, until: datetime) -> int:
         query, params = ended.within("DISTINCT chain_id, chain_length", after, until)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ def create(rows: Iterable[Schedule]) -> None:
 
 
 def last_jobs(rows: Iterable[Schedule]) -> dict[int | None, LastJob]:
-    jobs = Job.objects.filter(pk__in=[row.last_job_id for row in rows if row.last_job_id])
+    jobs = Job.objects.filter(pk__in={job_id for row in rows for job_id in _job_ids(row)})
     found = jobs.values_list("id", "state", "last_error", "attempts", "run_after", "started_at")
     return {
         job_id: LastJob(state, error, attempts, to_utc(due), started and to_utc(started))
@@ -43,28 +43,35 @@ def last_jobs(rows: Iterable[Schedule]) -> dict[int | None, LastJob]:
     }
 
 
-def note_outcome(row: Schedule, job: LastJob | None) -> bool:
-    """Copy how the last job ended to the row, unsaved. Returns False if it has not ended."""
-    if job is None and row.last_job_id:
-        row.outcome, row.error = "deleted", ""
-    elif job and job.state in ENDED:
-        row.outcome, row.error = job.state, "" if job.state == "done" else job.error
-    return job is None or job.state in ENDED
+def note_outcomes(row: Schedule, jobs: Mapping[int | None, LastJob]) -> bool:
+    """Copy how its jobs stand to the row, unsaved. Returns whether all of them have ended."""
+    job_ids, row.open_job_id = _job_ids(row), None
+    for job_id in job_ids:
+        if (job := jobs.get(job_id)) is None:
+            row.outcome, row.error = "deleted", ""
+        elif job.state in ENDED:
+            row.outcome, row.error = job.state, "" if job.state == "done" else job.error
+        else:
+            row.open_job_id = row.open_job_id or job_id
+    return row.open_job_id is None
 
 
 def let_go_of(job_ids: Collection[int]) -> None:
     """Keep the outcomes of schedules' last jobs that are about to be pruned."""
-    rows = list(Schedule.objects.filter(last_job_id__in=job_ids))
-    jobs = last_jobs(rows)
-    for row in rows:
-        note_outcome(row, jobs.get(row.last_job_id))
-        same = Schedule.objects.filter(pk=row.pk, last_job_id=row.last_job_id)
-        same.update(last_job_id=None, outcome=row.outcome, error=row.error)
+    for row in Schedule.objects.filter(last_job_id__in=job_ids):
+        note_outcomes(row, last_jobs([row]))
+        Schedule.objects.filter(pk=row.pk, last_job_id=row.last_job_id).update(
+            last_job_id=None, open_job_id=row.open_job_id, outcome=row.outcome, error=row.error
+        )
+
+
+def _job_ids(row: Schedule) -> list[int]:
+    return [job_id for job_id in (row.open_job_id, row.last_job_id) if job_id]
 
 
 def _by_name(rows: Iterable[Any]) -> dict[str, Schedule]:
     found = {row.name: row for row in rows}
     for row in found.values():
-        for name in ("next_run_at", "last_due_at", "last_run_at", "last_skipped_at"):
+        for name in ("next_run_at", "last_due_at", "last_run_at"):
             setattr(row, name, (moment := getattr(row, name)) and to_utc(moment))
     return found

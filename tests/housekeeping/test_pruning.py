@@ -186,6 +186,17 @@ def test_expired_sessions_are_cleared(settings, engine, left):
     assert status.of("housekeeping.sessions").outcome == "done"
 
 
+@pytest.mark.only_db("postgresql")
+@pytest.mark.django_db(databases="__all__", transaction=True)
+def test_sessions_in_another_database_are_cleared_after_its_connection_has_dropped(settings):
+    settings.DATABASE_ROUTERS = ["tests.support.routers.QueueOnOther"]
+    Session.objects.create(pk="old", expire_date=clock.now().replace(year=2001))
+    connection.connection.close()
+    controls.run_now("housekeeping.sessions")
+    assert status.of("housekeeping.sessions").outcome == "done"
+    assert not Session.objects.exists()
+
+
 def test_there_is_no_session_chore_without_the_app(settings):
     settings.INSTALLED_APPS = ["django_jobs"]
     assert "housekeeping.sessions" not in Keeper().chores

@@ -19,6 +19,7 @@ def errors():
         ({"cron": "15 * * * * *"}, "five fields"),
         ({"cron": "R * * * *"}, "random minute"),
         ({"cron": "*/90 * * * *"}, "Use every="),
+        ({"cron": "0 0 1 * mon#1"}, "two schedules"),
         ({"cron": 5}, "must be text"),
         ({"daily_at": "24:00"}, 'like "02:30"'),
         ({"daily_at": "02:00:30"}, "whole minutes"),

@@ -98,6 +98,17 @@ def test_status_follows_a_schedule_through_its_day(time):
     assert found["delay"] == pytest.approx(7 * 60, abs=5)
 
 
+def test_a_chore_run_by_hand_or_paused_says_nothing_of_the_scheduler(time):
+    a_round()
+    time.pass_(minutes=3)
+    jobs("run", "housekeeping.prune")
+    assert "No scheduler is running" in jobs("status")[0]
+    for name in ("statistics", "prune"):
+        jobs("pause", f"housekeeping.{name}")
+    Keeper().step()
+    assert "No scheduler is running" not in jobs("status")[0]
+
+
 def test_a_failure_shows_until_a_run_succeeds(time):
     schedule("report", broken, every=3600)
     a_round()
@@ -128,6 +139,8 @@ def test_run_pause_and_resume(time, settings):
     schedule("billing", report, every=60, environments=["prod"])
     assert 'Did you mean "report"?' in jobs("run", "reprot")[1]
     assert "other environments" in jobs("run", "billing")[1]
+    with pytest.raises(LookupError, match="other environments"):
+        controls.run_now("billing")
     assert jobs("run", "housekeeping.prune") == ("Ran housekeeping.prune.\n", None)
     assert jobs("pause", "report")[0] == "Paused report.\n"
     assert "paused" in line_of("report", jobs("status")[0])

@@ -8,7 +8,7 @@ from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import controls, declarations, status
 from django_jobs.scheduler.ticks import Ticker
 from django_jobs.testing import run_jobs
-from tests.apps.scheduled.jobs import report
+from tests.apps.scheduled.jobs import broken, report
 from tests.scheduler.conftest import NOON, due_times
 
 HOUR = timedelta(hours=1)
@@ -92,14 +92,46 @@ def test_a_run_is_skipped_visibly_while_the_last_is_unfinished(time, caplog):
     for _ in range(3):
         time.pass_(hours=1)
         ticker.step()
-    found = status.of("report")
-    assert (found.skipped, found.last_skipped_at) == (2, time.now)
+    assert status.of("report").skipped == 2
     assert f"job #{Job.objects.get().pk}, the run before it, has not finished" in caplog.text
     Job.objects.all().delete()
     time.pass_(hours=1)
     ticker.step()
     assert due_times() == [time.now]
     assert status.of("report").skipped == 0
+
+
+def test_a_run_by_hand_does_not_hide_the_unfinished_one_before_it(time):
+    ticker = start(every=HOUR)
+    time.pass_(hours=1)
+    ticker.step()
+    controls.run_now("report").cancel()
+    time.pass_(hours=1)
+    ticker.step()
+    assert (Job.objects.count(), status.of("report").skipped) == (2, 1)
+    run_jobs()
+    time.pass_(hours=1)
+    ticker.step()
+    assert due_times()[2:] == [time.now]
+
+
+def test_runs_that_always_overlap_still_show_their_wait_and_their_failure(time):
+    ticker = start(job=broken, every=30, overlap=True)
+    for _ in range(5):
+        time.pass_(seconds=30)
+        ticker.step()
+    assert "waited 2 min" in status.of("report").problem
+    Job.objects.filter(pk=status.of("report").last_job_id).update(state="running")
+    run_jobs(raise_errors=False)
+    assert "No data" in status.of("report").problem
+
+
+def test_a_run_grows_later_until_it_starts(time):
+    ticker = start(every=HOUR)
+    time.pass_(hours=1)
+    ticker.step()
+    time.pass_(minutes=20)
+    assert status.of("report").delay == 20 * 60
 
 
 def test_the_job_and_the_next_due_time_commit_together(transactional_db, time, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -87,29 +88,26 @@ def show(out: Output, options: Options) -> None:
 
 
 def run(out: Output, options: Options) -> None:
-    schedule = _find(options)
-    if not schedule.active:
-        raise CommandError(f"{schedule.name} is meant for other environments than this one.")
-    job = controls.run_now(schedule.name)
-    if job is None and (after := status.of(schedule.name)).outcome == "failed":
-        raise CommandError(f"{schedule.name} failed: {after.error}")
-    out.report({"name": schedule.name, "job_id": job and job.pk})
-    out.line(f"Enqueued {job}." if job else f"Ran {schedule.name}.")
+    name, job = _control(controls.run_now, options)
+    if job is None and (after := status.of(name)).outcome == "failed":
+        raise CommandError(f"{name} failed: {after.error}")
+    out.report({"name": name, "job_id": job and job.pk})
+    out.line(f"Enqueued {job}." if job else f"Ran {name}.")
 
 
 def pause(out: Output, options: Options) -> None:
-    name = _find(options).name
-    out.line(f"Paused {name}." if controls.pause(name) else f"{name} was paused already.")
+    name, is_changed = _control(controls.pause, options)
+    out.line(f"Paused {name}." if is_changed else f"{name} was paused already.")
 
 
 def resume(out: Output, options: Options) -> None:
-    name = _find(options).name
-    out.line(f"Resumed {name}." if controls.resume(name) else f"{name} was not paused.")
+    name, is_changed = _control(controls.resume, options)
+    out.line(f"Resumed {name}." if is_changed else f"{name} was not paused.")
 
 
-def _find(options: Options) -> ScheduleStatus:
+def _control(action: Callable[[str], Any], options: Options) -> tuple[str, Any]:
     try:
-        return status.of(options["name"])
+        return status.find(options["name"]).name, action(options["name"])
     except UnknownScheduleError as error:
         raise CommandError(error) from None
 
