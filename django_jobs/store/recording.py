@@ -46,6 +46,8 @@ def record(reports: Sequence[Report], worker_name: str) -> Recorded:
     with short_transaction():
         if plain:
             return _record_plain(reports)
+        if _finish_members(reports) == len(reports):
+            return Recorded(done=list(reports))
         locked = rows.lock_with_batches({report.id for report in reports}, wait=False)
         return _record(reports, locked, worker_name)
 
@@ -57,6 +59,19 @@ def record_atomically(report: Report) -> bool:
     locked = rows.lock_with_batches([report.id], wait=True)
     wanted = [r for r in locked if r.claim == report.claim and r.stop_request == StopRequest.NONE]
     return bool(wanted and _record([report], wanted, "").done)
+
+
+def _finish_members(reports: Sequence[Report]) -> int:
+    """Many done members of one batch need no more than plain jobs do, and a count."""
+    if len(reports) < 10 or not rows.dialect().finishes_alone:
+        return 0
+    if any(report.outcome.kind is not Kind.DONE for report in reports):
+        return 0
+    if (batch_id := batches.lock_sole([report.id for report in reports])) is None:
+        return 0
+    count = _finish(reports, alone=True)
+    batches.count([(batch_id, "done")] * count)
+    return count
 
 
 def _record_plain(reports: Sequence[Report]) -> Recorded:
