@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
@@ -17,9 +19,10 @@ from django_jobs.monitoring.metrics import as_prometheus
 def metrics(request: HttpRequest, token: str | None = None) -> HttpResponse:
     """Open to staff who may view jobs, and to the bearer of the URL pattern's `token`."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    token, user = (token or "").strip(), getattr(request, "user", None)
+    token = (token or "").strip()
+    user: Any = getattr(request, "user", None)
     has_token = token and scheme.lower() == "bearer" and constant_time_compare(given.strip(), token)
-    if has_token or (user and user.is_staff and user.has_perm("django_jobs.view_job")):
+    if has_token or (getattr(user, "is_staff", False) and user.has_perm("django_jobs.view_job")):
         return HttpResponse(as_prometheus(), "text/plain; version=0.0.4; charset=utf-8")
     return HttpResponse(
         "This needs a bearer token, or staff who may view jobs.\n", "text/plain", 403

@@ -42,7 +42,8 @@ def record_of(job: Job) -> Record | None:
 
 def admin_url(label: str, pk: Any, site: Any = None) -> str:
     """The path of a record's page in `site`, or in any other admin site that has it, or ""."""
-    if pk == MASK or not (apps.is_installed("django.contrib.admin") and _has_urls()):
+    urls = getattr(settings, "ROOT_URLCONF", None)
+    if pk == MASK or not (urls and apps.is_installed("django.contrib.admin")):
         return ""
     from django.contrib.admin.sites import all_sites
     from django.contrib.admin.utils import quote
@@ -53,7 +54,3 @@ def admin_url(label: str, pk: Any, site: Any = None) -> str:
         with suppress(NoReverseMatch):
             return reverse(f"{name}:{page}", args=[quote(pk)], current_app=name)
     return ""
-
-
-def _has_urls() -> bool:
-    return bool(getattr(settings, "ROOT_URLCONF", None))

@@ -1,3 +1,5 @@
+import re
+import shlex
 from datetime import timedelta
 
 import pytest
@@ -5,11 +7,11 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from django_jobs import enqueue_many, job_failed
-from django_jobs.housekeeping.alerts import channels, send_now
+from django_jobs.housekeeping.alerts import channels, send_last, send_now
 from django_jobs.models import Alert, AlertHold, Job
 from django_jobs.store import alerts, clock
 from django_jobs.testing import run_jobs
-from tests.apps.ops.helpers import doomed
+from tests.apps.ops.helpers import doomed, jobs
 from tests.apps.ops.jobs import explode, give_up, greet, succeed
 
 pytestmark = pytest.mark.django_db
@@ -85,6 +87,36 @@ def test_repeats_wait_for_the_digest_and_news_does_not(mailoutbox):
     assert "3 jobs failed" in mailoutbox[2].subject
     assert mailoutbox[2].body.index("Other!") < mailoutbox[2].body.index("Down!")
     assert not Alert.objects.filter(sent_at=None).exists()
+
+
+def test_a_mail_gives_the_command_that_retries_its_kind(mailoutbox):
+    fail("It's $down", count=3)
+    fail("Other")
+    send()
+    command = re.search(r"Retry: +manage.py jobs (.*)", mailoutbox[0].body)[1]
+    assert jobs(*shlex.split(command)) == "Retried 3 jobs.\n"
+
+
+def test_a_leaving_worker_mails_once_while_others_go_on_failing(transactional_db, monkeypatch):
+    sent = []
+    monkeypatch.setattr(channels, "_send", lambda message: (sent.append(message), fail()))
+    fail()
+    send_last(look=False, final=True, patience=10)
+    assert len(sent) == 1
+
+
+def test_a_worker_that_will_be_replaced_leaves_the_digest(transactional_db, mailoutbox):
+    for _ in range(3):
+        fail()
+        send_last(look=False)
+    assert len(mailoutbox) == 1
+
+
+def test_a_last_look_that_raises_loses_no_mail(transactional_db, monkeypatch, mailoutbox):
+    monkeypatch.setattr("django_jobs.monitoring.trouble.in_trouble", lambda: 1 / 0)
+    fail()
+    send_last()
+    assert "Down!" in mailoutbox[0].subject
 
 
 def test_many_kinds_make_one_mail_of_bounded_size(mailoutbox):

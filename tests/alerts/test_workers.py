@@ -68,6 +68,20 @@ def test_a_burst_sends_what_an_earlier_one_could_not(transactional_db, smtp_serv
 
 
 @pytest.mark.once
+def test_a_repeat_is_mailed_when_no_worker_may_follow(worker, smtp_server):
+    for count in (1, 2):
+        explode.enqueue()
+        manage("runworker", "--burst", "--processes=1", settings=smtp_server.settings)
+        assert len(smtp_server.messages) == count
+
+    process = worker("--processes=1", "--no-scheduler", settings=smtp_server.settings)
+    explode.enqueue()
+    wait_for(lambda: Alert.objects.exclude(signalled_at=None).count() == 3)
+    assert len(smtp_server.messages) == 2
+    assert process.stop() == 0 and len(smtp_server.messages) == 3
+
+
+@pytest.mark.once
 def test_a_worker_says_when_nobody_would_be_alerted(transactional_db):
     done = manage("jobs", "worker", "--burst", "--processes=1", "-v0", settings={"ADMINS": []})
     assert "Nobody is mailed when a job fails" in done.stderr

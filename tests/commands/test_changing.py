@@ -25,9 +25,7 @@ def states():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize(
-    "text", ['["é"]', '"é"', '{"value": "é"}', '{"args": ["é"]}', '{"kwargs": {"value": "é"}}', "-"]
-)
+@pytest.mark.parametrize("text", ['["é"]', '"é"', '{"value": "é"}', "-"])
 def test_enqueue_takes_arguments_in_any_shape(text, type_in):
     type_in('\ufeff["é"]\r\n')
     row_id = jobs_json("enqueue", f" {succeed.name} ", text)["id"]
@@ -58,6 +56,8 @@ def test_enqueue_takes_a_queue_a_priority_and_a_delay():
         (["cancel", "all", "--name", " "], "expected a name"),
         (["list", "--state", "faild"], 'Did you mean "failed"'),
         (["flush", "--state", "queued"], "has not ended"),
+        (["flush", "--older-than", "30", "-y"], "like 30d or 30s"),
+        (["retry", "all", "--name", "suceed"], 'Did you mean "succeed"'),
         (["pause", "a/b"], "queue's name"),
         (["resume", "defualt"], 'Did you mean "default"'),
         (["show", "#404"], "There is no job 404"),
@@ -97,6 +97,20 @@ def test_retry_all_obeys_its_filters_and_revives_no_cancelled_job():
     filters = ("--queue", "Default", "--name", "succeed", "--cause", "down")
     assert jobs_json("retry", "all", *filters) == {"retried": 1100}
     assert states()[:5] == ["cancelled", "failed", "failed", "failed", "queued"]
+
+
+def test_a_name_is_known_from_the_code_or_from_a_row():
+    make("failed", name="shop.jobs.removed")
+    assert jobs_json("retry", "all", "--name", "Give_Up") == {"retried": 0}
+    assert jobs_json("retry", "all", "--name", "removed") == {"retried": 1}
+
+
+def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    make("failed")
+    assert jobs("retry", "all", terminal=True) == "Retried 1 job.\n"
+    assert "100%" in capsys.readouterr().err
 
 
 def test_cancel_asks_only_for_all(type_in):

@@ -29,7 +29,17 @@ def test_list_filters_and_says_when_there_is_more():
     found = jobs_json("list", "--state", "Failed", "--queue", "default")
     assert [job["id"] for job in found] == [rows[3].pk, rows[1].pk]
     assert "Pass --limit for more" in jobs("list", "--limit", "3")
-    assert jobs("list", "--name", "nothing") == "No jobs match.\n"
+    assert jobs("list", "--name", "give_up") == "No jobs match.\n"
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("columns", [40, 80, 120])
+def test_a_narrow_terminal_never_splits_a_name(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    make("failed", cause="TimeoutError in fetch", last_error="It did not answer. " * 9 + "Bye.")
+    text = jobs("failed", "--no-color", terminal=True)
+    assert text.count(succeed.name) == 2 and "Bye." in text
+    assert max(map(len, text.splitlines())) <= 120
 
 
 def test_failed_groups_by_cause():

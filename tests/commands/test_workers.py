@@ -68,6 +68,7 @@ def test_a_database_without_tables_gets_advice(tmp_path):
     empty = {"DATABASES": {"default": {"NAME": tmp_path / "empty.db"}}}
     done = manage("jobs", "status", settings=empty, check=False)
     assert "manage.py migrate" in done.stderr and "Traceback" not in done.stderr
+    assert "tables cannot be read" in manage("jobs", "health", settings=empty, check=False).stderr
 
 
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
@@ -77,4 +78,4 @@ def test_health_fails_when_the_database_is_away(private_db):
     private_db.start()
     connection.close()
     assert done.returncode == 1
-    assert "does not answer" in json.loads(done.stdout)["problems"][0]
+    assert "cannot be read" in json.loads(done.stdout)["problems"][0]

@@ -4,6 +4,7 @@ from django.core.management import CommandError
 from prometheus_client.parser import text_string_to_metric_families
 
 from django_jobs.store import clock
+from django_jobs.views import metrics
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
 
 pytestmark = [pytest.mark.django_db, pytest.mark.urls("tests.monitoring.urls")]
@@ -59,6 +60,13 @@ def test_staff_need_the_permission(client):
     assert client.get("/closed").status_code == 403
     user.user_permissions.add(Permission.objects.get(codename="view_job"))
     assert parse(client.get("/closed").text)["jobs", "mail", "queued"] == 1
+
+
+@pytest.mark.once
+def test_a_user_model_without_staff_is_refused(rf):
+    request = rf.get("/")
+    request.user = object()
+    assert metrics(request).status_code == 403
 
 
 @pytest.mark.once

@@ -32,10 +32,7 @@ NEWS_AFTER = 3600
 
 class Channel:
     name: str
-
-    def __init__(self) -> None:
-        self.is_leaving = False
-        self.retry_at = self._backoff = 0.0
+    retry_at = _backoff = 0.0
 
     def is_due(self) -> bool:
         raise NotImplementedError
@@ -44,7 +41,7 @@ class Channel:
         raise NotImplementedError
 
     def send(self) -> bool:
-        """Deliver what is due, and say whether to look again. It logs its errors."""
+        """Deliver what is due, and log any error. True means that another worker has the turn."""
         try:
             if not self.is_due():
                 return False
@@ -62,24 +59,23 @@ class Channel:
             )
             return False
         self._backoff = 0
-        return True
+        return not is_mine
 
 
 class Mail(Channel):
     """Every mail accounts for all alerts that wait. News sets one off, or else the digest."""
 
     name = "mail"
-    has_sent = False
+    has_sent = skips_gap = sends_all = False
 
     def is_due(self) -> bool:
         waiting = Alert.objects.filter(sent_at=None)
         if not waiting.exists():
             return False
-        # No other worker may come after this one, to finish the story that it began.
-        if self.is_leaving and self.has_sent:
+        if self.sends_all:
             return True
         held = alerts.held()
-        if "gap" in held and not self.is_leaving:
+        if "gap" in held and not self.skips_gap:
             return False
         kinds = waiting.values_list("name", "cause").distinct()
         return "digest" not in held or any(_key(*kind) not in held for kind in kinds)
@@ -119,9 +115,9 @@ class Signal(Channel):
 def send_now() -> None:
     """Send all alerts from the caller's thread, where no worker will come to send a digest."""
     letters = Mail()
-    letters.is_leaving = letters.has_sent = True
-    for channel in (letters, Signal()):
-        channel.send()
+    letters.sends_all = True
+    letters.send()
+    Signal().send()
 
 
 def _key(name: str, cause: str) -> str:

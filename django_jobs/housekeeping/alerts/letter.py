@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -68,10 +69,9 @@ def write(groups: Sequence[Group], recipients: list[str]) -> EmailMessage:
 
 def _headline(failures: Sequence[Group], first: Alert) -> str:
     total = sum(len(group.ids) for group in failures)
-    if total == 1:
-        return f"Job failed: {first.name}: {first.error}"
-    rest = f" and {len(failures) - 1:,} more kinds" if len(failures) > 2 else " and 1 more kind"
-    return f"{total:,} jobs failed: {first.name}{rest if failures[1:] else f': {first.error}'}"
+    what = "Job failed" if total == 1 else f"{total:,} jobs failed"
+    kinds = f" in {len(failures):,} ways" if failures[1:] else ""
+    return f"{what}{kinds}: {first.name}: {first.error}"
 
 
 def _tally(failures: Sequence[Group]) -> Iterator[str]:
@@ -86,8 +86,10 @@ def _details(group: Group, alert: Alert) -> Iterator[str]:
     job = Job.objects.filter(pk=job_id).first()
     record = job and record_of(job)
     when = timezone.localtime(to_utc(alert.created_at), timezone.get_default_timezone())
+    which = str(job_id)
     if len(group.ids) > 1:
         yield f"{len(group.ids):,} jobs failed in this way. This is the first of them.\n"
+        which = shlex.join(["all", "--name", group.name, "--cause", group.cause])
     facts = {
         "Job": f"{alert.name} #{job_id}",
         "Queue": job and job.queue_name,
@@ -96,7 +98,7 @@ def _details(group: Group, alert: Alert) -> Iterator[str]:
         "Failed": f"{when:%Y-%m-%d %H:%M:%S %Z}",
         "Error": alert.error,
         "Admin": job and _link(Job._meta.label, job_id),
-        "Retry": job and f"manage.py jobs retry {job_id}",
+        "Retry": job and f"manage.py jobs retry {which}",
     }
     yield from (f"{label + ':':<10}{one_line(text)}" for label, text in facts.items() if text)
     attempt = Attempt.objects.filter(job=job_id, error=alert.error).last()

@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from django.db import Error, connections
+from django.db import connections
 
 from django_jobs.housekeeping.alerts.channels import TURN, Channel, Mail, Signal
 from django_jobs.loops import Loop
 from django_jobs.models import Alert
 from django_jobs.monitoring import queues, trouble
 from django_jobs.store import alerts, census, clock, connection
-from django_jobs.text import digest, one_line, printable
+from django_jobs.text import digest, printable
 
 logger = logging.getLogger("django_jobs")
 
@@ -72,8 +72,13 @@ def watch() -> None:
     alerts.prune()
 
 
-def send_last(loop: AlertLoop | None = None, *, look: bool = True, patience: float = 30) -> None:
-    """Stop the loop and send what is due before the process exits, within `patience` seconds."""
+def send_last(
+    loop: AlertLoop | None = None, *, look: bool = True, final: bool = False, patience: float = 30
+) -> None:
+    """Stop the loop and send what is due before the process exits, within `patience` seconds.
+
+    `final` says that no worker may come after this one, so nothing can wait for a digest.
+    """
     loop, deadline = loop or AlertLoop(), time.monotonic() + patience
     loop.stop()
 
@@ -82,13 +87,15 @@ def send_last(loop: AlertLoop | None = None, *, look: bool = True, patience: flo
             loop.join()
         for thread in loop.threads[channel]:
             thread.join()
-        if look and channel is loop.mail:
+        if channel is loop.mail:
+            loop.mail.skips_gap, loop.mail.sends_all = True, final or loop.mail.has_sent
             try:
-                watch()
-            except Error as error:
-                logger.warning("Could not look for late work: %s", one_line(str(error), 300))
-        channel.is_leaving = True
-        while time.monotonic() < deadline and channel.send():
+                if look:
+                    watch()
+            except Exception:
+                logger.exception("Could not look for late work.")
+        # One delivery only: other workers may go on failing jobs for as long as this one waits.
+        while channel.send() and time.monotonic() < deadline:
             time.sleep(0.05)
 
     for thread in [_start(finish, channel) for channel in loop.threads]:

@@ -68,7 +68,8 @@ class Command(LongRunningCommand):
             supervisor.run()
         finally:
             look = plan.burst and not options["no_scheduler"]
-            alerts.send_last(alerter, look=look, patience=2 if supervisor.signals else 30)
+            final, patience = (True, 2) if supervisor.signals else (plan.burst, 30)
+            alerts.send_last(alerter, look=look, final=final, patience=patience)
             conf.use_flags({})
         if plan.burst and supervisor.pool.failed_starts >= plan.processes:
             raise CommandError("The worker's processes cannot load the project. See above for why.")

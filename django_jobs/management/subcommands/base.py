@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import datetime
+from shutil import get_terminal_size
 from typing import Any
 
 from django.core.management.base import OutputWrapper
@@ -16,6 +16,8 @@ from django.utils import timezone
 
 from django_jobs.codec import Reference
 from django_jobs.models.fields import to_utc
+from django_jobs.monitoring import Count
+from django_jobs.store.connection import CHUNK_ROWS
 from django_jobs.text import one_line, printable
 
 Options = dict[str, Any]
@@ -76,33 +78,34 @@ class Output:
             pad_edge=False,
             collapse_padding=any(headers),
         )
-        for header, column in zip(headers, zip(*rows, strict=True), strict=True):
-            is_number = all(type(value) is not bool and isinstance(value, int) for value in column)
-            table.add_column(header, justify="right" if is_number else "left", overflow="fold")
-        # The first column names the row, and people copy it.
-        table.columns[0].no_wrap = True
-        for row in rows:
-            table.add_row(*(Text(_cell(value)) for value in row))
+        cells, least = [[_cell(value) for value in row] for row in rows], 0
+        for index, header in enumerate(headers):
+            texts = [header, *(row[index] for row in cells)]
+            is_number = all(type(row[index]) in (int, Count) for row in rows)
+            # People copy names and ids, so only columns of running text give way.
+            is_prose = index > 0 and any(" " in text for text in texts[1:])
+            least += 2 + (14 if is_prose else max(map(len, texts)))
+            justify: Any = "right" if is_number else "left"
+            table.add_column(header, justify=justify, overflow="fold", no_wrap=not is_prose)
+        for row in cells:
+            table.add_row(*map(Text, row))
         is_terminal = self.stdout.isatty()
         is_styled = (is_terminal or self.options["force_color"]) and not self.options["no_color"]
         # In a pipe, each row stays on one line.
-        console = Console(width=None if is_terminal else 10_000, force_terminal=is_styled)
+        width = max(get_terminal_size().columns, least) if is_terminal else 10_000
+        console = Console(width=width, force_terminal=is_styled)
         with console.capture() as captured:
             console.print(table)
         self.stdout.write("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
-    def progress(self, label: str, chunks: Iterable[list[int]], total: int) -> Iterator[list[int]]:
+    def progress(self, label: str, chunks: Iterable[list[int]], total: int) -> Iterable[list[int]]:
         from rich.console import Console
-        from rich.progress import Progress
+        from rich.progress import track
 
-        is_shown = self.stderr.isatty() and self.options["verbosity"] > 0
-        with Progress(
-            console=Console(file=sys.stderr), transient=True, disable=not is_shown
-        ) as bar:
-            task = bar.add_task(label, total=total)
-            for chunk in chunks:
-                yield chunk
-                bar.advance(task, len(chunk))
+        if not (self.stderr.isatty() and self.options["verbosity"]):
+            return chunks
+        steps = math.ceil(total / CHUNK_ROWS)
+        return track(chunks, label, steps, console=Console(stderr=True), transient=True)
 
 
 def plain(value: Any) -> Any:

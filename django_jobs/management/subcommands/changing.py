@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Collection
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Set
 from typing import Any
 
 from django.core.management import CommandError
 from django.db.models import Count
 
 from django_jobs import registry
-from django_jobs.definitions import JobDefinition
 from django_jobs.durations import LONGEST
 from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.management import arguments
@@ -23,6 +23,8 @@ from django_jobs.store import clock, controls, flushing, rows
 from django_jobs.store.connection import chunks
 
 _UNFINISHED = frozenset(State.values) - ENDED
+
+Action = Callable[[JobQuerySet], int]
 
 
 def register(subparsers: Any) -> None:
@@ -47,7 +49,7 @@ def register(subparsers: Any) -> None:
         parser.add_argument("ids", metavar="ID", nargs="+", type=selecting.job_ids, help=about)
         selecting.add_filters(parser)
     selecting.add_filters(flushing, state=True)
-    flushing.add_argument("--older-than", type=arguments.duration, help="Ended this long ago.")
+    flushing.add_argument("--older-than", type=_age, help="Ended this long ago, like 30d.")
     for parser in (cancelling, flushing):
         flags = ("--noinput", "--no-input", "--yes", "-y")
         parser.add_argument(*flags, dest="interactive", action="store_false", help="Do not ask.")
@@ -65,8 +67,10 @@ def enqueue(out: Output, options: Options) -> None:
         definition = registry.get(options["job"]).using(
             queue_name=options["queue"], priority=options["priority"], run_after=options["delay"]
         )
-        args, kwargs = _split(definition, values)
-        call = definition.prepare(*args, **kwargs)
+        if isinstance(values, dict):
+            call = definition.prepare(**values)
+        else:
+            call = definition.prepare(*(values if isinstance(values, list) else [values]))
     except (UnknownJobError, PayloadError, TypeError, ValueError) as error:
         raise CommandError(error) from None
     job = call.enqueue()
@@ -87,22 +91,23 @@ def flush(out: Output, options: Options) -> None:
         raise CommandError(f'A {unfinished[0]} job has not ended. Use "jobs cancel" first.')
     cutoff = clock.after(-min(options["older_than"] or 0, LONGEST))
     jobs = selecting.filtered(options).filter(state__in=ENDED, finished_at__lte=cutoff)
-    _report(out, "deleted", _apply_to_all(out, options, jobs, flushing.flush, "deleted"))
+    _apply_to_all(out, options, jobs, flushing.flush, "deleted")
+
+
+def _age(text: str) -> float:
+    # Whoever types 30 may mean days, and would lose all but the last half minute.
+    if (age := arguments.duration(text)) and text.strip().isdecimal():
+        raise ArgumentTypeError(f"expected a unit, like {int(age)}d or {int(age)}s")
+    return age
 
 
 def _change(
-    out: Output,
-    options: Options,
-    action: Callable[[JobQuerySet], int],
-    verb: str,
-    by_id: Collection[str],
-    for_all: Collection[str],
+    out: Output, options: Options, action: Action, verb: str, by_id: Set[str], for_all: Set[str]
 ) -> None:
     words = {word for group in options["ids"] for word in group}
     jobs = selecting.filtered(options)
     if words == {selecting.ALL}:
-        jobs = jobs.filter(state__in=for_all)
-        _report(out, verb, _apply_to_all(out, options, jobs, action, verb))
+        _apply_to_all(out, options, jobs.filter(state__in=for_all), action, verb)
         return
     if selecting.ALL in words:
         raise CommandError('Give ids or "all", not both.')
@@ -126,12 +131,8 @@ def _change(
 
 
 def _apply_to_all(
-    out: Output,
-    options: Options,
-    jobs: JobQuerySet,
-    action: Callable[[JobQuerySet], int],
-    verb: str,
-) -> int:
+    out: Output, options: Options, jobs: JobQuerySet, action: Action, verb: str
+) -> None:
     sizes = dict(jobs.values_list("state").annotate(Count("pk")).order_by("state"))
     # The ids are read before the question, so that the answer covers no job that comes later.
     found, total = rows.ids_of(jobs), sum(sizes.values())
@@ -142,7 +143,8 @@ def _apply_to_all(
         out.stderr.flush()
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise CommandError(f"Nothing was {verb}. Pass --noinput to skip the question.")
-    return sum(action(_exactly(ids)) for ids in out.progress(verb.capitalize(), found, total))
+    steps = out.progress(verb.capitalize(), found, total)
+    _report(out, verb, sum(action(_exactly(ids)) for ids in steps))
 
 
 def _exactly(ids: list[int]) -> JobQuerySet:
@@ -153,15 +155,3 @@ def _exactly(ids: list[int]) -> JobQuerySet:
 def _report(out: Output, verb: str, count: int) -> None:
     out.report({verb: count})
     out.line(f"{verb.capitalize()} {plural(count, 'job')}.")
-
-
-def _split(definition: JobDefinition[..., Any], values: Any) -> tuple[list[Any], dict[str, Any]]:
-    if not isinstance(values, dict):
-        return values if isinstance(values, list) else [values], {}
-    args, kwargs = values.get("args", []), values.get("kwargs", {})
-    parameters = definition.signature.parameters.values()
-    named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    is_pair = isinstance(args, list) and isinstance(kwargs, dict)
-    return (
-        (args, kwargs) if is_pair and values.keys() <= {"args", "kwargs"} - named else ([], values)
-    )

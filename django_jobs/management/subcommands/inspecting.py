@@ -55,19 +55,10 @@ def status(out: Output, options: Options) -> None:
     out.line()
     out.table([state.capitalize() for state in counts], [list(counts.values())])
     out.line()
+    waits = {q.name: spell(q.oldest_wait) for q in queues if q.depth}
     out.table(
         ["Queue", "Queued", "Running", "Oldest wait", "Paused", "Served"],
-        (
-            [
-                q.name,
-                q.depth,
-                q.running,
-                spell(q.oldest_wait) if q.depth else "",
-                q.paused,
-                q.served,
-            ]
-            for q in queues
-        ),
+        ([q.name, q.depth, q.running, waits.get(q.name), q.paused, q.served] for q in queues),
     )
     out.line()
     out.table(

@@ -30,7 +30,7 @@ def health(out: Output, options: Options) -> None:
     try:
         complaints = _complaints(options)
     except Error as error:
-        complaints = [f"The database does not answer: {one_line(str(error), 300)}"]
+        complaints = [f"The queue's tables cannot be read: {one_line(str(error), 300)}"]
     out.report({"healthy": not complaints, "problems": complaints})
     if complaints:
         raise CommandError(" ".join(complaints))

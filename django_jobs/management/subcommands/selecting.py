@@ -5,6 +5,10 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 
+from django.core.management import CommandError
+from django.db.models import Q
+
+from django_jobs import registry
 from django_jobs.management import arguments
 from django_jobs.management.subcommands.base import Options
 from django_jobs.models import Job, State
@@ -53,10 +57,19 @@ def filtered(options: Options) -> JobQuerySet:
             # call_command() passes its keywords through as they are.
             jobs = jobs.filter(**{f"{column}__in": [given] if isinstance(given, str) else given})
     if name := options.get("name"):
-        jobs = jobs.filter(name__iexact=name) | jobs.filter(name__iendswith=f".{name}")
+        jobs = jobs.filter(_named(name))
     if cause := options.get("cause"):
         jobs = jobs.filter(cause__iexact=cause)
     return jobs
+
+
+def _named(name: str) -> Q:
+    match = Q(name__iexact=name) | Q(name__iendswith=f".{name}")
+    defined = [form for full in registry.definitions for form in (full, full.rpartition(".")[2])]
+    # A slip of the finger must not pass for "nothing left to retry".
+    if name.lower() not in map(str.lower, defined) and not Job.objects.filter(match).exists():
+        raise CommandError(f'There is no job called "{name}".{did_you_mean(name, defined)}')
+    return match
 
 
 def _name(text: str) -> str:

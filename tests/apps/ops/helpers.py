@@ -9,8 +9,9 @@ from django_jobs.store import clock
 from tests.apps.ops.jobs import succeed
 
 
-def jobs(*args):
+def jobs(*args, terminal=False):
     out = StringIO()
+    out.isatty = lambda: terminal
     call_command("jobs", *args, stdout=out, stderr=out)
     return out.getvalue()
 
