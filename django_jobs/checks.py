@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,13 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
 
 def _check_jobs() -> Iterator[checks.CheckMessage]:
     for definition in dict.fromkeys(registry.definitions.values()):
+        module, _, attribute = definition.path.rpartition(".")
+        outer = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+        while not hasattr(outer, "prepare") and (outer := getattr(outer, "__wrapped__", None)):
+            if outer is definition:
+                message = "A decorator stands above its @job, and workers would run it without."
+                hint = "Move @job to the top."
+                yield checks.Error(message, hint, definition.name, id="django_jobs.E004")
         if name := definition.options.on_failure:
             try:
                 registry.get(name).check_arguments([None], {})

@@ -48,7 +48,9 @@ class Reference:
             raise MissingRecordError(f"The model {self.label} no longer exists.") from None
         record: models.Model | None = manager.using(self.using).filter(pk=self.pk).first()
         if record is None:
-            raise MissingRecordError(f"The record {self.label} {self.pk} no longer exists.")
+            # This goes into logs and mails, and a key of text may be a session's or a token.
+            shown = f"{self.label} {self.pk}" if isinstance(self.pk, int | UUID) else self.label
+            raise MissingRecordError(f"The record {shown} no longer exists.")
         return record
 
     def load_if_present(self) -> models.Model | Reference:
@@ -119,8 +121,8 @@ class Packer:
             if isinstance(value, base):
                 return _tag(base.__name__.lower(), write(value))
         raise PayloadError(
-            f"a value of type {kind.__qualname__} cannot be stored. Use JSON values, tuple, set, "
-            "bytes, Decimal, UUID, dates, times, timedelta or a saved model instance"
+            f"a value of type {value.__class__.__qualname__} cannot be stored. Use JSON values, "
+            "tuple, set, bytes, Decimal, UUID, dates, times, timedelta or a saved model instance"
         )
 
 

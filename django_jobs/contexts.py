@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from datetime import timedelta
+from datetime import datetime, timedelta
 from datetime import timezone as fixed_zone
 from typing import Any, Protocol
 
@@ -38,7 +38,7 @@ class TimeZone:
         zone = timezone.get_current_timezone()
         if zone is self.default:
             return None
-        return getattr(zone, "key", None) or timezone.localtime(timezone=zone).utcoffset()
+        return getattr(zone, "key", None) or datetime.now(zone).utcoffset()
 
     def restore(self, zone: str | timedelta | None) -> AbstractContextManager[Any]:
         return timezone.override(fixed_zone(zone) if isinstance(zone, timedelta) else zone)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
@@ -36,17 +37,27 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation may name something that is imported only for type checkers.
+    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
+
 
 class JobDefinition(Generic[P, R]):
     """A function that workers can run. Calling it is a plain call."""
 
     def __init__(self, function: Callable[P, R], given: GivenOptions) -> None:
+        if isinstance(function, staticmethod | classmethod):
+            function = function.__func__
         if not callable(function) or not hasattr(function, "__qualname__"):
             raise TypeError(f"@job goes on a function, and takes options by name: {function!r}.")
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.path = f"{function.__module__}.{function.__qualname__}"
-        self.signature = inspect.signature(function)
+        self.signature = _signature(function)
         self.is_async = inspect.iscoroutinefunction(function)
         try:
             self._given = clean(given)
@@ -210,6 +221,9 @@ class JobDefinition(Generic[P, R]):
         if self.is_async and self._given.get("atomic"):
             raise ValueError("atomic=True needs a plain def: Django has no async transactions.")
         parameters = self.signature.parameters
+        owner = self.function.__qualname__.rpartition(".")[0]
+        if owner and not owner.endswith(">") and next(iter(parameters), "") in ("self", "cls"):
+            raise TypeError("A method cannot be a job. Make it a function or a @staticmethod.")
         if (key := (self._given.get("key") or "").strip()) in parameters:
             raise ValueError(f'key="{key}" is one key for all calls. Write "{{{key}}}".')
         if self.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):

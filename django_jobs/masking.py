@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from django.apps import apps
 
@@ -33,7 +34,7 @@ def masked(value: Any, hide: Callable[[Any], Any] = lambda text: MASK, secret: b
         return {key: masked(item, hide, secret or is_secret(key)) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)(masked(item, hide, secret) for item in value)
-    if isinstance(value, Event | Reference) and _has_secret_pk(value.label):
+    if isinstance(value, Event | Reference) and (secret or _has_secret_pk(value.label)):
         value = replace(value, pk=masked(value.pk, hide, secret=True))
     if isinstance(value, Event):
         return replace(value, data=masked(value.data, hide), changes=masked(value.changes, hide))
@@ -45,7 +46,8 @@ def scrubber(arguments: dict[str, Any]) -> Callable[[str], str]:
     found: list[str | bytes] = []
     masked(arguments, found.append)
     # Masking a very short secret would garble the message, and its gaps would spell the secret.
-    secrets = sorted({s for s in found if isinstance(s, str) and len(s) > 3}, key=len, reverse=True)
+    forms = {form for secret in found if len(secret) > 3 for form in _spellings(secret)}
+    secrets = sorted(forms, key=len, reverse=True)
 
     def scrub(text: str) -> str:
         for secret in secrets:
@@ -55,8 +57,16 @@ def scrubber(arguments: dict[str, Any]) -> Callable[[str], str]:
     return scrub
 
 
+def _spellings(secret: str | bytes) -> list[str]:
+    """The secret as it is, as `repr` writes it, and as it stands in a URL."""
+    if isinstance(secret, str):
+        return [secret, repr(secret)[1:-1], *_spellings(secret.encode(errors="replace"))]
+    return [repr(secret)[2:-1], quote(secret), quote(secret, safe=""), quote_plus(secret)]
+
+
 def _has_secret_pk(label: object) -> bool:
     try:
-        return is_secret(apps.get_model(str(label))._meta.pk.name)
+        meta = apps.get_model(str(label))._meta
     except (LookupError, ValueError):
         return False
+    return is_secret(meta.pk.name) or is_secret(meta.object_name)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
-from django.conf import settings
 
 from django_jobs.exceptions import UnknownJobError
 from django_jobs.options import Options
@@ -27,9 +28,13 @@ _tried_modules: set[str] = set()
 
 
 def register(definition: JobDefinition[..., Any], names: list[str]) -> None:
+    # A path that comes twice is a module being reloaded, unless several functions can have it.
+    shared = not apps.ready and ("<" in definition.path or inspect.ismethod(definition.function))
     for name in names:
-        if name in definitions and definitions[name].path != definition.path:
-            raise ValueError(f'The name "{name}" already belongs to {definitions[name].path}.')
+        if name in definitions and (shared or definitions[name].path != definition.path):
+            hint = " Give each job its own name=, or use functools.wraps." if shared else ""
+            owner = definitions[name].path
+            raise ValueError(f'The name "{name}" already belongs to {owner}.{hint}')
     definitions.update(dict.fromkeys(names, definition))
 
 
@@ -40,7 +45,8 @@ def find(name: str) -> JobDefinition[..., Any] | None:
             try:
                 import_module(module)
             except (Exception, SystemExit) as error:
-                if not (isinstance(error, ImportError) and module.startswith(str(error.name))):
+                missing = error.name if isinstance(error, ModuleNotFoundError) else None
+                if not f"{module}.".startswith(f"{missing}."):
                     logger.exception("Could not import %s to find a job.", module)
             _tried_modules.add(module)
         for adopt in adopters:
@@ -66,7 +72,8 @@ def in_project(module: str) -> bool:
     if not all(part.isidentifier() and part != "__main__" for part in parts):
         return False
     homes = [config.name for config in apps.get_app_configs()]
-    homes.append(str(getattr(settings, "SETTINGS_MODULE", "")).partition(".")[0])
+    # Under override_settings, settings.SETTINGS_MODULE is None.
+    homes.append(os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0])
     return any(f"{module}.".startswith(f"{home}.") for home in homes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -51,10 +52,17 @@ def read(value: Any) -> datetime:
     return moment.replace(tzinfo=UTC)
 
 
+def _is_faked() -> bool:
+    """Whether a test has moved the time, which the database's clock would not follow."""
+    machine = sys.modules.get("time_machine")
+    travelling = machine is not None and machine.escape_hatch.is_travelling()
+    return travelling or getattr(time.time, "__module__", "") == "freezegun.api"
+
+
 def _ask() -> float:
     global _reading
     db, ahead = current(), 0.0
-    if query := _QUERIES.get(db.vendor):
+    if (query := _QUERIES.get(db.vendor)) and not _is_faked():
         # The driver's own cursor keeps this occasional query out of users' query counts.
         with db.cursor() as wrapper, db.wrap_database_errors:
             before = time.time()

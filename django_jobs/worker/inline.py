@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from django.conf import settings
 from django.utils import timezone, translation
 
 from django_jobs import context
@@ -45,7 +46,8 @@ def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
 def _run(job: RunningJob) -> Ran:
     db = current()
     enclosed = db.in_atomic_block
-    outcome = contextvars.copy_context().run(_run_afresh, job, enclosed)
+    with translation.override(settings.LANGUAGE_CODE), timezone.override(None):
+        outcome = contextvars.copy_context().run(_run_afresh, job, enclosed)
     if outcome.kind is Kind.UNKNOWN:
         # There is no deploy to wait for: this process's code is the only code.
         outcome = outcome._replace(kind=Kind.FATAL)
@@ -65,8 +67,6 @@ def _run(job: RunningJob) -> Ran:
 
 
 def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
-    translation.deactivate()
-    timezone.deactivate()
     context.trail.set(())
     if not enclosed:
         return runner.run(job)
@@ -76,8 +76,13 @@ def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
     waiting = len(db.run_on_commit)
     with write_transaction():
         outcome = runner.run(job)
-        if job.error and db.vendor == "postgresql" and not db.is_usable():
+        if db.vendor == "postgresql" and not db.is_usable():
             db.set_rollback(True)
     while len(db.run_on_commit) > waiting:
-        db.run_on_commit.pop(waiting)[1]()
+        _, callback, robust = db.run_on_commit.pop(waiting)
+        try:
+            callback()
+        except Exception as error:
+            runner.logger.exception("An on_commit callback of %s raised.", job.ticket.name)
+            job.error = job.error or (None if robust else error)
     return outcome

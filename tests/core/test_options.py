@@ -96,7 +96,9 @@ def test_a_jobs_own_option_beats_the_flag_which_beats_the_defaults(settings):
 )
 def test_a_bad_setting_is_a_check_error_with_a_hint(settings, value, hint):
     settings.DJANGO_JOBS = value
-    errors = [message for message in checks.run_checks(tags=["django_jobs"]) if message.is_serious()]
+    errors = [
+        message for message in checks.run_checks(tags=["django_jobs"]) if message.is_serious()
+    ]
     assert errors and all(hint in error.hint for error in errors)
 
 

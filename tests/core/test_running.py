@@ -3,6 +3,7 @@ import sys
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from datetime import timezone as fixed_zone
 
 import pytest
 from django.db import IntegrityError
@@ -57,6 +58,26 @@ def test_a_database_error_in_a_job_leaves_the_test_usable():
     with pytest.raises(IntegrityError):
         run_jobs()
     assert Job.objects.get().state == "failed"
+
+
+def test_a_database_error_that_a_job_catches_leaves_the_test_usable():
+    assert run(jobs.swallows_a_database_error.enqueue()).state == "done"
+
+
+def test_an_on_commit_callback_that_raises_leaves_no_job_running():
+    jobs.fails_after_its_commit.enqueue(robust=True)
+    assert (run_jobs(), Note.objects.count()) == (1, 1)
+    jobs.fails_after_its_commit.enqueue(robust=False)
+    with pytest.raises(ZeroDivisionError):
+        run_jobs()
+    assert [row.state for row in Job.objects.all()] == ["done", "done"]
+
+
+def test_a_fixed_zone_travels_without_use_tz(settings):
+    settings.USE_TZ = False
+    with timezone.override(fixed_zone(timedelta(hours=2))):
+        row = jobs.surroundings.enqueue()
+    assert run(row).result[1] == "UTC+02:00"
 
 
 @pytest.mark.once

@@ -1,7 +1,9 @@
 import asyncio
 import os
+from contextlib import suppress
 from datetime import timedelta
 
+from django.db import DatabaseError, connection, transaction
 from django.utils import timezone, translation
 
 from django_jobs import Fail, Snooze, current_job, job
@@ -161,6 +163,30 @@ def atomic_note():
 def breaks_the_transaction():
     first = Note.objects.create()
     Note.objects.create(pk=first.pk)
+
+
+@job
+def swallows_a_database_error():
+    with suppress(DatabaseError), connection.cursor() as cursor:
+        cursor.execute("SELECT * FROM nowhere")
+
+
+@job
+def fails_after_its_commit(robust):
+    transaction.on_commit(lambda: 1 / 0, robust=robust)
+    transaction.on_commit(Note.objects.create)
+
+
+class Reports:
+    @staticmethod
+    @job
+    def inner(value):
+        return value
+
+    @job
+    @staticmethod
+    async def outer(value):
+        return value
 
 
 @job
