@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from django_jobs.loops import Loop
 from django_jobs.models import Job, Schedule
+from django_jobs.models.fields import to_utc
 from django_jobs.scheduler import declarations
 from django_jobs.scheduler.declarations import Declaration
 from django_jobs.scheduler.timing import INSTANT
@@ -130,7 +131,7 @@ def next_run(
     times, and a time that they share runs once.
     """
     if row.rule == declaration.rule:
-        return row.next_run_at
+        return to_utc(row.next_run_at)
     since = clear_until or (min(now, row.next_run_at - INSTANT) if row.rule else now)
     first = declaration.timing.after(max(since, row.last_due_at or since))
     return declaration.timing.latest(first, now)
