@@ -51,8 +51,11 @@ def advance(hurry: Callable[[str], bool] | None = None) -> bool:
 
 
 def _take_turn() -> bool:
-    query = f"SELECT 1 FROM {TIMERS} WHERE id = {_LOCK_ID}"
-    if fetch(f"{query} {rows.dialect().for_update(wait=False)}"):
+    sql = rows.dialect()
+    # One long line of waiting jobs inflates PostgreSQL's estimates until it compiles our queries.
+    no_jit = "set_config('jit', 'off', true)" if sql.vendor == "postgresql" else "1"
+    query = f"SELECT {no_jit} FROM {TIMERS} WHERE id = {_LOCK_ID}"
+    if fetch(f"{query} {sql.for_update(wait=False)}"):
         return True
     if fetch(query):
         return False
