@@ -1,15 +1,15 @@
-"""Doing something to jobs: checking the permission, telling the user and writing the history."""
+"""What the buttons do: checking the permission, telling the user and writing the history."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import messages
 from django.contrib.admin.models import CHANGE, DELETION
 from django.core.exceptions import BadRequest
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.utils.formats import number_format
 from django.utils.translation import gettext, ngettext_lazy
@@ -18,6 +18,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.admin.base import log, may, require
 from django_jobs.models import Job, State
 from django_jobs.models.job import ENDED, RETRIABLE
+from django_jobs.scheduler.declarations import UnknownScheduleError
 from django_jobs.store import controls
 
 
@@ -35,7 +36,7 @@ class Action:
 
     def on_each(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
         """For jobs that were picked by hand. Each gets its own entry in the history."""
-        subjects = {job.pk: str(job) for job in jobs.only("name", "state") if self.suits(job.state)}
+        subjects = {job.pk: str(job) for job in jobs if self.suits(job.state)}
         if self.run(request, [jobs]):
             log(request, Job, subjects, self.describe(1), self._flag)
 
@@ -106,3 +107,24 @@ def requested(request: HttpRequest, among: Iterable[Action] = ACTIONS) -> Action
             require(request, action.permission)
             return action
     raise BadRequest("This page has no such action.")
+
+
+def on_named(
+    request: HttpRequest,
+    model: type[Model],
+    name: str,
+    among: Mapping[str, tuple[str, Callable[[str], object], Any]],
+) -> None:
+    """For a queue or a schedule. Each action has a permission, a function and a report."""
+    if (action := request.POST.get("action")) not in among:
+        raise BadRequest("This page has no such action.")
+    permission, perform, report = among[action]
+    require(request, permission)
+    try:
+        changed = perform(name)
+    except (UnknownScheduleError, ValueError) as error:
+        messages.error(request, str(error))
+        return
+    if changed is not False:
+        log(request, model, {name: report % name}, report % name)
+    messages.success(request, report % name)

@@ -16,7 +16,10 @@ from django.urls import URLPattern, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.models import Job
 from django_jobs.models.base import alias
+from django_jobs.monitoring.trouble import no_worker
+from django_jobs.store import clock, workers
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -37,10 +40,11 @@ class PageAdmin(ModelAdmin):
     """Replaces the stock change list, which counts whole tables and filters on any column."""
 
     view_permission = "view_job"
-    routes: tuple[str, ...] = ("changelist",)
+    routes: tuple[str, ...] = ("changelist", "change")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return may(request, self.view_permission)
+        # Every page links to jobs, so unregistering Job hides them all.
+        return self.admin_site.is_registered(Job) and may(request, self.view_permission)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -55,7 +59,7 @@ class PageAdmin(ModelAdmin):
         urls = [url for url in super().get_urls() if str(url.name).endswith(self.routes)]
         for url in urls:
             # A bulk action commits chunk by chunk, or workers would wait on all of its rows.
-            transaction.non_atomic_requests(alias())(url.callback)
+            url.callback = transaction.non_atomic_requests(alias())(url.callback)
         return urls
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -65,14 +69,25 @@ class PageAdmin(ModelAdmin):
             return self.post(request) or go_back(request)
         return self.get(request)
 
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        """The admin links here from its history, and from any form with a foreign key to us."""
+        if request.method == "POST" or not self.has_view_permission(request):
+            raise PermissionDenied
+        return self.get_one(request, object_id)
+
+    def get_one(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        return HttpResponseRedirect(self.url(f"{self.opts.model_name}_changelist"))
+
     def get(self, request: HttpRequest) -> HttpResponse:
         raise NotImplementedError
 
     def post(self, request: HttpRequest) -> HttpResponse | None:
         raise NotImplementedError
 
-    def url(self, name: str, *args: Any) -> str:
-        return reverse(f"admin:django_jobs_{name}", args=args, current_app=self.admin_site.name)
+    def url(self, name: str) -> str:
+        return reverse(f"admin:django_jobs_{name}", current_app=self.admin_site.name)
 
     def render(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
@@ -89,6 +104,8 @@ class PageAdmin(ModelAdmin):
             "sections": [
                 (name, SECTIONS[name], listed[name]) for name in SECTIONS if name in listed
             ],
+            "problems": [] if workers.live().exists() else [no_worker()],
+            "drawn": clock.now().isoformat(),
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
         }
         return TemplateResponse(request, f"admin/django_jobs/{template}", shared | frame | context)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 
 from django_jobs.admin import actions
@@ -21,6 +21,9 @@ class BatchAdmin(PageAdmin):
         found = list(batches[: PAGE_SIZE + 1])
         older = found[PAGE_SIZE - 1].pk if found[PAGE_SIZE:] else None
         return self.render(request, "batches.html", batches=found[:PAGE_SIZE], older=older)
+
+    def get_one(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        return HttpResponseRedirect(f"{self.url('job_changelist')}?batch={clean_id(object_id)}")
 
     def post(self, request: HttpRequest) -> None:
         action = actions.requested(request, [actions.RETRY, actions.CANCEL])

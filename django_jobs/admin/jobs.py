@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from django.contrib import messages
-from django.core.exceptions import BadRequest, PermissionDenied
-from django.db.models import Max
+from django.core.exceptions import BadRequest
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
@@ -14,10 +12,9 @@ from django.utils.translation import gettext as _
 from django_jobs import monitoring, registry
 from django_jobs.admin import actions, shown
 from django_jobs.admin.base import PageAdmin
-from django_jobs.admin.listing import Filters, Page, clean_id
+from django_jobs.admin.listing import Filters, Page, as_drawn, clean_id
 from django_jobs.models import Batch, Job, PausedQueue, State, Worker
 from django_jobs.models.job import ENDED, Stage
-from django_jobs.monitoring.trouble import no_worker
 from django_jobs.store import workers
 
 MOST = 100
@@ -26,14 +23,16 @@ MOST = 100
 class JobAdmin(PageAdmin):
     routes = ("changelist", "change", "history")
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
+        # The stock history page loads a job, and must not trip over a column that holds garbage.
+        return super().get_queryset(request).only("name", "state")
+
     def get(self, request: HttpRequest) -> HttpResponse:
         filters = Filters(request.GET)
-        newest = Job.objects.aggregate(id=Max("pk"))["id"]
         page = filters.page(self.get_queryset(request)) if filters.is_valid() else Page([])
         given, counts = filters.given, monitoring.counts()
         state, narrowed = given.get("state", ""), bool(given.keys() - {"state"})
-        everyone = monitoring.workers()
-        queues = monitoring.queues(everyone)
+        queues = monitoring.queues()
         names = {definition.name for definition in registry.definitions.values()}
         return self.render(
             request,
@@ -41,7 +40,6 @@ class JobAdmin(PageAdmin):
             filters=filters,
             given=given,
             narrowed=narrowed,
-            problems=[] if any(worker.alive for worker in everyone) else [no_worker()],
             tabs=[(value, label, counts[value]) for value, label in State.choices],
             names=sorted((names | {given.get("name", "")}) - {""}),
             queues=sorted({given.get("queue", ""), *(queue.name for queue in queues)} - {""}),
@@ -49,7 +47,6 @@ class JobAdmin(PageAdmin):
             total=page.total if narrowed else counts.get(state),
             rows=shown.load(page.ids, self.admin_site),
             actions=actions.offered(request, state),
-            newest=newest,
         )
 
     def post(self, request: HttpRequest) -> HttpResponse | None:
@@ -58,10 +55,8 @@ class JobAdmin(PageAdmin):
         if not filters.is_valid():
             raise BadRequest(filters.errors.as_text())
         jobs, everything = self.get_queryset(request), "everything" in request.POST
-        if newest := clean_id(request.POST.get("newest")):
-            # Jobs that arrived after the page was drawn are not what the user chose.
-            jobs = jobs.filter(pk__lte=newest)
-        routine = action is actions.RETRY and filters.given.get("state") == "failed"
+        state = filters.given.get("state")
+        routine = action is actions.RETRY and state == "failed"
         drastic = action is actions.DELETE or (everything and not routine)
         if not (ids or everything):
             messages.warning(request, _("Select some jobs first."))
@@ -77,16 +72,13 @@ class JobAdmin(PageAdmin):
                 posted=[item for item in request.POST.lists() if item[0] != "csrfmiddlewaretoken"],
             )
         elif everything:
+            jobs = as_drawn(jobs, state, request.POST.get("drawn"))
             action.on_all(request, filters.everything(jobs), urlencode(filters.given))
         else:
             action.on_each(request, filters.narrow(jobs).filter(pk__in=ids))
         return None
 
-    def change_view(
-        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
-    ) -> HttpResponse:
-        if request.method == "POST" or not self.has_view_permission(request):
-            raise PermissionDenied
+    def get_one(self, request: HttpRequest, object_id: str) -> HttpResponse:
         wanted = [int(object_id)] if object_id.isdecimal() and len(object_id) < 19 else []
         ids = list(self.get_queryset(request).filter(pk__in=wanted).values_list("pk", flat=True))
         if not (found := shown.load(ids, self.admin_site)):
@@ -106,10 +98,7 @@ class JobAdmin(PageAdmin):
             actions=actions.offered(request, job.state),
             result=result and row.stored(result, job.name.rpartition(".")[2]),
             steps=[(s, row.stored(s.result_json, s.name)) for s in job.steps.all()[:MOST]],
-            attempts=[
-                (attempt, (attempt.finished_at - attempt.started_at).total_seconds())
-                for attempt in job.history.reverse()[:MOST]
-            ],
+            attempts=job.history.reverse()[:MOST],
             worker=Worker.objects.filter(pk=job.worker_id or 0).first(),
             batch=Batch.objects.filter(pk=job.batch_id or 0).first(),
             links=shown.load(_chain_around(job), self.admin_site),

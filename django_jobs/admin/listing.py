@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -16,7 +17,8 @@ from django_jobs import monitoring
 from django_jobs.admin import search
 from django_jobs.admin.base import PAGE_SIZE
 from django_jobs.models import Job, State
-from django_jobs.models.job import RETRIABLE
+from django_jobs.models.fields import to_utc
+from django_jobs.models.job import ENDED, RETRIABLE
 
 COLUMNS = {
     "state": "state",
@@ -42,6 +44,19 @@ def clean_id(text: str | None) -> Any:
         return IdField().clean(text)
     except ValidationError:
         raise BadRequest(f"An id is a whole number, not {text!r}.") from None
+
+
+def as_drawn(jobs: QuerySet[Job], state: str | None, drawn: str | None) -> QuerySet[Job]:
+    """Leave out the jobs that arrived or ended after the page was drawn. Nobody chose those."""
+    if not drawn:
+        return jobs
+    try:
+        moment = to_utc(datetime.fromisoformat(drawn))
+    except (ValueError, OverflowError):
+        raise BadRequest(f"{drawn!r} is not the time at which a page was drawn.") from None
+    if state in ENDED:
+        return jobs.exclude(finished_at__gt=moment)
+    return jobs.exclude(enqueued_at__gt=moment)
 
 
 @dataclass

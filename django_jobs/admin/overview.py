@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.apps.registry import Apps
-from django.contrib import messages
 from django.core.exceptions import BadRequest
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs import monitoring
 from django_jobs.admin import actions, shown
-from django_jobs.admin.base import PageAdmin, log, require
+from django_jobs.admin.base import PageAdmin
+from django_jobs.admin.listing import as_drawn
 from django_jobs.housekeeping import statistics
 from django_jobs.models import Job, PausedQueue, State
 from django_jobs.store import workers
@@ -22,6 +22,10 @@ from django_jobs.store import workers
 SPANS = {"hour": _("Hour"), "day": _("Day"), "month": _("Month")}
 RUNNING_SHOWN = 8
 GROUPS_SHOWN = 200
+QUEUE_ACTIONS = {
+    "pause": ("pause_queue", workers.pause, _("Paused the queue “%s”.")),
+    "resume": ("pause_queue", workers.resume, _("Resumed the queue “%s”.")),
+}
 
 # The admin's menu lists only models. In a registry of their own, these two need no migration.
 _menu = Apps(())
@@ -66,21 +70,7 @@ class OverviewAdmin(PageAdmin):
         )
 
     def post(self, request: HttpRequest) -> None:
-        require(request, "pause_queue")
-        name = request.POST.get("queue", "")
-        try:
-            change, text = {
-                "pause": (workers.pause, gettext("Paused the queue “%s”.")),
-                "resume": (workers.resume, gettext("Resumed the queue “%s”.")),
-            }[request.POST.get("action", "")]
-            if change(name):
-                log(request, PausedQueue, {name: text % name}, text % name)
-        except KeyError:
-            raise BadRequest("This page has no such action.") from None
-        except ValueError as error:
-            messages.error(request, str(error))
-        else:
-            messages.success(request, text % name)
+        actions.on_named(request, PausedQueue, request.POST.get("queue", ""), QUEUE_ACTIONS)
 
 
 class FailureAdmin(PageAdmin):
@@ -101,7 +91,8 @@ class FailureAdmin(PageAdmin):
         name, cause = request.GET.get("name", ""), request.GET.get("cause", "")
         if "\0" in name + cause:
             raise BadRequest("A name or a cause cannot contain NUL.")
-        group = Job.objects.filter(state="failed", name=name, cause=cause)
+        group: QuerySet[Job] = Job.objects.filter(state="failed", name=name, cause=cause)
+        group = as_drawn(group, "failed", request.POST.get("drawn"))
         action.on_all(request, [group], f"{name}: {cause}")
 
 

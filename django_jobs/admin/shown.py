@@ -82,11 +82,6 @@ class ShownJob:
         }
         return gates.get(self.job.stage) or _("waits for its chain")
 
-    @property
-    def run_time(self) -> float | None:
-        started, finished = self.job.started_at, self.job.finished_at
-        return (finished - started).total_seconds() if started and finished else None
-
     @cached_property
     def event(self) -> Event | None:
         for value in (self.arguments or {}).values():
@@ -123,19 +118,24 @@ class ShownJob:
     def stored(self, text: str, name: str) -> Value:
         """A result or a step's result. It is a secret if the name of what made it says so."""
         try:
-            value = codec.loads(text, codec.unloaded)
-            shown = self.show(masked(value, secret=is_secret(name)))
+            value = masked(codec.loads(text, codec.unloaded), secret=is_secret(name))
+            # Before formatting, which escapes and wraps a secret so that it no longer matches.
+            shown = self.show(masked(value, self._scrub, secret=True))
         except (PayloadError, TypeError, AttributeError, RecursionError):
             return Value(_("This value cannot be read."))
+        # And after it, for the keys of dicts and for bytes.
         return shown._replace(text=self._scrub(shown.text))
 
     @cached_property
-    def _scrub(self) -> Callable[[str], str]:
+    def _scrub(self) -> Callable[[Any], Any]:
         """Masks the job's secret arguments where a result repeats them."""
-        if self.arguments and (definition := registry.find(self.job.name)):
+        args, kwargs = payload.decode(self.job.payload)[:2] if self.arguments else ([], {})
+        named = {"": args} | kwargs
+        if definition := registry.find(self.job.name):
             with suppress(TypeError):
-                return scrubber(definition.named(*payload.decode(self.job.payload)[:2]))
-        return str
+                named = definition.named(args, kwargs)
+        scrub = scrubber(named)
+        return lambda text: scrub(text) if isinstance(text, str) else text
 
     def show(self, value: Any, brief: bool = False) -> Value:
         if isinstance(value, Event | codec.Reference):

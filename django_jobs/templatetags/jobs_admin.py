@@ -1,4 +1,4 @@
-"""Times, durations and names as the admin's pages write them."""
+"""Times, durations, counts and names as the admin's pages write them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from typing import Any
 
 from django import template
 from django.utils import dateformat, timezone
+from django.utils.formats import number_format
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from django_jobs.durations import spell
 from django_jobs.models.fields import to_utc
+from django_jobs.monitoring import Count
 from django_jobs.store import clock
 from django_jobs.text import printable
 
@@ -22,6 +24,19 @@ register.filter("printable", lambda text: printable(str(text)))
 @register.filter
 def duration(seconds: Any) -> str:
     return spell(max(0, seconds)) if isinstance(seconds, int | float) else ""
+
+
+@register.filter
+def took(run: Any) -> str:
+    """Of a job or an attempt. Local times would be an hour out when the clocks change."""
+    if not (local(run.started_at) and local(run.finished_at)):
+        return ""
+    return duration((to_utc(run.finished_at) - to_utc(run.started_at)).total_seconds())
+
+
+@register.filter
+def counted(count: Count) -> str:
+    return number_format(int(count), force_grouping=True) + ("" if count.exact else "+")
 
 
 @register.filter

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
@@ -6,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs import batch
 from django_jobs.models import Job, PausedQueue, Schedule
+from django_jobs.store import clock, controls
 from django_jobs.testing import run_jobs
 from tests.admin_site.support import (
     BATCHES,
@@ -93,17 +96,52 @@ def test_only_jobs_that_changed_enter_the_history(admin_client):
 
 def test_everything_is_one_entry_and_a_few_queries(admin_client):
     stored(queue_name="other")
-    newest = stored(1200, queue_name="mail")[-1].pk
-    stored(queue_name="mail")
-    data = {"action": "retry", "everything": "on", "newest": newest}
+    stored(1200, queue_name="mail")
+    data = {"action": "retry", "everything": "on"}
 
     with CaptureQueriesContext(connection) as queries:
         admin_client.post(f"{JOBS}?state=failed&queue=mail", data)
 
     assert len(queries) < 40
-    assert Job.objects.filter(state="failed").count() == 2
+    assert Job.objects.filter(state="failed").count() == 1
     assert history() == [(None, "Retried 1,200 jobs. state=failed&queue=mail")]
     assert "Retried 1,200 jobs." in admin_client.get("/admin/").text
+
+
+@pytest.mark.parametrize(
+    ("url", "action", "left"),
+    [
+        (f"{JOBS}?state=failed", "delete", ["failed", "failed"]),
+        (f"{FAILURES}?name={jobs.echo.name}", "retry", ["queued", "failed", "failed"]),
+        (JOBS, "delete", ["failed"]),
+    ],
+)
+def test_everything_spares_what_the_page_did_not_count(admin_client, url, action, left):
+    stored()
+    stored(state="queued")
+    drawn = re.search('name="drawn" value="(.*?)"', admin_client.get(url).text)[1]
+    Job.objects.filter(state="queued").update(state="failed", finished_at=clock.now())
+    stored()
+    data = {"action": action, "everything": "on", "confirmed": "yes"}
+
+    assert admin_client.post(url, data | {"drawn": "soon"}).status_code == 400
+    admin_client.post(url, data | {"drawn": drawn})
+
+    assert states() == left
+
+
+@pytest.mark.django_db(transaction=True)
+def test_each_chunk_commits_under_atomic_requests(admin_client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    held, chunks = [], controls.chunks
+    monkeypatch.setattr(
+        controls, "chunks", lambda ids: held.append(connection.in_atomic_block) or chunks(ids)
+    )
+    (job,) = stored()
+
+    admin_client.post(JOBS, {"action": "retry", "id": job.pk})
+
+    assert (held, states()) == ([False], ["queued"])
 
 
 @pytest.mark.parametrize("action", ["delete", "cancel", "run_now", "retry"])

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -103,6 +105,21 @@ def test_no_page_shows_a_secret(admin_client):
     text = admin_client.get(page_of(job)).text
     assert "hello ada" in text
     assert "ada:********" in text
+
+
+@pytest.mark.parametrize("name", [jobs.log_in.name, "gone.job"])
+@pytest.mark.parametrize("secret", ["hunter2\\x", "hunter2\nx", "hunter2 " * 30])
+def test_a_result_that_repeats_a_secret_is_masked(admin_client, name, secret):
+    (job,) = stored(
+        name=name,
+        payload=json.dumps([["ada"], {"password": secret}]),
+        result_json=json.dumps({"sent": [f"ada:{secret}"]}),
+    )
+
+    text = admin_client.get(page_of(job)).text
+
+    assert "ada:********" in text
+    assert "hunter2" not in text
 
 
 def test_the_page_says_what_a_job_waits_for(admin_client):

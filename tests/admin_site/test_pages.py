@@ -1,15 +1,28 @@
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.contrib import admin
+from django.contrib.admin.widgets import RelatedFieldWidgetWrapper
 from django.core.management import call_command
 from django.db import connection
-from django.utils import translation
+from django.forms import Select
 
 from django_jobs import batch
+from django_jobs.durations import spell
 from django_jobs.models import Attempt, Job, Statistic, Step, Worker
 from django_jobs.store import clock
 from django_jobs.testing import run_jobs
-from tests.admin_site.support import FAILURES, JOBS, OVERVIEW, PAGES, page_of, states, stored
+from tests.admin_site.support import (
+    BATCHES,
+    FAILURES,
+    JOBS,
+    OVERVIEW,
+    PAGES,
+    page_of,
+    states,
+    stored,
+)
 from tests.apps.backoffice import jobs
 from tests.apps.backoffice.models import Customer
 
@@ -47,10 +60,10 @@ def everywhere(client):
 
 
 def test_dead_workers_come_first(admin_client):
-    stored()
+    (job,) = stored()
     beat(seconds_ago=60)
 
-    for url in (OVERVIEW, JOBS):
+    for url in (*PAGES, page_of(job)):
         page = admin_client.get(url).text.partition('id="dj-page"')[2]
         assert re.search("<strong>(.*?)</strong>", page)[1] == "No worker is alive."
     assert ">Dead<" in admin_client.get(OVERVIEW).text
@@ -103,6 +116,7 @@ def test_a_value_that_python_cannot_hold_breaks_no_page(admin_client, db_name, s
         cursor.execute(f"UPDATE django_jobs_job SET {change} WHERE id = {job.pk}")
 
     assert page_of(job) in "".join(everywhere(admin_client))
+    assert admin_client.get(f"{JOBS}{job.pk}/history/").status_code == 200
 
 
 def test_markup_stays_text(admin_client):
@@ -129,15 +143,50 @@ def test_markup_stays_text(admin_client):
 @pytest.mark.parametrize("use_tz", [True, False])
 def test_another_locale_changes_no_id_and_no_moment(admin_client, settings, use_tz):
     settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"
-    settings.USE_THOUSAND_SEPARATOR = True
+    settings.USE_THOUSAND_SEPARATOR, settings.LANGUAGE_CODE = True, "de"
     (job,) = stored(id=1234567, enqueued_at=clock.read(0.0))
 
-    with translation.override("de"):
-        text = "".join(everywhere(admin_client))
+    text = "".join(everywhere(admin_client))
 
     assert "1.234.567" not in text
     assert f'value="{job.pk}"' in text
     assert "1970-01-01 09:00:00 JST" in text
+
+
+def test_counts_are_written_as_the_language_does(admin_client, settings):
+    settings.LANGUAGE_CODE = "de"
+    stored(1001)
+
+    for url in (OVERVIEW, JOBS, FAILURES):
+        text = admin_client.get(url).text
+        assert ">1.001<" in text
+        assert "1,001" not in text
+
+
+def test_a_run_across_a_clock_change_shows_its_true_length(admin_client, settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Europe/Amsterdam"
+    started = datetime(2026, 3, 29, 0, 59, 50, tzinfo=UTC)
+    (job,) = stored(state="done", started_at=started, finished_at=started + timedelta(seconds=20))
+
+    for url in (JOBS, page_of(job)):
+        assert spell(20) in admin_client.get(url).text
+
+
+def test_a_form_with_a_foreign_key_to_a_batch_links_to_its_jobs(admin_client):
+    made = batch([jobs.echo.prepare()]).enqueue()
+    relation = Job._meta.get_field("batch").remote_field
+    widget = RelatedFieldWidgetWrapper(Select(), relation, admin.site, False, can_view_related=True)
+
+    assert f"{BATCHES}__fk__/change/" in widget.render("batch", made.pk)
+    assert admin_client.get(f"{BATCHES}{made.pk}/change/").url == f"{JOBS}?batch={made.pk}"
+
+
+def test_unregistering_the_job_hides_every_page(admin_client, monkeypatch):
+    assert OVERVIEW in admin_client.get("/admin/").text
+    monkeypatch.delitem(admin.site._registry, Job)
+
+    assert "/django_jobs/" not in admin_client.get("/admin/").text
+    assert admin_client.get(OVERVIEW).status_code == 403
 
 
 def test_a_record_shows_its_own_jobs_to_those_who_may_see_them(staff):
