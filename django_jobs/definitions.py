@@ -41,9 +41,9 @@ if sys.version_info >= (3, 14):
     from annotationlib import Format
 
     # An annotation may name something that is imported only for type checkers.
-    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 else:
-    _signature = inspect.signature
+    signature_of = inspect.signature
 
 
 class JobDefinition(Generic[P, R]):
@@ -57,7 +57,7 @@ class JobDefinition(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.path = f"{function.__module__}.{function.__qualname__}"
-        self.signature = _signature(function)
+        self.signature = signature_of(function)
         self.is_async = inspect.iscoroutinefunction(function)
         try:
             self._given = clean(given)

@@ -16,7 +16,7 @@ from django.db.models.signals import class_prepared
 from django.utils.module_loading import import_string
 
 from django_jobs import registry
-from django_jobs.definitions import JobDefinition
+from django_jobs.definitions import JobDefinition, signature_of
 from django_jobs.event import Action, Event
 from django_jobs.events import declarations
 from django_jobs.events.declarations import Events
@@ -168,7 +168,7 @@ def _check_signature(function: Any, name: str, *, may_be_async: bool) -> None:
     if inspect.iscoroutinefunction(function) and not may_be_async:
         raise Misdeclared(103, f"{name} runs inside the write, so it cannot be async.")
     try:
-        inspect.signature(function).bind("event")
+        signature_of(function).bind("event")
     except TypeError as error:
         raise Misdeclared(
             103, f"{name} must be callable with the event as its only argument: {error}."

@@ -6,7 +6,6 @@ import logging
 from datetime import datetime
 
 from django.apps import apps
-from django.db import OperationalError
 
 from django_jobs.housekeeping import chores
 from django_jobs.loops import Loop
@@ -49,6 +48,9 @@ class Keeper(Loop):
             waits.append((row.next_run_at - clock.now()).total_seconds())
             if waits[-1] <= 0 and not self.stopping and _take(declaration, row):
                 run(declaration, row.next_run_at)
+        if min(waits) > 1:
+            # Connections are scarce on small database plans, and this one is seldom used.
+            connection.current().close()
         return min(waits)
 
     def run_round(self) -> None:
@@ -86,7 +88,7 @@ def run(declaration: Declaration, due: datetime) -> bool:
     except Exception as error:
         if connection.is_outage(error):
             raise
-        if isinstance(error, OperationalError) and "lock" in str(error).lower():
+        if connection.is_lock_error(error):
             Schedule.objects.filter(name=declaration.name).update(next_run_at=due)
             return True
         logger.exception("%s failed, and is tried again at its next time.", declaration.name)

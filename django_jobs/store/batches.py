@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
-from django.db import transaction
-
 from django_jobs import codec
 from django_jobs.calls import Call
 from django_jobs.models import Batch
@@ -15,7 +13,7 @@ from django_jobs.models.fields import to_project
 from django_jobs.models.job import Stage
 from django_jobs.store import clock, insert, rows
 from django_jobs.store.claims import ATTEMPT, BATCH, ID, RawTicket
-from django_jobs.store.connection import alias
+from django_jobs.store.connection import write_transaction
 
 
 def create(
@@ -28,7 +26,7 @@ def create(
             batch.total += call.is_current
             yield replace(call, batch_id=batch.pk)
 
-    with transaction.atomic(alias()):
+    with write_transaction():
         batch = Batch.objects.create(
             name=name,
             allow_failures=allow_failures,

@@ -45,9 +45,11 @@ def write_transaction(
             finally:
                 db.transaction_mode = usual
         else:
-            stack.enter_context(transaction.atomic(db.alias, savepoint))
+            # First, since with autocommit off only a write makes the driver begin, and releasing
+            # a savepoint outside a transaction commits.
             with db.cursor() as cursor:
                 cursor.execute(f"DELETE FROM {db.ops.quote_name(table or JOBS)} WHERE 0")
+            stack.enter_context(transaction.atomic(db.alias, savepoint))
         yield
 
 
@@ -97,6 +99,11 @@ def is_outage(error: BaseException) -> bool:
     if not isinstance(error, OperationalError | InterfaceError):
         return False
     return "database is locked" in str(error) or drop_if_broken(current())
+
+
+def is_lock_error(error: BaseException) -> bool:
+    """Whether a statement gave up waiting for a lock, or was chosen to end a deadlock."""
+    return isinstance(error, OperationalError) and "lock" in str(error).lower()
 
 
 def run(sql: str, params: Any = None) -> int:

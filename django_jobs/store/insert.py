@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
-from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
@@ -18,7 +17,7 @@ from django_jobs.models.fields import to_project, to_utc
 from django_jobs.models.job import Stage
 from django_jobs.store import clock, rows, settle
 from django_jobs.store.announce import announce
-from django_jobs.store.connection import alias, chunks, current
+from django_jobs.store.connection import chunks, current, write_transaction
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
@@ -41,14 +40,14 @@ def insert_one(call: Call) -> Job:
 
 
 def insert_chain(links: Sequence[Call]) -> list[Job]:
-    with transaction.atomic(alias()):
+    with write_transaction():
         return [insert_one(links[0]), *(_insert(link, current()) for link in links[1:])]
 
 
 def insert_many(calls: Iterable[Call]) -> int:
     count = 0
     queued: Counter[str] = Counter()
-    with transaction.atomic(alias()):
+    with write_transaction():
         for chunk in chunks(calls, _size):
             count += len(chunk)
             if any(map(attrgetter("refusal"), chunk)):
@@ -138,7 +137,7 @@ def _is_refused(call: Call) -> bool:
 
 
 def _insert_failed(calls: Sequence[Call]) -> list[int]:
-    with transaction.atomic(alias(), savepoint=False):
+    with write_transaction(savepoint=False):
         refusals = {_insert(call, current()).pk: call.refusal or ("", "") for call in calls}
         by_cause = defaultdict(list)
         for row in rows.lock(refusals, wait=True):

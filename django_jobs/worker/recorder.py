@@ -6,8 +6,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from django.db import InterfaceError, OperationalError
-
 from django_jobs.durations import spell
 from django_jobs.loops import Loop
 from django_jobs.store import claims, clock, connection, progress, recording, workers
@@ -106,11 +104,14 @@ class Recorder(Loop):
             if len(reports) > 1:
                 half = len(reports) // 2
                 return self._record(reports[:half] + stored) + self._record(reports[half:])
-            if not _is_lock_error(error) and self._is_time("complaint", 10):
+            if not connection.is_lock_error(error) and self._is_time("complaint", 10):
                 logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
                 # After a failover, it may lead to a server that has become read-only.
                 db.close()
-            return [_in_ascii(reports[0]) if not _is_lock_error(error) else reports[0], *stored]
+            return [
+                _in_ascii(reports[0]) if not connection.is_lock_error(error) else reports[0],
+                *stored,
+            ]
         for report, _ in recorded.others:
             if report.outcome.delay and report.outcome.kind in (Kind.UNSTARTED, Kind.INTERRUPTED):
                 self._put_back_until = time.monotonic() + report.outcome.delay
@@ -138,10 +139,6 @@ class Recorder(Loop):
 
 def _size(report: Report) -> int:
     return len(report.outcome.result_json or report.outcome.traceback)
-
-
-def _is_lock_error(error: Exception) -> bool:
-    return isinstance(error, OperationalError | InterfaceError) and "lock" in str(error).lower()
 
 
 def _in_ascii(report: Report) -> Report:

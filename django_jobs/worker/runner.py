@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.db import OperationalError
 
 from django_jobs import codec, conf, context, contexts, masking, payload, registry
 from django_jobs.definitions import JobDefinition
@@ -113,7 +114,13 @@ def _mark_done(job: RunningJob, outcome: Outcome) -> None:
     job.save_progress()
     now, linked = time.monotonic_ns(), claims.is_linked(job.ticket)
     report = Report(job.ticket.id, job.claim, job.started, now, outcome, "", linked)
-    if not recording.record_atomically(report):
+    try:
+        is_recorded = recording.record_atomically(report)
+    except OperationalError as error:
+        if not connection.is_lock_error(error):
+            raise
+        raise Stopped("The job's end could not be recorded, so it was rolled back.") from error
+    if not is_recorded:
         raise Stopped("The job was cancelled or given to another worker.")
 
 

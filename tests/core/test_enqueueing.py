@@ -39,6 +39,18 @@ def test_a_job_and_its_message_wait_for_the_commit(transactional_db, monkeypatch
     assert [count for _, count in told] == [1, 1, 1, 0, 3, 1, 1]
 
 
+def test_with_autocommit_off_a_rollback_takes_the_jobs_too(transactional_db):
+    transaction.set_autocommit(False)
+    try:
+        for way, send in WAYS.items():
+            send()
+            transaction.rollback()
+            assert (Job.objects.count(), Batch.objects.count()) == (0, 0), way
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+
+
 def test_the_returned_row_is_the_stored_row(db, django_assert_num_queries):
     with django_assert_num_queries(1):
         row = jobs.note.using(priority=3, run_after=60).enqueue("a", number=1)
