@@ -39,7 +39,7 @@ def test_a_narrow_terminal_never_splits_a_name(monkeypatch, columns):
     make("failed", cause="TimeoutError in fetch", last_error="It did not answer. " * 9 + "Bye.")
     text = jobs("failed", "--no-color", terminal=True)
     assert text.count(succeed.name) == 2 and "Bye." in text
-    assert max(map(len, text.splitlines())) <= 120
+    assert max(map(len, text.splitlines())) <= max(columns, 80)
 
 
 def test_failed_groups_by_cause():

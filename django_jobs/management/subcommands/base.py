@@ -78,13 +78,14 @@ class Output:
             pad_edge=False,
             collapse_padding=any(headers),
         )
-        cells, least = [[_cell(value) for value in row] for row in rows], 0
+        cells, least = [[_cell(value) for value in row] for row in rows], -2
         for index, header in enumerate(headers):
             texts = [header, *(row[index] for row in cells)]
             is_number = all(type(row[index]) in (int, Count) for row in rows)
             # People copy names and ids, so only columns of running text give way.
             is_prose = index > 0 and any(" " in text for text in texts[1:])
-            least += 2 + (14 if is_prose else max(map(len, texts)))
+            longest = max(map(len, texts))
+            least += 2 + (min(longest, 12) if is_prose else longest)
             justify: Any = "right" if is_number else "left"
             table.add_column(header, justify=justify, overflow="fold", no_wrap=not is_prose)
         for row in cells:

@@ -26,6 +26,8 @@ from django_jobs.store import census
 _SUMMARY = ("id", "name", "queue_name", "state", "attempts", "last_error", "cause")
 _TIMES = ("enqueued_at", "run_after", "started_at", "finished_at")
 _LINKS = ("priority", "worker_id", "batch_id", "chain_id", "merged_into_id")
+_LIST = ["queue_name", "state", "enqueued_at", "last_error"]
+_FAILED = ["attempts", "finished_at", "last_error"]
 _ATTEMPT = ("number", "worker_name", "started_at", "finished_at", "error", "traceback")
 
 
@@ -72,7 +74,7 @@ def status(out: Output, options: Options) -> None:
 
 
 def list_jobs(out: Output, options: Options) -> None:
-    out.report(_print_jobs(out, selecting.filtered(options), options["limit"]))
+    out.report(_print_jobs(out, selecting.filtered(options), options["limit"], _LIST))
 
 
 def failed(out: Output, options: Options) -> None:
@@ -85,7 +87,7 @@ def failed(out: Output, options: Options) -> None:
     jobs = []
     if groups:
         out.line()
-        jobs = _print_jobs(out, Job.objects.filter(state="failed"), options["limit"])
+        jobs = _print_jobs(out, Job.objects.filter(state="failed"), options["limit"], _FAILED)
     out.report({"groups": [plain(g) | {"exact": g.count.exact} for g in groups], "jobs": jobs})
 
 
@@ -115,13 +117,12 @@ def show(out: Output, options: Options) -> None:
         out.line(indent(attempt["traceback"].rstrip() or attempt["error"], "    "))
 
 
-def _print_jobs(out: Output, jobs: JobQuerySet, limit: int) -> list[dict[str, Any]]:
+def _print_jobs(out: Output, jobs: JobQuerySet, limit: int, columns: list[str]) -> list[Options]:
     newest = jobs.only(*_SUMMARY, *_TIMES).order_by("-pk")[: min(limit, 2**31) + 1]
     found = [_read(job, *_SUMMARY, *_TIMES) for job in newest]
-    columns = ("name", "queue_name", "state", "attempts", "enqueued_at", "last_error")
     out.table(
-        ["Id", "Job", "Queue", "State", "Attempts", "Enqueued", "Last error"],
-        ([str(job["id"]), *(job[column] for column in columns)] for job in found[:limit]),
+        ["Id", "Job", *map(_label, columns)],
+        ([str(job["id"]), job["name"], *map(job.get, columns)] for job in found[:limit]),
         empty="No jobs match.",
     )
     if found[limit:]:
