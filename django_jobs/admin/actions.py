@@ -116,7 +116,7 @@ def on_named(
     among: Mapping[str, tuple[str, Callable[[str], object], Any]],
 ) -> None:
     """For a queue or a schedule. Each action has a permission, a function and a report."""
-    if (action := request.POST.get("action")) not in among:
+    if (action := request.POST.get("action", "")) not in among:
         raise BadRequest("This page has no such action.")
     permission, perform, report = among[action]
     require(request, permission)
