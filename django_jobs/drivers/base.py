@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
+from django_jobs.loops import Loop
+
 # A process rings a queue's bell at most this often. After a ring, workers look once at once and
 # once more when this time has passed, which finds the jobs that had no ring of their own.
 COALESCE = 0.005
@@ -15,14 +17,11 @@ POLL = 0.5
 class Listener:
     """Tells one worker when to look. As it stands here it never does, so the worker polls."""
 
-    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
-        self.queue_names = queue_names
-        self.ring = ring
+    # The most seconds that an idle worker may go without looking at the job table.
+    patience: float = 0.1
 
-    @property
-    def patience(self) -> float:
-        """The most seconds that an idle worker may go without looking at the job table."""
-        return 0.1
+    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
+        self.queue_names, self.ring = queue_names, ring
 
     @property
     def is_drained(self) -> bool:
@@ -40,6 +39,12 @@ class Listener:
 
     def serves(self, queue_name: str) -> bool:
         return not self.queue_names or queue_name in self.queue_names
+
+
+class ListeningThread(Loop, Listener):
+    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
+        Loop.__init__(self, "listener")
+        Listener.__init__(self, queue_names, ring)
 
 
 class Driver:

@@ -7,39 +7,20 @@ from contextlib import suppress
 
 from django.db import Error
 
-from django_jobs.drivers.base import POLL, Driver, Listener
-from django_jobs.loops import Loop
+from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
 from django_jobs.store import notify
 
 
-class NotifyListener(Listener):
-    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
-        super().__init__(queue_names, ring)
-        self._loop = _Receiver(self)
-
-    @property
-    def patience(self) -> float:
-        # Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives.
-        return POLL
-
-    def start(self) -> None:
-        self._loop.start()
-
-    def stop(self) -> None:
-        self._loop.stop()
-
-
-class _Receiver(Loop):
-    def __init__(self, listener: Listener) -> None:
-        super().__init__("listener")
-        self.listener = listener
+class NotifyListener(ListeningThread):
+    # Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives.
+    patience = POLL
 
     def step(self) -> float:
         for queue_names in notify.listen(timeout=0.5):
             if self.stopping:
                 break
-            if any(map(self.listener.serves, queue_names)):
-                self.listener.ring()
+            if any(map(self.serves, queue_names)):
+                self.ring()
         return 0
 
 

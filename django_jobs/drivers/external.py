@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NoReturn
+import math
+from typing import Any
 
 from django_jobs import payload, registry
 from django_jobs.calls import Call
@@ -52,7 +53,7 @@ def _read(body: str) -> Call:
 
 def _parse(body: str) -> tuple[str, list[Any], dict[str, Any]]:
     try:
-        request = json.loads(body, parse_constant=_refuse_constant)
+        request = json.loads(body, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise Fail(f"The message is not JSON: {error}. {_SHAPE}") from None
     if not isinstance(request, dict) or not isinstance(request.get("job"), str):
@@ -66,5 +67,7 @@ def _parse(body: str) -> tuple[str, list[Any], dict[str, Any]]:
     raise Fail(f'"args" must be a list and "kwargs" an object. {_SHAPE}')
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"it holds {name}")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"it holds {text}")
+    return number

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import encodings.idna  # noqa: F401  # Or the first connection imports it, outside `setting_up`.
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,11 +12,26 @@ from collections.abc import Callable
 logger = logging.getLogger("django_jobs")
 
 RETRY_AFTER = 1
+# For a queue that is failing. Most of those jobs will have run by the time that it works again.
+MOST_HELD = 1000
 _complained: dict[str, float] = {}
+
+# A process that forks while our thread imports a broker's library could never import it itself.
+setting_up = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=setting_up.acquire,
+        after_in_parent=setting_up.release,
+        after_in_child=setting_up.release,
+    )
 
 
 class BrokerError(Exception):
     """A broker cannot be used. Its text is safe to log, which the library's own may not be."""
+
+    def __init__(self, message: str, retry_after: float = RETRY_AFTER) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 def complain(error: BrokerError) -> None:
@@ -32,7 +49,7 @@ class Outbox:
         self._send = send
         self._changed = threading.Condition()
         self._waiting: dict[str, int] = {}
-        self._failed_at: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
         self._sending: str | None = None
         self._thread: threading.Thread | None = None
         self._is_stuck = self._is_closed = False
@@ -41,11 +58,13 @@ class Outbox:
     def is_settled(self) -> bool:
         """Whether all is sent, except to queues that are failing."""
         with self._changed:
-            return not {*self._waiting, self._sending} - {*self._failed_at, None}
+            return not {*self._waiting, self._sending} - {*self._retry_at, None}
 
     def put(self, queue_name: str, count: int) -> None:
         with self._changed:
-            self._waiting[queue_name] = self._waiting.get(queue_name, 0) + count
+            count += self._waiting.get(queue_name, 0)
+            is_failing = queue_name in self._retry_at
+            self._waiting[queue_name] = min(count, MOST_HELD) if is_failing else count
             self._changed.notify_all()
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
@@ -66,26 +85,27 @@ class Outbox:
     def _run(self) -> None:
         while taken := self._take():
             queue_name, count = taken
+            retry_at = None
             try:
-                count, failed = self._send(queue_name, count), False
+                count = self._send(queue_name, count)
             except BrokerError as error:
                 complain(error)
-                failed = True
+                retry_at = time.monotonic() + error.retry_after
             with self._changed:
-                self._failed_at.pop(queue_name, None)
-                if failed:
-                    self._failed_at[queue_name] = time.monotonic()
-                if failed or count:
+                if retry_at or count:
                     self.put(queue_name, count)
+                if retry_at:
+                    self._retry_at[queue_name] = retry_at
+                else:
+                    self._retry_at.pop(queue_name, None)
                 self._sending, self._is_stuck = None, False
                 self._changed.notify_all()
 
     def _take(self) -> tuple[str, int] | None:
         with self._changed:
             while not self._is_closed:
-                long_ago = time.monotonic() - RETRY_AFTER
                 for queue_name in self._waiting:
-                    if self._failed_at.get(queue_name, long_ago) <= long_ago:
+                    if self._retry_at.get(queue_name, 0) <= time.monotonic():
                         self._sending = queue_name
                         return queue_name, self._waiting.pop(queue_name)
                 self._changed.wait(RETRY_AFTER / 4 if self._waiting else None)

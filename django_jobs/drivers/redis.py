@@ -10,9 +10,8 @@ from typing import Any
 from django.conf import settings
 
 from django_jobs import conf
-from django_jobs.drivers.base import POLL, Driver, Listener
-from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain
-from django_jobs.loops import Loop
+from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
+from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain, setting_up
 from django_jobs.store.connection import current
 
 TIMEOUT = 2
@@ -20,14 +19,32 @@ TIMEOUT = 2
 SWEEP = 20
 
 
-class Channel:
+class RedisDriver(Driver):
     def __init__(self) -> None:
+        super().__init__()
         self.alias = conf.get().redis_cache
         self.cache: dict[str, Any] = settings.CACHES.get(self.alias, {})
+        self.outbox = Outbox(self.publish)
+
+    def tell(self, queue_name: str, count: int) -> None:
+        if self.may_ring(queue_name):
+            self.outbox.put(queue_name, 0)
+            if not getattr(current(), "is_dedicated", False):
+                # A caller that went on computing would keep the GIL from the outbox for some ms.
+                self.outbox.flush(0.02)
+
+    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
+        return RedisListener(queue_names, ring, self)
+
+    def close(self) -> None:
+        self.outbox.close(1)
+        if "client" in vars(self):
+            self.client.connection_pool.disconnect()
 
     @cached_property
     def client(self) -> Any:
-        from django_redis.pool import get_connection_factory
+        with setting_up:
+            from django_redis.pool import get_connection_factory
 
         # A pool of our own: django-redis shares one per URL, with the cache's timeouts or none.
         options = dict(self.cache.get("OPTIONS", {}))
@@ -43,14 +60,14 @@ class Channel:
         return factory.redis_client_cls(connection_pool=pool, **factory.redis_client_cls_kwargs)
 
     @cached_property
-    def name(self) -> str:
+    def channel(self) -> str:
         # Channels are server-wide, so this names what keeps two projects' keys apart.
         number = self.client.connection_pool.connection_kwargs.get("db") or 0
         return f"django_jobs:{number}:{self.cache.get('KEY_PREFIX', '')}"
 
     def publish(self, queue_name: str, count: int) -> int:
         with self.errors():
-            self.client.publish(self.name, queue_name)
+            self.client.publish(self.channel, queue_name)
         return 0
 
     @contextmanager
@@ -63,77 +80,40 @@ class Channel:
             raise BrokerError(f'Redis at CACHES["{self.alias}"] fails: {reason}.') from None
 
 
-class RedisListener(Listener):
+class RedisListener(ListeningThread):
+    patience = POLL
+
     def __init__(
-        self, queue_names: Sequence[str], ring: Callable[[], None], channel: Channel
+        self, queue_names: Sequence[str], ring: Callable[[], None], driver: RedisDriver
     ) -> None:
         super().__init__(queue_names, ring)
-        self._subscriber = _Subscriber(self, channel)
-
-    @property
-    def patience(self) -> float:
-        return SWEEP if self._subscriber.is_connected else POLL
-
-    def start(self) -> None:
-        self._subscriber.start()
-
-    def stop(self) -> None:
-        self._subscriber.stop()
-
-
-class _Subscriber(Loop):
-    def __init__(self, listener: Listener, channel: Channel) -> None:
-        super().__init__("listener")
-        self.listener, self.channel = listener, channel
-        self.is_connected = False
+        self.driver = driver
 
     def step(self) -> float:
         try:
-            with self.channel.errors(), closing(self.channel.client.pubsub()) as subscription:
+            with self.driver.errors(), closing(self.driver.client.pubsub()) as subscription:
                 self._listen(subscription)
         except BrokerError as error:
             complain(error)
-        self.is_connected = False
-        self.listener.ring()
+        self.patience = POLL
+        self.ring()
         return RETRY_AFTER
 
     def _listen(self, subscription: Any) -> None:
         has_asked = False
-        subscription.subscribe(self.channel.name)
+        subscription.subscribe(self.driver.channel)
         while not self.stopping:
             message = subscription.get_message(timeout=TIMEOUT)
             if message is None and has_asked:
                 raise TimeoutError
             if message is None:
                 # Subscribing again is answered, which tells a quiet server from a silent one.
-                subscription.subscribe(self.channel.name)
+                subscription.subscribe(self.driver.channel)
             elif message["type"] == "message":
-                if self.listener.serves(message["data"]):
-                    self.listener.ring()
-            elif not (has_asked and self.is_connected):
+                if self.serves(message["data"]):
+                    self.ring()
+            elif not (has_asked and self.patience == SWEEP):
                 # A new connection has missed whatever was said before it.
-                self.is_connected = True
-                self.listener.ring()
+                self.patience = SWEEP
+                self.ring()
             has_asked = message is None
-
-
-class RedisDriver(Driver):
-    def __init__(self) -> None:
-        super().__init__()
-        self.channel = Channel()
-        self.outbox = Outbox(self.channel.publish)
-
-    def tell(self, queue_name: str, count: int) -> None:
-        if self.may_ring(queue_name):
-            self.outbox.put(queue_name, 0)
-            if not getattr(current(), "is_dedicated", False):
-                # A caller that went on computing would keep the GIL from the outbox for some ms.
-                self.outbox.flush(0.02)
-
-    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
-        return RedisListener(queue_names, ring, self.channel)
-
-    def close(self) -> None:
-        self.outbox.close(1)
-        if "client" in vars(self.channel):
-            self.channel.client.connection_pool.disconnect()

@@ -5,14 +5,13 @@ A message is sent for each job that becomes queued, and one is deleted for each 
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 
 from django_jobs import conf
 from django_jobs.drivers import external
 from django_jobs.drivers.base import POLL, Driver, Listener
-from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain
+from django_jobs.drivers.outbox import BrokerError, Outbox, complain
 from django_jobs.drivers.sqs_api import BATCH, LONG_POLL, READY, SQS, WAKE, known_queues
 from django_jobs.loops import Loop
 from django_jobs.models import Job
@@ -53,6 +52,8 @@ class SQSDriver(Driver):
 
 
 class SQSListener(Listener):
+    patience = SWEEP
+
     def __init__(
         self, queue_names: Sequence[str], ring: Callable[[], None], driver: SQSDriver
     ) -> None:
@@ -61,13 +62,11 @@ class SQSListener(Listener):
         self._receivers: dict[str, _Receiver] = {}
 
     @property
-    def patience(self) -> float:
-        return POLL if any(each.is_failing for each in self._receivers.values()) else SWEEP
-
-    @property
     def is_drained(self) -> bool:
         receivers = self._receivers.values()
-        return self.driver.outbox.is_settled and all(r.claims <= r.drained_to for r in receivers)
+        return self.driver.outbox.is_settled and all(
+            each.is_quiet or each.even_at == each.claims for each in receivers
+        )
 
     def start(self) -> None:
         self.driver.own_listener = self
@@ -99,9 +98,10 @@ class _Receiver(Loop):
         self.backlog = Job.objects.filter(state="queued", queue_name=queue_name)
         # Each has one thread that writes it: the claimer, and this one.
         self.claims = self.deleted = 0
-        # Until there are more claims than this, nothing is left to receive.
-        self.drained_to: float = -1
-        self.is_failing = False
+        # The last poll brought nothing, and nothing is expected.
+        self.is_quiet = False
+        # With a backlog, the number of claims at which the deletions last caught up.
+        self.even_at: int | None = None
 
     def step(self) -> float:
         if self.deleted > self.claims and self.backlog.exists():
@@ -112,21 +112,23 @@ class _Receiver(Loop):
         self._give_back(claims, waiting)
         if waiting and self.deleted == claims:
             # Nothing is heard from SQS now, and other workers may empty or resume the queue.
-            self.drained_to = claims
+            self.is_quiet, self.even_at = False, claims
             self.ring()
             return POLL
         try:
             self._receive(claims, bool(waiting))
         except BrokerError as error:
             complain(error)
-            self.is_failing, self.drained_to = True, math.inf
-            self.ring()
-            time.sleep(RETRY_AFTER)
-        else:
-            self.is_failing = False
+            self.is_quiet = True
+            self._poll_until(time.monotonic() + error.retry_after)
         if self.stopping:
             self._give_back(self.claims, BATCH)
         return 0
+
+    def _poll_until(self, moment: float) -> None:
+        while time.monotonic() < moment and not self.stopping:
+            self.ring()
+            time.sleep(POLL)
 
     def _give_back(self, claims: int, waiting: int) -> None:
         """Replace the messages that we took for jobs that still wait. Other workers hear those."""
@@ -135,15 +137,17 @@ class _Receiver(Loop):
         self.deleted = min(self.deleted, claims)
 
     def _receive(self, claims: int, has_backlog: bool) -> None:
+        self.even_at = None
         if has_backlog:
-            self.drained_to, count, wait = -1, min(claims - self.deleted, BATCH), LOST_AFTER
-        elif self.drained_to == math.inf and not self.is_failing:
+            self.is_quiet = False
+            count, wait = min(claims - self.deleted, BATCH), LOST_AFTER
+        elif self.is_quiet:
             current().close()
             count, wait = BATCH, LONG_POLL
         else:
             count, wait = BATCH, 1
         messages = self.sqs.receive(self.queue_name, count, wait)
-        self.drained_to = -1 if messages or has_backlog else math.inf
+        self.is_quiet = not (messages or has_backlog)
         if messages:
             self._take(messages)
         elif has_backlog:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
 from django_jobs import conf, registry
-from django_jobs.drivers.outbox import BrokerError
-from django_jobs.text import one_line
+from django_jobs.drivers.outbox import BrokerError, setting_up
 
 BATCH = 10
 LONG_POLL = 20
 TIMEOUT = 3
+# SQS charges for each request, and a missing queue or permission can stay so for months.
+ASK_AGAIN_AFTER = 20
 # Ours says nothing about a job, so any of them may be deleted for any job.
 READY = '{"django_jobs": "ready"}'
 WAKE = '{"django_jobs": "wake"}'
@@ -41,62 +39,64 @@ class SQS:
 
     def __init__(self) -> None:
         self._options = conf.get().sqs.get("CLIENT", {})
-        self._lock = threading.Lock()
         self._clients: dict[bool, Any] = {}
         self._urls: dict[str, str] = {}
 
     def send(self, queue_name: str, count: int) -> int:
         """Send one batch, and return how many of `count` are left. For 0, send a wake-up."""
         bodies = [READY] * min(count, BATCH) or [WAKE]
-        url = self._url(queue_name)
         entries = [{"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)]
-        for entry in entries if url.endswith(".fifo") else ():
+        for entry in entries if self._url(queue_name).endswith(".fifo") else ():
             # One group is delivered serially, and a repeated id is dropped without a word.
             entry["MessageGroupId"] = entry["MessageDeduplicationId"] = uuid4().hex
-        with self._errors(queue_name, "SendMessage"):
-            answer = self._client().send_message_batch(QueueUrl=url, Entries=entries)
-            if not answer.get("Successful"):
-                raise RuntimeError(answer["Failed"][0]["Code"])
+        answer = self._call(queue_name, "send_message_batch", Entries=entries)
+        if not answer.get("Successful"):
+            raise _explain(queue_name, "send_message_batch", answer["Failed"][0]["Code"])
         return max(count - len(answer["Successful"]), 0)
 
     def receive(self, queue_name: str, count: int, wait: int) -> list[dict[str, str]]:
-        url = self._url(queue_name)
-        with self._errors(queue_name, "ReceiveMessage"):
-            # A poll outlives a worker that exits, and hides what it catches for this long.
-            answer = self._client(polls=True).receive_message(
-                QueueUrl=url, MaxNumberOfMessages=count, WaitTimeSeconds=wait, VisibilityTimeout=10
-            )
+        # A poll outlives a worker that exits, and hides what it catches for 10 s.
+        options = {"MaxNumberOfMessages": count, "WaitTimeSeconds": wait, "VisibilityTimeout": 10}
+        answer = self._call(queue_name, "receive_message", **options)
         return list({each["MessageId"]: each for each in answer.get("Messages", ())}.values())
 
     def delete(self, queue_name: str, messages: list[dict[str, str]]) -> list[dict[str, str]]:
         """Returns those that are gone. The others will be delivered again."""
-        url = self._url(queue_name)
         entries = [
             {"Id": str(number), "ReceiptHandle": message["ReceiptHandle"]}
             for number, message in enumerate(messages)
         ]
-        with self._errors(queue_name, "DeleteMessage"):
-            answer = self._client().delete_message_batch(QueueUrl=url, Entries=entries)
+        answer = self._call(queue_name, "delete_message_batch", Entries=entries)
         return [messages[int(entry["Id"])] for entry in answer.get("Successful", ())]
+
+    def _call(self, queue_name: str, method: str, **options: Any) -> Any:
+        url = self._url(queue_name)
+        try:
+            client = self._client(polls=method == "receive_message")
+            return getattr(client, method)(QueueUrl=url, **options)
+        except Exception as error:
+            raise _explain(queue_name, method, _code(error)) from None
 
     def _url(self, queue_name: str) -> str:
         if queue_name not in self._urls:
             name = sqs_name(queue_name)
-            with self._errors(queue_name, "GetQueueUrl"):
-                client = self._client()
+            try:
+                client = self._client(polls=False)
                 try:
                     answer = client.get_queue_url(QueueName=name)
                 except client.exceptions.QueueDoesNotExist:
                     answer = client.get_queue_url(QueueName=f"{name.removesuffix('.fifo')}.fifo")
+            except Exception as error:
+                raise _explain(queue_name, "get_queue_url", _code(error)) from None
             self._urls[queue_name] = answer["QueueUrl"]
         return self._urls[queue_name]
 
-    def _client(self, polls: bool = False) -> Any:
-        # Imported here, on our own threads, since that takes longer than a request should wait.
-        import boto3
-        from botocore.config import Config
+    def _client(self, polls: bool) -> Any:
+        with setting_up:
+            # Imported on our own threads, since that takes longer than a request should wait.
+            import boto3
+            from botocore.config import Config
 
-        with self._lock:
             if polls not in self._clients:
                 ours = Config(
                     connect_timeout=TIMEOUT,
@@ -110,21 +110,25 @@ class SQS:
                 self._clients[polls] = boto3.Session().client("sqs", **options)
             return self._clients[polls]
 
-    @contextmanager
-    def _errors(self, queue_name: str, action: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            name = sqs_name(queue_name)
-            code = str((getattr(error, "response", None) or {}).get("Error", {}).get("Code"))
-            if code in _MISSING:
-                message = (
-                    f'The SQS queue "{name}" does not exist, or sqs:{action} is not allowed on it. '
-                    "Create it, or check the region and the PREFIX."
-                )
-            elif "AccessDenied" in code:
-                message = f'The permission sqs:{action} on the SQS queue "{name}" is missing.'
-            else:
-                reason = one_line(re.sub(r"(?<=://)\S*@", "", str(error)), 300).rstrip(".")
-                message = f'{action} on the SQS queue "{name}" fails: {reason}.'
-            raise BrokerError(message) from None
+
+def _code(error: Exception) -> str:
+    """Not its text, which may quote a password or a session's token, and differ every time."""
+    if isinstance(error, TypeError):  # A misspelt key in CLIENT.
+        return str(error)
+    answer = getattr(error, "response", None) or {}
+    return str(answer.get("Error", {}).get("Code") or type(error).__name__)
+
+
+def _explain(queue_name: str, method: str, code: str) -> BrokerError:
+    queue = f'SQS queue "{sqs_name(queue_name)}"'
+    action = method.removesuffix("_batch").title().replace("_", "")
+    if code in _MISSING:
+        return BrokerError(
+            f"The {queue} does not exist, or sqs:{action} is not allowed on it. "
+            "Create it, or check the region and the PREFIX.",
+            ASK_AGAIN_AFTER,
+        )
+    if code.startswith("AccessDenied"):
+        message = f"The permission sqs:{action} on the {queue} is missing."
+        return BrokerError(message, ASK_AGAIN_AFTER)
+    return BrokerError(f"{action} on the {queue} fails: {code}.")

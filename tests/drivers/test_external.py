@@ -74,6 +74,8 @@ def test_values_are_plain_json_and_never_our_tags():
         pytest.param("hello", "is not JSON", id="text"),
         pytest.param("[" * 200_000, "is not JSON", id="deep"),
         pytest.param(request(args=[float("nan")]), "holds NaN", id="nan"),
+        pytest.param('{"job": "a", "args": [1e999]}', "holds 1e999", id="infinite"),
+        pytest.param(request(kwargs={"x" * 5000: 1}), "cannot be used", id="long"),
         pytest.param("[1]", "names no job", id="list"),
         pytest.param(request(job=7), "names no job", id="number"),
         pytest.param(request(priority=100), 'unknown key "priority"', id="key"),
@@ -90,7 +92,7 @@ def test_any_other_message_becomes_a_failed_job(body, reason):
 
     row = Job.objects.get()
     assert (row.state, row.kwargs["secret_body"]) == ("failed", body)
-    assert reason in row.last_error
+    assert reason in row.last_error and len(row.last_error) <= 1000
     assert row.shown_arguments == {"message_id": "id", "secret_body": "********"}
     assert Alert.objects.count() == 1
     assert "tests.apps.drivers.unused" not in sys.modules

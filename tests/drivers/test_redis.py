@@ -103,16 +103,16 @@ def test_a_worker_hears_neither_other_projects_nor_other_queues(redis, listen, s
     _, for_urgent = listen("urgent")
     _, for_last = listen("last")
     theirs = {name: value.format(url=redis.url[:-1]) for name, value in other.items()}
-    our_channel = drivers.get("redis").channel
-    their_channel = type(our_channel)()
-    their_channel.cache = ours | theirs
+    our_driver = drivers.get("redis")
+    their_driver = type(our_driver)()
+    their_driver.cache = ours | theirs
 
-    their_channel.publish("urgent", 1)
-    our_channel.publish("last", 1)
+    their_driver.publish("urgent", 1)
+    our_driver.publish("last", 1)
 
     assert for_last.wait(10)
     assert not for_urgent.wait(0.1)
-    their_channel.client.connection_pool.disconnect()
+    their_driver.client.connection_pool.disconnect()
 
 
 @pytest.mark.once

@@ -1,5 +1,6 @@
 import random
 import threading
+import time
 from datetime import timedelta
 from itertools import count
 
@@ -7,6 +8,7 @@ import pytest
 from django.db import transaction
 
 from django_jobs import drivers, enqueue_many
+from django_jobs.drivers import outbox, sqs_api
 from django_jobs.models import Job
 from tests.apps.drivers import jobs
 from tests.apps.drivers.models import Parcel
@@ -113,7 +115,8 @@ def test_a_save_returns_and_its_job_runs_while_sqs_is_silent(sqs, proxy, worker)
         over.set()
 
 
-def test_a_missing_queue_is_named_and_holds_up_no_other(sqs, settings, caplog):
+def test_a_missing_queue_is_named_and_holds_up_no_other(sqs, settings, caplog, monkeypatch):
+    monkeypatch.setattr(sqs_api, "ASK_AGAIN_AFTER", 0.1)
     settings.DJANGO_JOBS = {"DRIVER": "sqs", "SQS": sqs.settings}
     sqs.create()
 
@@ -136,11 +139,65 @@ def test_a_missing_permission_is_named(sqs, proxy, caplog):
     wait_for(lambda: f'permission sqs:SendMessage on the SQS queue "{name}"' in caplog.text)
 
 
-def test_a_failure_never_shows_a_password(sqs, sqs_server, settings, caplog):
-    client = {"endpoint_url": f"http://someone:hunter2@127.0.0.1:{sqs_server.port}x"}
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_failure_never_shows_a_password(sqs, sqs_server, settings, caplog, scheme):
+    client = {"endpoint_url": f"{scheme}someone:hunter2@127.0.0.1:{sqs_server.port}x"}
     settings.DJANGO_JOBS = {"DRIVER": "sqs", "SQS": {"CLIENT": client}}
 
     jobs.size.enqueue("")
 
     wait_for(lambda: 'on the SQS queue "default" fails' in caplog.text)
     assert "hunter2" not in caplog.text
+
+
+def test_a_missing_queue_costs_few_requests_while_the_worker_polls_the_table(sqs, proxy):
+    rings = []
+    listener = drivers.get("sqs").listener(["default"], lambda: rings.append(time.monotonic()))
+    jobs.size.using(run_after=60).enqueue("")
+
+    listener.start()
+    try:
+        wait_for(lambda: rings and rings[-1] - rings[0] > 2 * outbox.RETRY_AFTER)
+    finally:
+        listener.stop()
+        listener._receivers["default"].join()
+
+    # The sender and the listener have each tried the standard name and the FIFO one.
+    assert len(proxy.calls) <= 4
+
+
+def test_an_outage_leaves_no_flood_of_messages_behind(sqs, proxy, caplog, monkeypatch):
+    monkeypatch.setattr(outbox, "MOST_HELD", 20)
+    sqs.create()
+    proxy.refuse("SendMessageBatch", "InternalError")
+    drivers.tell("default", 1)
+    wait_for(lambda: drivers.get("sqs").outbox.is_settled)
+
+    drivers.tell("default", 1_000_000)
+    proxy.rules = {}
+
+    wait_for(lambda: sqs.depth() and drivers.get("sqs").outbox.is_settled)
+    assert 20 <= sqs.depth() <= 21
+
+
+FORK = """
+import os, sys, time, warnings
+from django_jobs import drivers
+
+warnings.simplefilter("ignore")
+drivers.tell("default", 1)
+while "boto3" not in sys.modules:
+    time.sleep(0.001)
+if os.fork():
+    os.wait()
+else:
+    drivers.tell("default", 2)
+"""
+
+
+def test_a_process_that_forks_as_it_first_sends_has_a_child_that_sends_its_own(sqs):
+    sqs.create()
+
+    manage("shell", "-c", FORK)
+
+    assert sqs.depth() == 3
