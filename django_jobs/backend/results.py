@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
@@ -30,6 +31,9 @@ _STATUSES = {
 # For an ending that no exception caused, such as a crash or a cancellation.
 _NO_EXCEPTION = f"{Fail.__module__}.{Fail.__name__}"
 
+# While task_finished is sent, its outcome is not in the table yet.
+finishing: ContextVar[TaskResult[..., Any] | None] = ContextVar("finishing", default=None)
+
 
 def enqueue(sender: type, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[..., Any]:
     definition, args, kwargs = define(task), normalize_json(args), normalize_json(kwargs)
@@ -49,6 +53,8 @@ def enqueue(sender: type, task: Task[..., Any], args: Any, kwargs: Any) -> TaskR
 
 
 def load(result_id: str) -> TaskResult[..., Any]:
+    if (result := finishing.get()) and result.id == str(result_id):
+        return result
     row = None
     with suppress(ValueError):
         row = Job.objects.filter(pk=int(str(result_id))).select_related("worker").first()

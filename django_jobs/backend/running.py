@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 import traceback
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, cast
 
@@ -28,12 +27,10 @@ from django_jobs.store.connection import alias
 from django_jobs.store.outcomes import Kind
 from django_jobs.worker.current import RunningJob
 
-_is_finishing = ContextVar("django_jobs.finishing", default=False)
-
 
 def _leave_errors_to_us(record: logging.LogRecord) -> bool:
     """At ERROR, Django's line would be a second mail to the admins, with secrets unmasked."""
-    if _is_finishing.get() and record.levelno >= logging.ERROR:
+    if results.finishing.get() and record.levelno >= logging.ERROR:
         record.levelno, record.levelname, record.exc_info = logging.WARNING, "WARNING", None
     return True
 
@@ -105,9 +102,9 @@ class Run:
     def _finish(self, status: TaskResultStatus, value: Any) -> None:
         now = to_project(clock.now())
         results.update(self.result, status=status, finished_at=now, _return_value=value)
-        token = _is_finishing.set(True)
+        token = results.finishing.set(self.result)
         try:
             # A receiver that raises must not fail or repeat work that is done.
             task_finished.send_robust(self.sender, task_result=self.result)
         finally:
-            _is_finishing.reset(token)
+            results.finishing.reset(token)

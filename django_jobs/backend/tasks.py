@@ -53,10 +53,14 @@ class TaskDefinition(JobDefinition[..., Any]):
             raise TypeError(f"{task.module_path}: calling a generator runs none of its code.")
         function: Any = run_async if inspect.iscoroutinefunction(task.func) else run
         functools.update_wrapper(function, task.func, updated=())
-        signature = inspect.signature(task.func)
-        parameters = list(signature.parameters.values())[task.takes_context :]
-        function.__signature__ = signature.replace(parameters=parameters)
         super().__init__(function, cast(GivenOptions, given))
+        parameters = list(self.signature.parameters.values())
+        self.signature = self.signature.replace(parameters=parameters[task.takes_context :])
+
+    def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
+        # A decorator may supply some of the arguments, and Django allows that.
+        if not hasattr(self.task.func, "__wrapped__"):
+            super().check_arguments(args, kwargs)
 
 
 def define(task: Task[..., Any]) -> TaskDefinition:

@@ -1,4 +1,5 @@
 import pickle
+import sys
 from contextlib import suppress
 from datetime import date, timedelta
 
@@ -152,6 +153,46 @@ def test_a_receiver_that_raises_does_not_fail_the_task(tasks):
         assert finished(tasks.add.enqueue(1)).status == "SUCCESSFUL"
     finally:
         task_finished.disconnect(receiver)
+
+
+def test_a_receiver_that_refreshes_its_result_sees_it_finished(tasks):
+    from django.tasks.signals import task_finished
+
+    seen = []
+
+    def receiver(task_result, **kwargs):
+        task_result.refresh()
+        again = task_result.task.get_result(task_result.id)
+        seen.append((task_result.status, again.is_finished, len(again.errors), again.attempts))
+
+    task_finished.connect(receiver)
+    try:
+        finished(tasks.add.enqueue(1))
+        finished(tasks.count_marks.enqueue(fail=True))
+    finally:
+        task_finished.disconnect(receiver)
+
+    assert seen == [("SUCCESSFUL", True, 0, 1), ("FAILED", True, 1, 1)]
+
+
+def test_a_decorator_may_supply_arguments(tasks, admin_client):
+    result = finished(tasks.decorated.enqueue("text"))
+
+    assert result.return_value == ["client", "text"]
+    page = admin_client.get(reverse("admin:django_jobs_job_change", args=[result.id]))
+    assert page.status_code == 200
+
+
+def test_an_annotation_may_name_what_is_not_imported(tasks):
+    from django.tasks import task
+
+    annotation = "Missing" if sys.version_info >= (3, 14) else "'Missing'"
+    names = {"__name__": tasks.__name__}
+    exec(f"def as_task(value: {annotation}): ...", names)
+
+    task(names["as_task"]).enqueue(1)
+
+    assert run_jobs() == 1
 
 
 @pytest.mark.django_db(transaction=True)

@@ -1,6 +1,7 @@
 """As in a third-party app: it knows nothing of django_jobs, and nothing imports it at startup."""
 
 import asyncio
+import functools
 import os
 
 from django.tasks import task
@@ -55,3 +56,17 @@ def exits():
 @task(backend="immediate")
 def elsewhere():
     return "ran"
+
+
+def with_client(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function("client", *args)
+
+    return wrapper
+
+
+@task
+@with_client
+def decorated(client, text):
+    return [client, text]
