@@ -36,11 +36,19 @@ def _best_drain(kind, size, rounds):
 
 def peers():
     rounds = 3 if queue.SIZE >= 100_000 else 1
+    # These two come first, while no drain has left work for the database's vacuum.
+    queue.is_empty()
+    median, slow = min(start_delays(queue, commands) for commands in queue.WORKERS.values())
+    enqueue_one = []
+
+    def enqueue_singly():
+        enqueue_one.append(rate_of_loop(partial(queue.enqueue, "empty"), 300, rounds=9))
+
+    drain(queue, next(iter(queue.WORKERS.values())), enqueue_singly)
     empty, best, enqueues = _best_drain("empty", queue.SIZE, rounds)
     query, _, _ = _best_drain("query", min(queue.SIZE, 12_000), rounds)
-    median, slow = min(start_delays(queue, commands) for commands in queue.WORKERS.values())
     return {
-        "Enqueue one": rate_of_loop(partial(queue.enqueue, "empty"), 600),
+        "Enqueue one": enqueue_one[0],
         "Enqueue many": statistics.median(enqueues),
         "Drain, empty": empty,
         "Drain, ORM query": query,
@@ -68,9 +76,9 @@ def limits():
 
     many = insert % "'[[' || n || '],{}]'" + " FROM generate_series(1, 200000) AS n"
     return {
-        "Enqueue one": rate_of_loop(insert_one, 600),
-        "Enqueue many": 200_000 / timed(sql, many),
         "Drain, ORM query": rate_of_loop(work.query, 2000),
+        "Enqueue one": rate_of_loop(insert_one, 300, rounds=9),
+        "Enqueue many": 200_000 / timed(sql, many),
     }
 
 

@@ -14,7 +14,7 @@ from django_jobs import payload
 from django_jobs.codec import Reference
 from django_jobs.event import Event
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import MASK, is_secret, masked
+from django_jobs.masking import MASK, masked
 from django_jobs.models import Job
 
 
@@ -35,8 +35,8 @@ def record_of(job: Job) -> Record | None:
             if isinstance(value, Event | Reference):
                 with suppress(LookupError, ValueError):
                     meta = apps.get_model(str(value.label))._meta
-                    return Record(meta.label, masked(value.pk, secret=is_secret(meta.pk.name)))
-                return Record(value.label, value.pk)
+                    return Record(meta.label, masked(value).pk)
+                return Record(value.label, masked(value).pk)
     return None
 
 

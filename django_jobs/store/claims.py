@@ -56,6 +56,7 @@ class Outlook:
         self.heads: list[Head] = []
         self.wake_at: datetime | None = None
         self._queues_compete = False
+        self._seen = set(order)
 
     def look(self) -> None:
         heads, wakes = rows.dialect().look()
@@ -63,8 +64,16 @@ class Outlook:
             (head for head in heads if self.serves(head.queue_name)),
             key=lambda head: (self.order.get(head.queue_name), head),
         )
+        self._seen.update(head.queue_name for head in self.heads)
         self._queues_compete = len(self.heads) > 1 and not self.order
         self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
+
+    def guess(self) -> bool:
+        """In place of a look, assume that there is a job in the only queue that has had any."""
+        if len(self._seen) != 1 or not rows.dialect().writes_alone:
+            return False
+        self.heads = [Head(-LAST_RANK, 0, *self._seen)]
+        return True
 
     def claim(self, count: int, claim: int, worker_id: int | None) -> tuple[str, list[RawTicket]]:
         """Take up to `count` jobs from the best queue. Look again once no heads are left."""

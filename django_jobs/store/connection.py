@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 from django_jobs.models.base import alias
 
@@ -26,30 +28,41 @@ def current() -> BaseDatabaseWrapper:
     return connections[alias()]
 
 
-@contextmanager
+@receiver(connection_created)
+def _wait_for_writers(connection: Any, **kwargs: Any) -> None:
+    """On SQLite, keep the project's transactions from failing whenever a worker is writing."""
+    is_shared_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
+    if is_shared_file and connection.alias == alias() and not connection.transaction_mode:
+        connection.transaction_mode = "IMMEDIATE"
+
+
 def write_transaction(
-    using: str | None = None, table: str | None = None, savepoint: bool = True
-) -> Iterator[None]:
+    using: str | None = None, table: str = JOBS, savepoint: bool = True
+) -> AbstractContextManager[None]:
     """`atomic()` that on SQLite starts by taking the write lock.
 
     A SQLite transaction that reads first fails at once when it meets another writer.
     """
-    db: Any = connections[using or alias()]
+    db = connections[using or alias()]
+    atomic = transaction.atomic(db.alias, savepoint)
+    return _with_write_lock(db, table, atomic) if db.vendor == "sqlite" else atomic
+
+
+@contextmanager
+def _with_write_lock(db: Any, table: str, atomic: transaction.Atomic) -> Iterator[None]:
     with ExitStack() as stack:
-        if db.vendor != "sqlite":
-            stack.enter_context(transaction.atomic(db.alias, savepoint))
-        elif db.get_autocommit():
+        if db.get_autocommit():
             usual, db.transaction_mode = db.transaction_mode, "IMMEDIATE"
             try:
-                stack.enter_context(transaction.atomic(db.alias))
+                stack.enter_context(atomic)
             finally:
                 db.transaction_mode = usual
         else:
             # First, since with autocommit off only a write makes the driver begin, and releasing
             # a savepoint outside a transaction commits.
             with db.cursor() as cursor:
-                cursor.execute(f"DELETE FROM {db.ops.quote_name(table or JOBS)} WHERE 0")
-            stack.enter_context(transaction.atomic(db.alias, savepoint))
+                cursor.execute(f"DELETE FROM {db.ops.quote_name(table)} WHERE 0")
+            stack.enter_context(atomic)
         yield
 
 

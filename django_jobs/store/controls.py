@@ -42,6 +42,11 @@ def delete(jobs: QuerySet[Job]) -> int:
     return _each_chunk(jobs, _delete, _ANY)
 
 
+def flush(jobs: QuerySet[Job]) -> int:
+    """Delete those of the jobs that have ended, also if someone is retrying them."""
+    return _each_chunk(jobs, _delete, ENDED)
+
+
 def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) -> int:
     if not jobs.query.is_sliced and states != _ANY:
         jobs = jobs.filter(state__in=sorted(states))

@@ -50,8 +50,8 @@ class Dialect:
     vendor = "sqlite"
     by_id = JOBS
     by_state = f"{JOBS} INDEXED BY djobs_state"
-    # Whether one statement can record done jobs without waiting for a row lock.
-    finishes_alone = False
+    # Whether one statement can claim jobs, or record them as done, without waiting for a row lock.
+    writes_alone = False
 
     def value(self, value: Any) -> Any:
         return to_column(value, self.vendor) if type(value) is datetime else value

@@ -31,7 +31,7 @@ def _array(numbers: Iterable[int]) -> str:
 class PostgreSQL(Dialect):
     vendor = "postgresql"
     by_state = JOBS
-    finishes_alone = True
+    writes_alone = True
 
     def moment(self, expression: str) -> str:
         return f"date_part('epoch', {expression})"
@@ -97,9 +97,10 @@ class PostgreSQL(Dialect):
                 SELECT ctid FROM {JOBS} WHERE state = 'queued' AND queue_name = %s
                 AND (priority_rank, id) >= ({head.priority_rank}, {head.id})
                 AND priority_rank <= {last_rank}
+                AND NOT EXISTS (SELECT FROM django_jobs_pausedqueue WHERE name = %s)
                 ORDER BY priority_rank, id LIMIT (SELECT {count}) FOR UPDATE SKIP LOCKED
             )) RETURNING {self.ticket_columns("attempts")}""",
-            [*self.values(marks), head.queue_name],
+            [*self.values(marks), head.queue_name, head.queue_name],
         )
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:

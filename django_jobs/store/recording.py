@@ -38,7 +38,7 @@ class Recorded:
 def record(reports: Sequence[Report], worker_name: str) -> Recorded:
     """Record at most a chunk of outcomes, without waiting for a row lock."""
     plain = all(not r.linked and r.outcome.kind is Kind.DONE for r in reports)
-    if plain and rows.dialect().finishes_alone:
+    if plain and rows.dialect().writes_alone:
         # A locked or cancelled row is rare, and is sorted out below.
         with suppress(OperationalError):
             if _finish(reports, alone=True) == len(reports):
@@ -54,7 +54,7 @@ def record(reports: Sequence[Report], worker_name: str) -> Recorded:
 
 def record_atomically(report: Report) -> bool:
     """Mark a job as done in the caller's transaction, unless it was taken away or cancelled."""
-    if not report.linked and rows.dialect().finishes_alone:
+    if not report.linked and rows.dialect().writes_alone:
         return bool(_finish([report], alone=True))
     locked = rows.lock_with_batches([report.id], wait=True)
     wanted = [r for r in locked if r.claim == report.claim and r.stop_request == StopRequest.NONE]
@@ -63,7 +63,7 @@ def record_atomically(report: Report) -> bool:
 
 def _finish_members(reports: Sequence[Report]) -> int:
     """Many done members of one batch need no more than plain jobs do, and a count."""
-    if len(reports) < 10 or not rows.dialect().finishes_alone:
+    if len(reports) < 10 or not rows.dialect().writes_alone:
         return 0
     if any(report.outcome.kind is not Kind.DONE for report in reports):
         return 0

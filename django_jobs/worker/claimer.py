@@ -38,8 +38,9 @@ class Claimer(Loop):
         # A burst asks this before it ends. It says whether it has enqueued more.
         self.refill: Callable[[], bool] = lambda: False
         self.outlook = claims.Outlook(queues)
-        self.listeners = drivers.listeners(queues, self.ring)
-        self._looked_at = self._rung_at = self._look_by = 0.0
+        self.listeners = drivers.listeners(queues, self._hear)
+        self._looked_at = self._rung_at = self._heard_at = self._look_by = 0.0
+        self._expects_job = False
         # Claims whose statement failed, and may yet have been committed, with when to give up.
         self._doubtful: dict[int, float] = {}
 
@@ -48,8 +49,14 @@ class Claimer(Loop):
         return bool(self._doubtful)
 
     def ring(self) -> None:
+        """Something has changed, so look."""
         self._rung_at = time.monotonic()
         self.bell.set()
+
+    def _hear(self) -> None:
+        """A driver has rung, and may be holding back the rings that follow."""
+        self._heard_at, self._expects_job = time.monotonic(), True
+        self.ring()
 
     def run(self) -> None:
         for listener in self.listeners.values():
@@ -64,6 +71,11 @@ class Claimer(Loop):
         self._release_doubtful()
         was_idle = not self.pool.held and self.recorder.is_settled
         count = self.pool.wanted(self.max_jobs)
+        expects_job, self._expects_job = self._expects_job, False
+        if expects_job and count and not self.outlook.heads and self.outlook.guess():
+            # A job starts sooner if the look comes after the claim.
+            self._claim(count)
+            return 0 if self.outlook.heads else COALESCE
         if time.monotonic() >= self._next_look(count) or (self.burst and was_idle):
             was_idle = was_idle and all(each.is_drained for each in self.listeners.values())
             is_due = self._look()
@@ -79,8 +91,8 @@ class Claimer(Loop):
         soonest = self._look_by
         if self._looked_at < self._rung_at:
             soonest = 0
-        elif self._looked_at < self._rung_at + COALESCE:
-            soonest = min(soonest, self._rung_at + COALESCE)
+        elif self._looked_at < self._heard_at + COALESCE:
+            soonest = min(soonest, self._heard_at + COALESCE)
         if count and self.outlook.heads:
             return min(self._looked_at + FRESH, self._look_by)
         return soonest if count else min(max(soonest, self._looked_at + FRESH), self._look_by)

@@ -86,10 +86,6 @@ def _adopt(alias: str) -> Any:
     db.settings_dict = db.settings_dict | {"CONN_HEALTH_CHECKS": True, "CONN_MAX_AGE": max_age}
     if db.vendor == "postgresql":
         db.is_usable = _quick_check(db, db.is_usable)
-    elif db.vendor == "sqlite" and alias == connection.alias():
-        # The worker writes all the time, and a transaction that reads first would not wait for it.
-        options = {"transaction_mode": "IMMEDIATE"} | db.settings_dict["OPTIONS"]
-        db.settings_dict["OPTIONS"] = options
     # Loading the project may have connected under the old settings.
     db.close()
     db.was_lost, db.close = False, _noting_loss(db, db.close)

@@ -18,9 +18,6 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DATA_DIR / "shop.sqlite3",
-        # Otherwise a transaction that reads and then writes, as the admin's do, fails at once
-        # whenever another process is writing.
-        "OPTIONS": {"transaction_mode": "IMMEDIATE"},
     }
 }
 

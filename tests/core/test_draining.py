@@ -3,7 +3,7 @@ import random
 import re
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import Count
 from django.test.utils import CaptureQueriesContext
 
@@ -28,6 +28,21 @@ def test_four_workers_run_each_of_twenty_thousand_jobs_once(worker, tmp_path):
     totals = Job.objects.values_list("state", "attempts").annotate(Count("id"))
     assert list(totals) == [("done", 1, 20_000)]
     assert not any(re.search(r" (WARNING|ERROR) ", process.output) for process in workers)
+
+
+@pytest.mark.only_db("sqlite")
+def test_a_transaction_that_reads_first_waits_for_a_busy_worker(worker):
+    enqueue_many(jobs.nothing.prepare() for _ in range(20_000))
+    worker("--processes", "1", "-v", "0")
+
+    def save_like_the_admin():
+        with transaction.atomic():
+            number = Job.objects.filter(state="queued").count()
+            Note.objects.create(number=number)
+        return number == 0
+
+    wait_for(save_like_the_admin, timeout=120)
+    assert Note.objects.filter(number__gt=0, number__lt=20_000).exists()
 
 
 def test_a_burst_serves_its_queues_in_strict_order_and_keeps_results(transactional_db):

@@ -19,7 +19,7 @@ from django_jobs.management.subcommands import selecting
 from django_jobs.management.subcommands.base import Options, Output, add, plural
 from django_jobs.models import Job, State
 from django_jobs.models.job import ENDED, RETRIABLE, JobQuerySet
-from django_jobs.store import clock, controls, flushing, rows
+from django_jobs.store import clock, controls, rows
 from django_jobs.store.connection import chunks
 
 _UNFINISHED = frozenset(State.values) - ENDED
@@ -91,7 +91,7 @@ def flush(out: Output, options: Options) -> None:
         raise CommandError(f'A {unfinished[0]} job has not ended. Use "jobs cancel" first.')
     cutoff = clock.after(-min(options["older_than"] or 0, LONGEST))
     jobs = selecting.filtered(options).filter(state__in=ENDED, finished_at__lte=cutoff)
-    _apply_to_all(out, options, jobs, flushing.flush, "deleted")
+    _apply_to_all(out, options, jobs, controls.flush, "deleted")
 
 
 def _age(text: str) -> float:
