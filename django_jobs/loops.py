@@ -18,6 +18,9 @@ logger = logging.getLogger("django_jobs")
 class Loop(threading.Thread):
     """Calls `step()` until it is stopped, on a connection of its own, whatever `step()` raises."""
 
+    # Connections are scarce on small database plans, so a loop that mostly waits gives its up.
+    keeps_connection = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name=name, daemon=True)
         self.bell = threading.Event()
@@ -45,6 +48,8 @@ class Loop(threading.Thread):
                 else:
                     self._failures = 0
                     reset_queries()
+                    if pause > 1 and not self.keeps_connection:
+                        connections.close_all()
                     if pause > 0 and not self.stopping:
                         self.bell.wait(pause)
         finally:

@@ -39,7 +39,7 @@ WORKERS = {
         f"{n} threads": [["env", f"BENCH_THREADS={n}", *MANAGE, "dj_queue", "-v", "0"]]
         for n in ("3", "16")
     },
-}[settings.QUEUE]
+}.get(settings.QUEUE)
 
 
 def enqueue(kind, value):

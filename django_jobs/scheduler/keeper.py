@@ -38,6 +38,8 @@ def housekeeping() -> dict[str, Declaration]:
 
 
 class Keeper(Loop):
+    keeps_connection = False
+
     def __init__(self) -> None:
         super().__init__("housekeeper")
         self.chores = housekeeping()
@@ -48,9 +50,6 @@ class Keeper(Loop):
             waits.append((row.next_run_at - clock.now()).total_seconds())
             if waits[-1] <= 0 and not self.stopping and _take(declaration, row):
                 run(declaration, row.next_run_at)
-        if min(waits) > 1:
-            # Connections are scarce on small database plans, and this one is seldom used.
-            connection.current().close()
         return min(waits)
 
     def run_round(self) -> None:

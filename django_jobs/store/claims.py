@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django_jobs.models import Job
@@ -12,10 +14,12 @@ from django_jobs.store import clock, rows
 from django_jobs.store.dialects import Head
 
 LAST_RANK = 100
+# A claim is split over queues only as far as each can give this many.
+SHARE = 16
 
 # A claimed row as the database returns it. Plain tuples cross a pipe several times faster.
 RawTicket = tuple[Any, ...]
-ID, NAME, PAYLOAD, ATTEMPT, STAGE, BATCH, CHAIN, SOLO = 1, 2, 3, 4, 8, 9, 10, 11
+ID, NAME, PAYLOAD, ATTEMPT, STAGE, BATCH, CHAIN, SOLO, QUEUE = 1, 2, 3, 4, 8, 9, 10, 11, 12
 
 
 class Ticket(NamedTuple):
@@ -33,6 +37,7 @@ class Ticket(NamedTuple):
     batch_id: int | None
     chain_id: int | None
     solo: bool
+    queue_name: str
 
 
 def is_linked(ticket: RawTicket) -> bool:
@@ -75,23 +80,29 @@ class Outlook:
         self.heads = [Head(-LAST_RANK, 0, *self._seen)]
         return True
 
-    def claim(self, count: int, claim: int, worker_id: int | None) -> tuple[str, list[RawTicket]]:
-        """Take up to `count` jobs from the best queue. Look again once no heads are left."""
+    def claim(self, count: int, claim: int, worker_id: int | None) -> list[RawTicket]:
+        """Take up to `count` of the jobs that come first. Look again once no heads are left."""
         while self.heads:
-            head = self.heads[0]
-            last_rank = head.priority_rank if self._queues_compete else LAST_RANK
-            tickets = rows.dialect().claim(head, last_rank, count, (claim, worker_id, clock.now()))
-            tickets.sort()
-            if len(tickets) == count:
-                self.heads[0] = Head(tickets[-1][0], tickets[-1][ID], head.queue_name)
+            rank = last_rank = self.heads[0].priority_rank
+            if self._queues_compete:
+                # Equal queues go together, which keeps a large claim on few pages of the table.
+                heads = [h for h in self.heads[: count // SHARE or 1] if h.priority_rank == rank]
             else:
-                del self.heads[0]
+                heads, last_rank = self.heads[:1], LAST_RANK
+            each, marks = count // len(heads), (claim, worker_id, clock.now())
+            tickets = sorted(rows.dialect().claim(heads, last_rank, each, marks))
+            counts, last = Counter(map(itemgetter(QUEUE), tickets)), {t[QUEUE]: t for t in tickets}
+            self.heads[: len(heads)] = [
+                Head(ticket[0], ticket[ID], name)
+                for name, ticket in last.items()
+                if counts[name] == each
+            ]
             if tickets:
                 if self._queues_compete:
                     # Only a new look can tell which priority comes after this one.
-                    self.heads = [other for other in self.heads if other[0] == head.priority_rank]
-                return head.queue_name, tickets
-        return "", []
+                    self.heads = sorted(head for head in self.heads if head.priority_rank == rank)
+                return tickets
+        return []
 
 
 def unwanted(held: set[tuple[int, int]], worker_id: int) -> set[tuple[int, int]]:

@@ -78,7 +78,8 @@ class Dialect:
         """The fields of `claims.Ticket`."""
         return (
             f"priority_rank, id, name, payload, {attempt}, {self.moment('enqueued_at')},"
-            f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo"
+            f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo,"
+            " queue_name"
         )
 
     def next_wakes(self) -> str:
@@ -132,15 +133,15 @@ class Dialect:
             if not paused:
                 heads.append(Head(rank, job_id, queue_name))
 
-    def claim(self, head: Head, last_rank: int, count: int, marks: Sequence[Any]) -> list[Any]:
-        """Take jobs from the head of a queue. `marks` are the claim, the worker and the time."""
+    def claim(
+        self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
+    ) -> list[Any]:
+        """Take jobs from the heads of queues. `marks` are the claim, the worker and the time."""
+        query = f"""SELECT {self.ticket_columns("attempts + 1")} FROM {self.by_state}
+            WHERE state = 'queued' AND queue_name = %s AND priority_rank <= {last_rank}
+            ORDER BY priority_rank, id LIMIT {each} {self.for_update(wait=False)}"""
         with short_transaction():
-            tickets = fetch(
-                f"""SELECT {self.ticket_columns("attempts + 1")} FROM {self.by_state}
-                WHERE state = 'queued' AND queue_name = %s AND priority_rank <= %s
-                ORDER BY priority_rank, id LIMIT %s {self.for_update(wait=False)}""",
-                [head.queue_name, last_rank, count],
-            )
+            tickets = [ticket for head in heads for ticket in fetch(query, [head.queue_name])]
             if tickets:
                 run(
                     f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,

@@ -88,19 +88,26 @@ class PostgreSQL(Dialect):
                 ON queue_name <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))""")
         return [Head(*row[:3]) for row in rows if row[1] is not None], rows[0][3:]
 
-    def claim(self, head: Head, last_rank: int, count: int, marks: Sequence[Any]) -> list[Any]:
+    def claim(
+        self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
+    ) -> list[Any]:
         # Starting at the head steps over the dead index entries that vacuum has yet to remove.
         return fetch(
             f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
                 claim = %s, worker_id = %s, started_at = %s
             WHERE ctid = ANY(ARRAY(
-                SELECT ctid FROM {JOBS} WHERE state = 'queued' AND queue_name = %s
-                AND (priority_rank, id) >= ({head.priority_rank}, {head.id})
-                AND priority_rank <= {last_rank}
-                AND NOT EXISTS (SELECT FROM django_jobs_pausedqueue WHERE name = %s)
-                ORDER BY priority_rank, id LIMIT (SELECT {count}) FOR UPDATE SKIP LOCKED
+                SELECT front.ctid
+                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * len(heads))})
+                    AS head (first_rank, first_id, queue),
+                LATERAL (
+                    SELECT ctid FROM {JOBS} WHERE state = 'queued' AND queue_name = queue
+                    AND (priority_rank, id) >= (first_rank, first_id)
+                    AND priority_rank <= {last_rank}
+                    ORDER BY priority_rank, id LIMIT (SELECT {each}) FOR UPDATE SKIP LOCKED
+                ) AS front
+                WHERE queue <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))
             )) RETURNING {self.ticket_columns("attempts")}""",
-            [*self.values(marks), head.queue_name, head.queue_name],
+            [*self.values(marks), *(part for head in heads for part in head)],
         )
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:

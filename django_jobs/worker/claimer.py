@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 from django_jobs import conf, drivers, registry
 from django_jobs.drivers.base import COALESCE
 from django_jobs.loops import Loop
 from django_jobs.store import batches, claims, clock, waking
-from django_jobs.store.claims import ID, NAME, RawTicket
+from django_jobs.store.claims import ID, NAME, QUEUE, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Report
 from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
 from django_jobs.worker import runner
@@ -72,9 +74,9 @@ class Claimer(Loop):
         was_idle = not self.pool.held and self.recorder.is_settled
         count = self.pool.wanted(self.max_jobs)
         expects_job, self._expects_job = self._expects_job, False
-        if expects_job and count and not self.outlook.heads and self.outlook.guess():
-            # A job starts sooner if the look comes after the claim.
-            self._claim(count)
+        # A job starts sooner if the look comes after the claim.
+        may_guess = expects_job and count and not self.outlook.heads
+        if may_guess and self.outlook.guess() and self._claim(count):
             return 0 if self.outlook.heads else COALESCE
         if time.monotonic() >= self._next_look(count) or (self.burst and was_idle):
             was_idle = was_idle and all(each.is_drained for each in self.listeners.values())
@@ -120,15 +122,16 @@ class Claimer(Loop):
         self._doubtful[claim] = float("inf")
         # If we are frozen from here until others have taken these jobs, they must not start.
         good_until = self.pool.in_touch_until
-        queue_name, tickets = self.outlook.claim(count, claim, self.recorder.worker.pk)
+        tickets = self.outlook.claim(count, claim, self.recorder.worker.pk)
         if not self.outlook.heads:
             # Finding nothing at a head means that others have locked or taken what was there.
             self._look_by = min(self._look_by, time.monotonic() + (0 if tickets else 0.02))
         if tickets:
             self.pool.assign(claim, self._known(claim, self._unhalted(claim, tickets)), good_until)
         del self._doubtful[claim]
-        if tickets and (listener := self.listeners.get(conf.get().driver_of(queue_name))):
-            listener.claimed(queue_name, len(tickets))
+        for queue_name, taken in Counter(map(itemgetter(QUEUE), tickets)).items():
+            if listener := self.listeners.get(conf.get().driver_of(queue_name)):
+                listener.claimed(queue_name, taken)
         return bool(tickets)
 
     def _unhalted(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:

@@ -36,7 +36,7 @@ def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
         if is_due and waking.advance():
             continue
         claim = claims.new_claim()
-        if tickets := outlook.claim(1, claim, None)[1]:
+        if tickets := outlook.claim(1, claim, None):
             yield _run(RunningJob(claims.Ticket(*tickets[0]), claim))
         elif not (scheduled and outlook.wake_at and waking.advance(hurry=serves)):
             alerts.send_now()

@@ -82,8 +82,10 @@ class Recorder(Loop):
             left += [report for unrecorded in sets for report in unrecorded]
             self.pool.recorded(count := len(self._pending) - len(left))
             self._pending = left
-        if count and (others or not self.pool.held):
+        if count and others:
             self.on_change()
+        elif count and not self.pool.held:
+            self.pool.on_free()
 
     def _record(self, reports: list[Report]) -> list[Report]:
         """Returns the reports that must wait."""

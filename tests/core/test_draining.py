@@ -70,7 +70,7 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
     while len(taken) < 150:
         if not outlook.heads:
             outlook.look()
-        taken += outlook.claim(dice.randint(1, 20), claims.new_claim(), None)[1]
+        taken += outlook.claim(dice.choice([1, 3, 20, 64]), claims.new_claim(), None)
     ranks = [ticket[0] for ticket in taken]
     assert ranks == sorted(ranks)
     assert len({ticket[claims.ID] for ticket in taken}) == 150

@@ -38,7 +38,7 @@ def start(count=1000):
     open_gate()
     outlook = claims.Outlook()
     outlook.look()
-    tickets = outlook.claim(count, claims.new_claim(), None)[1]
+    tickets = outlook.claim(count, claims.new_claim(), None)
     return list(Job.objects.filter(pk__in=[t[claims.ID] for t in tickets]).order_by("pk"))
 
 
