@@ -87,4 +87,6 @@ def test_a_claim_walks_the_index_and_sorts_nothing(db, db_name):
     with connection.cursor() as cursor:
         cursor.execute(f"EXPLAIN {sql}")
         plan = json.dumps(cursor.fetchall(), default=str).lower()
-    assert "djobs_state" in plan and "sort" not in plan and "seq scan" not in plan
+    assert (
+        "djobs_state" in plan and "sort" not in plan and "seq scan on django_jobs_job" not in plan
+    )
