@@ -38,7 +38,10 @@ def peers():
     rounds = 3 if queue.SIZE >= 100_000 else 1
     # These two come first, while no drain has left work for the database's vacuum.
     queue.is_empty()
-    median, slow = min(start_delays(queue, commands) for commands in queue.WORKERS.values())
+    median, slow = min(
+        statistics.median_low(start_delays(queue, commands) for _ in range(rounds))
+        for commands in queue.WORKERS.values()
+    )
     enqueue_one = []
 
     def enqueue_singly():

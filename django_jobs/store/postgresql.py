@@ -7,6 +7,7 @@ No statement joins the job table to a list, for the same reason.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -23,9 +24,34 @@ from django_jobs.store.dialects import (
     split_constant,
 )
 
+_CLAIM = "django_jobs_claim"
+
 
 def _array(numbers: Iterable[int]) -> str:
     return f"'{{{commas(numbers)}}}'::bigint[]"
+
+
+def _prepared(sql: str) -> str:
+    """A call of the claim statement, prepared on the claimer's session if it has one to itself."""
+    db: Any = current()
+    raw, good_until, call = getattr(db, "prepared_claim", (None, 0, sql))
+    # Not for long, since a plan that was made for an empty table would scan a full one.
+    if raw is None or raw is not db.connection or time.monotonic() > good_until:
+        [(pid, exists)] = fetch(
+            "SELECT pg_backend_pid(), (SELECT 1 FROM pg_prepared_statements WHERE name = %s)",
+            [_CLAIM],
+        )
+        call = sql
+        # A pooler, which may give each statement another session, hands out a pid of its own.
+        is_direct = pid == db.connection.info.backend_pid
+        if is_direct and not db.settings_dict["OPTIONS"].get("server_side_binding"):
+            numbers = tuple(f"${number + 1}" for number in range(sql.count("%s")))
+            if exists:
+                run(f"DEALLOCATE {_CLAIM}")
+            run(f"PREPARE {_CLAIM} AS {sql % numbers}")
+            call = f"EXECUTE {_CLAIM}({', '.join(['%s'] * len(numbers))})"
+        db.prepared_claim = (db.connection, time.monotonic() + 30, call)
+    return call
 
 
 class PostgreSQL(Dialect):
@@ -38,6 +64,9 @@ class PostgreSQL(Dialect):
 
     def has_id(self, ids: Iterable[int]) -> str:
         return f"id = ANY((SELECT {_array(ids)})::bigint[])"
+
+    def limit(self, most: int) -> str:
+        return f"LIMIT (SELECT {most})"
 
     def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
         with db.cursor() as cursor:
@@ -91,24 +120,26 @@ class PostgreSQL(Dialect):
     def claim(
         self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
     ) -> list[Any]:
+        sql = self._claim_statement(len(heads))
+        params = [*self.values(marks), *(part for head in heads for part in head), last_rank, each]
+        # For a guess, which has no id, planning would take longer than the claim itself.
+        return fetch(sql if heads[0].id else _prepared(sql), params)
+
+    def _claim_statement(self, heads: int) -> str:
         # Starting at the head steps over the dead index entries that vacuum has yet to remove.
-        return fetch(
-            f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
+        return f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
                 claim = %s, worker_id = %s, started_at = %s
             WHERE ctid = ANY(ARRAY(
                 SELECT front.ctid
-                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * len(heads))})
+                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * heads)})
                     AS head (first_rank, first_id, queue),
                 LATERAL (
                     SELECT ctid FROM {JOBS} WHERE state = 'queued' AND queue_name = queue
-                    AND (priority_rank, id) >= (first_rank, first_id)
-                    AND priority_rank <= {last_rank}
-                    ORDER BY priority_rank, id LIMIT (SELECT {each}) FOR UPDATE SKIP LOCKED
+                    AND (priority_rank, id) >= (first_rank, first_id) AND priority_rank <= %s
+                    ORDER BY priority_rank, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
                 ) AS front
                 WHERE queue <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))
-            )) RETURNING {self.ticket_columns("attempts")}""",
-            [*self.values(marks), *(part for head in heads for part in head)],
-        )
+            )) RETURNING {self.ticket_columns("attempts")}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         place = f"width_bucket(id, {_array(jobs.ids)})"

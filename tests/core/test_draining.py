@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs import enqueue_many
 from django_jobs.models import Job, Worker
 from django_jobs.store import claims
+from django_jobs.store.workers import pause, resume
 from tests.apps.core import jobs
 from tests.apps.core.models import Note
 from tests.support import manage, wait_for
@@ -74,6 +75,39 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
     ranks = [ticket[0] for ticket in taken]
     assert ranks == sorted(ranks)
     assert len({ticket[claims.ID] for ticket in taken}) == 150
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
+    outlook = claims.Outlook()
+    first = jobs.nothing.enqueue()
+    assert not outlook.guess()
+    outlook.look()
+    urgent = jobs.nothing.using(priority=100).enqueue()
+
+    def guessed():
+        assert outlook.guess()
+        return [ticket[claims.ID] for ticket in outlook.claim(1, claims.new_claim(), None)]
+
+    assert guessed() == [urgent.pk]
+    pause("default")
+    assert guessed() == []
+    resume("default")
+    assert guessed() == [first.pk]
+    jobs.renamed.enqueue()
+    outlook.look()
+    assert not outlook.guess()
+
+
+@pytest.mark.only_db("postgresql")
+def test_nothing_is_prepared_on_a_poolers_sessions(transactional_db, pgbouncer):
+    script = (
+        "from django_jobs.store import claims, connection;"
+        "outlook = claims.Outlook(['default']); outlook.guess();"
+        "print(len(outlook.claim(1, 1, None)), connection.fetch('TABLE pg_prepared_statements'))"
+    )
+    jobs.nothing.enqueue()
+    assert manage("shell", "-v0", "-c", script, settings=pgbouncer.settings).stdout == "1 []\n"
 
 
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
