@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,7 +33,7 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
 def _check_jobs() -> Iterator[checks.CheckMessage]:
     for definition in dict.fromkeys(registry.definitions.values()):
         module, _, attribute = definition.path.rpartition(".")
-        outer = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+        outer = registry.globals_of(module).get(attribute)
         while not hasattr(outer, "prepare") and (outer := getattr(outer, "__wrapped__", None)):
             if outer is definition:
                 message = "A decorator stands above its @job, and workers would run it without."

@@ -1,7 +1,7 @@
 """A job's payload: `[args, kwargs]`, then its envelope if it has one.
 
-The envelope holds "context" (what CONTEXTS captured), "trail" (the handlers that led to this job)
-and "scheduled_for", each only where there is something to say.
+The envelope holds "context" (what CONTEXTS captured), "trail" (the handlers that led to this job),
+"scheduled_for" and "task" (what a Django task's `using()` set), each only where it applies.
 """
 
 from __future__ import annotations
@@ -38,6 +38,13 @@ def decode(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded
         case [list() as args, dict() as kwargs, dict() as envelope]:
             return args, kwargs, envelope
     raise PayloadError("The stored payload is not a list of arguments.")
+
+
+def decode_or_empty(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded) -> Parts:
+    try:
+        return decode(text, resolve)
+    except PayloadError:
+        return [], {}, {}
 
 
 def has_records(text: str) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 
+from django_jobs import conf
 from django_jobs.exceptions import UnknownJobError
 from django_jobs.options import Options
 from django_jobs.suggest import did_you_mean
@@ -66,6 +67,13 @@ def options_of(name: str) -> Options:
     return definition.options if definition else Options()
 
 
+def queue_names() -> set[str]:
+    """The default queue, and those that the settings or a job name."""
+    config = conf.get()
+    names = {definition.options.queue_name for definition in list(definitions.values())}
+    return names | {"default", *config.queues, *config.routes.values()}
+
+
 def in_project(module: str) -> bool:
     """Whether the module is part of an installed app, or of the package that has the settings."""
     parts = module.split(".")
@@ -77,7 +85,12 @@ def in_project(module: str) -> bool:
     return any(f"{module}.".startswith(f"{home}.") for home in homes)
 
 
+def globals_of(module: str) -> dict[str, Any]:
+    """What a module defines, or nothing if it is not imported. This runs none of its code."""
+    return getattr(sys.modules.get(module), "__dict__", {})
+
+
 def is_foreign(name: str) -> bool:
     """Whether the name points at code that no deploy will turn into a job, like `os.system`."""
     module, _, attribute = name.rpartition(".")
-    return attribute in getattr(sys.modules.get(module), "__dict__", ()) and not in_project(module)
+    return attribute in globals_of(module) and not in_project(module)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from django_jobs.drivers import sync
-from django_jobs.models import Job
-from django_jobs.worker.inline import run_due
+from django_jobs.worker.inline import most_runs, run_due
 
 
 class EndlessJobsError(RuntimeError):
@@ -14,14 +13,14 @@ class EndlessJobsError(RuntimeError):
 
 
 def run_jobs(
-    *, scheduled: bool = False, raise_errors: bool = True, max_follow_ups: int = 2000
+    *, scheduled: bool = False, raise_errors: bool = True, max_follow_ups: int = sync.MAX_FOLLOW_UPS
 ) -> int:
     """Run what is due, in this thread and transaction, until nothing is. Returns how many ran.
 
     With `scheduled`, delays are ignored, also those between attempts. A job's exception is
     recorded as a worker would, and then raised here unless `raise_errors` is false.
     """
-    most = Job.objects.filter(finished_at=None).count() * 10 + max_follow_ups
+    most = most_runs(max_follow_ups)
     runs: Counter[str] = Counter()
     with sync.held_back():
         for ran in run_due(lambda queue_name: True, scheduled):

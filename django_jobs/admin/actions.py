@@ -16,8 +16,8 @@ from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin.base import log, may, require
-from django_jobs.models import Job, State
-from django_jobs.models.job import ENDED, RETRIABLE
+from django_jobs.models import Job
+from django_jobs.models.job import RETRIABLE, UNFINISHED
 from django_jobs.scheduler.declarations import UnknownScheduleError
 from django_jobs.store import controls
 
@@ -82,7 +82,7 @@ CANCEL = Action(
     "cancel",
     _("Cancel"),
     "cancel_job",
-    frozenset(State.values) - ENDED,
+    UNFINISHED,
     controls.cancel,
     ngettext_lazy("Cancelled %(count)s job.", "Cancelled %(count)s jobs.", "n"),
 )

@@ -19,6 +19,7 @@ from django_jobs.admin.base import PAGE_SIZE
 from django_jobs.models import Job, State
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import ENDED, RETRIABLE
+from django_jobs.store import controls
 
 COLUMNS = {
     "state": "state",
@@ -106,9 +107,7 @@ class Filters(forms.Form):
             return
         named = self._named(jobs)
         found = (ids for ids, _ in search.scan(*self._searched(jobs.exclude(pk__in=named)), None))
-        for ids in filter(None, chain([named], found)):
-            # Given a slice, the store adds no condition that could lead the planner off the ids.
-            yield Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
+        yield from map(controls.exactly, filter(None, chain([named], found)))
 
     def narrow(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
         return jobs.filter(**{COLUMNS[k]: value for k, value in self.given.items() if k in COLUMNS})

@@ -5,7 +5,6 @@ Django loads it at the first `@task`, which may come before any model can be imp
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from django.tasks import Task, TaskResult, task_backends
@@ -38,7 +37,7 @@ class JobsBackend(BaseTaskBackend):
 def _adopt(name: str) -> None:
     """Define a task that belongs to another backend, which `using(backend=...)` may send to us."""
     module, _, attribute = name.rpartition(".")
-    task = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    task = registry.globals_of(module).get(attribute)
     if isinstance(task, Task) and any(isinstance(b, JobsBackend) for b in task_backends.all()):
         define(task)
 

@@ -17,9 +17,10 @@ from django.utils.json import normalize_json
 
 from django_jobs import conf, payload, registry
 from django_jobs.backend.tasks import TaskDefinition, define
-from django_jobs.exceptions import Fail, PayloadError
+from django_jobs.exceptions import Fail
 from django_jobs.models import Attempt, Job
-from django_jobs.store.connection import alias
+from django_jobs.models.base import alias
+from django_jobs.models.workers import INLINE
 
 _USING = ("backend", "queue_name", "priority", "run_after")
 _STATUSES = {
@@ -62,14 +63,11 @@ def load(result_id: str) -> TaskResult[..., Any]:
     if not (row and isinstance(definition, TaskDefinition)):
         raise TaskResultDoesNotExist(f"There is no task result with the id {result_id!r}.")
 
-    try:
-        args, kwargs, envelope = payload.decode(row.payload)
-    except PayloadError:
-        args, kwargs, envelope = [], {}, {}
+    args, kwargs, envelope = payload.decode_or_empty(row.payload)
     result = ready(as_enqueued(definition, envelope), row.pk, row.enqueued_at, args, kwargs)
     history = list(row.history.all())
     # A worker's row goes when it exits.
-    worker = row.worker.name if row.worker else str(row.worker_id or "inline")
+    worker = row.worker.name if row.worker else str(row.worker_id or INLINE)
     has_last = row.state not in ("running", "done") and len(history) >= row.attempts
     add_attempts(result, history, row.attempts, row.started_at, None if has_last else worker)
     status = _STATUSES.get(row.state, TaskResultStatus.READY)

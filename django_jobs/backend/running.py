@@ -21,9 +21,10 @@ from django_jobs.backend import results
 from django_jobs.backend.tasks import TaskDefinition
 from django_jobs.exceptions import Fail, Snooze
 from django_jobs.models import Attempt
+from django_jobs.models.base import alias
 from django_jobs.models.fields import to_project
+from django_jobs.models.workers import INLINE
 from django_jobs.store import clock
-from django_jobs.store.connection import alias
 from django_jobs.store.outcomes import Kind
 from django_jobs.worker.current import RunningJob
 
@@ -67,7 +68,7 @@ class Run:
         enqueued_at = to_project(clock.read(ticket.enqueued_at))
         self.result = results.ready(task, ticket.id, enqueued_at, args, kwargs)
         history = list(Attempt.objects.filter(job=ticket.id)) if job.attempt > 1 else []
-        worker = "inline" if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
+        worker = INLINE if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
         results.add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
         results.update(self.result, status=TaskResultStatus.RUNNING)
         task_started.send_robust(self.sender, task_result=self.result)

@@ -12,7 +12,7 @@ from django.conf import settings
 from django_jobs import conf
 from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
 from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain, setting_up
-from django_jobs.store.connection import current
+from django_jobs.store.connection import current, is_dedicated
 
 TIMEOUT = 2
 # A job whose ring was lost must still start within 30 s.
@@ -29,7 +29,7 @@ class RedisDriver(Driver):
     def tell(self, queue_name: str, count: int) -> None:
         if self.may_ring(queue_name):
             self.outbox.put(queue_name, 0)
-            if not getattr(current(), "is_dedicated", False):
+            if not is_dedicated(current()):
                 # A caller that went on computing would keep the GIL from the outbox for some ms.
                 self.outbox.flush(0.02)
 

@@ -27,11 +27,7 @@ def sqs_name(queue_name: str) -> str:
 
 
 def known_queues() -> set[str]:
-    """Of the default queue and those that the settings or a job name, the ones on SQS."""
-    config = conf.get()
-    names = {job.options.queue_name for job in list(registry.definitions.values())}
-    names |= {"default", *config.queues, *config.routes.values()}
-    return {name for name in names if config.driver_of(name) == "sqs"}
+    return {name for name in registry.queue_names() if conf.get().driver_of(name) == "sqs"}
 
 
 class SQS:

@@ -12,9 +12,10 @@ from django.db.models import Q
 from django_jobs import conf, drivers
 from django_jobs.drivers.base import Driver
 from django_jobs.models import Attempt, Job
+from django_jobs.models.workers import INLINE
 from django_jobs.store import clock
-from django_jobs.store.connection import current
-from django_jobs.worker.inline import Ran, run_due
+from django_jobs.store.connection import current, is_dedicated
+from django_jobs.worker.inline import Ran, most_runs, run_due
 
 MAX_FOLLOW_UPS = 2000
 
@@ -34,7 +35,7 @@ def held_back() -> Iterator[None]:
 class SyncDriver(Driver):
     def tell(self, queue_name: str, count: int) -> None:
         # A worker's own threads run no job code. Its claimer polls for these jobs.
-        if _is_held_back.get() or getattr(current(), "is_dedicated", False):
+        if _is_held_back.get() or is_dedicated(current()):
             return
         with held_back():
             error = _run_all()
@@ -44,7 +45,7 @@ class SyncDriver(Driver):
 
 def _run_all() -> BaseException | None:
     """Run every job to its end, so that none is left to fail in some later caller."""
-    error, most = None, Job.objects.filter(finished_at=None).count() * 10 + MAX_FOLLOW_UPS
+    error, most = None, most_runs(MAX_FOLLOW_UPS)
     for count, ran in enumerate(run_due(_is_sync, scheduled=True), 1):
         if ran.state == "failed" and not error and _is_new(ran):
             error = ran.error
@@ -64,7 +65,7 @@ def _is_new(ran: Ran) -> bool:
     """A job that is older than this process, or that a worker began, is not its caller's."""
     started = clock.after(drivers.LOADED_AT - time.monotonic())
     is_old = Job.objects.filter(pk=ran.job_id, enqueued_at__lt=started).exists()
-    return not (is_old or Attempt.objects.filter(~Q(worker_name="inline"), job=ran.job_id).exists())
+    return not (is_old or Attempt.objects.filter(~Q(worker_name=INLINE), job=ran.job_id).exists())
 
 
 def _cancel_all() -> bool:

@@ -15,8 +15,9 @@ from django_jobs.calls import Call
 from django_jobs.event import Action, Event
 from django_jobs.events import payloads
 from django_jobs.events.handlers import Handler
+from django_jobs.models.base import alias
 from django_jobs.store import records
-from django_jobs.store.connection import alias, write_transaction
+from django_jobs.store.connection import write_transaction
 from django_jobs.store.insert import insert_many, insert_one
 from django_jobs.store.records import Row, Rows, Spool
 

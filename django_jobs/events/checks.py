@@ -12,7 +12,7 @@ from django.db.models import Model
 
 from django_jobs.events import declarations
 from django_jobs.events.handlers import Handler, Misdeclared, resolve
-from django_jobs.store.connection import alias
+from django_jobs.models.base import alias
 from django_jobs.suggest import did_you_mean
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -151,9 +150,7 @@ def find(handler: Any) -> Any:
         return registry.find(path) or import_string(path)
     except ImportError as error:
         module = path.rpartition(".")[0]
-        neighbours = [
-            f"{module}.{name}" for name in getattr(sys.modules.get(module), "__dict__", ())
-        ]
+        neighbours = [f"{module}.{name}" for name in registry.globals_of(module)]
         hint = did_you_mean(path, [*registry.definitions, *neighbours])
         raise Misdeclared(101, f'There is no handler "{path}" ({error}).{hint}') from None
 

@@ -19,7 +19,7 @@ from django_jobs.exceptions import PayloadError
 from django_jobs.masking import masked
 from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import MomentField, SparseIndex, StateIndex
-from django_jobs.payload import Parts, decode
+from django_jobs.payload import decode_or_empty
 
 
 class State(models.TextChoices):
@@ -33,6 +33,7 @@ class State(models.TextChoices):
 
 
 ENDED = frozenset({"done", "failed", "cancelled"})
+UNFINISHED = frozenset(State.values) - ENDED
 RETRIABLE = frozenset({"failed", "cancelled"})
 
 
@@ -58,7 +59,7 @@ class Progress(NamedTuple):
 
 
 def controls() -> ModuleType:
-    """Every change of state is the store's work. This is the one import that points upwards."""
+    """Every change of state is the store's work, and the store imports the models."""
     from django_jobs.store import controls
 
     return controls
@@ -190,11 +191,11 @@ class Job(QueueModel):
 
     @property
     def args(self) -> list[Any]:
-        return self._parts(codec.Reference.load_if_present)[0]
+        return decode_or_empty(self.payload, codec.Reference.load_if_present)[0]
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return self._parts(codec.Reference.load_if_present)[1]
+        return decode_or_empty(self.payload, codec.Reference.load_if_present)[1]
 
     @property
     def result(self) -> Any:
@@ -210,7 +211,7 @@ class Job(QueueModel):
     @cached_property
     def shown_arguments(self) -> dict[str, Any]:
         """The arguments by name, with secrets masked and records left as references."""
-        args, kwargs, _envelope = self._parts(codec.unloaded)
+        args, kwargs, _envelope = decode_or_empty(self.payload)
         if definition := registry.find(self.name):
             with suppress(TypeError):
                 return dict(masked(definition.named(args, kwargs)))
@@ -220,12 +221,6 @@ class Job(QueueModel):
             for number, value in enumerate(args, 1)
         }
         return numbered | dict(masked(kwargs))
-
-    def _parts(self, resolve: Any) -> Parts:
-        try:
-            return decode(self.payload, resolve)
-        except PayloadError:
-            return [], {}, {}
 
     def _reload(self, changed: int) -> bool:
         with suppress(Job.DoesNotExist):

@@ -8,6 +8,9 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.models.base import QueueModel
 from django_jobs.models.fields import MomentField
 
+# Stands for the worker's name where a job ran in its caller: under the sync driver or in a test.
+INLINE = "inline"
+
 
 class Worker(QueueModel):
     name = models.CharField(_("name"), max_length=255)

@@ -10,7 +10,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_jobs import conf, registry
+from django_jobs import registry
 from django_jobs.models import Job, PausedQueue, State, Worker
 from django_jobs.models.fields import to_utc
 from django_jobs.store import census, clock
@@ -123,12 +123,10 @@ def queues(
     paused = set(PausedQueue.objects.values_list("name", flat=True))
     running, waiting = _running("queue_name"), set(census.queue_names("queued"))
     if names is None:
-        config = conf.get()
-        names = {"default", *config.queues, *config.routes.values()}.union(
+        names = registry.queue_names().union(
             *(paused, running, waiting),
             *map(census.queue_names, ("scheduled", "blocked")),
             *(worker.queue_names for worker in staff if worker.alive),
-            (definition.options.queue_name for definition in list(registry.definitions.values())),
         )
     # Many deep queues share the time that a few would take.
     cap = min(CAP, max(2 * CAP // (len(waiting) or 1) // 1000, 1) * 1000)

@@ -22,7 +22,7 @@ _FRONT = 200
 def count(state: str, most: int, queue_name: str | None = None) -> int:
     """Not for done jobs, which are not in the index."""
     where, params = ("AND queue_name = %s", [queue_name]) if queue_name else ("", [])
-    found = f"SELECT 1 AS one {_in_state(state)} {where} {_IN_ORDER} {_limit(most)}"
+    found = f"SELECT 1 AS one {_in_state(state)} {where} {_IN_ORDER} {rows.dialect().limit(most)}"
     return int(fetch(f"SELECT COUNT(*) FROM ({found}) AS found", params)[0][0])
 
 
@@ -31,7 +31,7 @@ def count_done(most: int) -> tuple[int, int]:
     found = fetch(f"""
         SELECT COUNT(CASE WHEN state = 'done' THEN 1 END), COUNT(*) FROM (
             SELECT state FROM {JOBS} WHERE finished_at IS NOT NULL
-            ORDER BY finished_at DESC {_limit(most)}
+            ORDER BY finished_at DESC {rows.dialect().limit(most)}
         ) AS ended""")[0]
     return int(found[0]), int(found[1])
 
@@ -52,7 +52,7 @@ def front(queue_name: str) -> Iterator[tuple[datetime, bool]]:
     """For the first queued jobs of each priority: when it fell due, and if a gate held it."""
     query = f"""SELECT priority_rank, {rows.dialect().moment("run_after")}, stage
         {_in_state("queued")} AND queue_name = %s AND priority_rank > %s
-        ORDER BY priority_rank, id {_limit(_FRONT)}"""
+        ORDER BY priority_rank, id {rows.dialect().limit(_FRONT)}"""
     rank = -(2**15)
     while found := fetch(query, [queue_name, rank]):
         yield from ((clock.read(due), bool(stage)) for _, due, stage in found)
@@ -67,14 +67,9 @@ def failure_groups(most: int) -> list[Any]:
     groups = fetch(f"""
         SELECT name, cause, COUNT(*), {moment("MIN(at)")}, {moment("MAX(at)")}, MAX(id) FROM (
             SELECT name, cause, COALESCE(finished_at, enqueued_at) AS at, id {_in_state("failed")}
-            ORDER BY queue_name DESC, priority_rank DESC, id DESC {_limit(most)}
+            ORDER BY queue_name DESC, priority_rank DESC, id DESC {rows.dialect().limit(most)}
         ) AS failed GROUP BY name, cause""")
     return [(*row[:3], clock.read(row[3]), clock.read(row[4]), row[5]) for row in groups]
-
-
-def _limit(most: int) -> str:
-    # With stale statistics PostgreSQL would sort every match, unless it cannot see the number.
-    return f"LIMIT (SELECT {most})" if rows.dialect().vendor == "postgresql" else f"LIMIT {most}"
 
 
 def _in_state(state: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
@@ -13,8 +14,6 @@ from django.dispatch import receiver
 
 from django_jobs.models.base import alias
 
-__all__ = ["alias"]
-
 T = TypeVar("T")
 
 JOBS = "django_jobs_job"
@@ -22,6 +21,8 @@ JOBS = "django_jobs_job"
 CHUNK_ROWS = 999
 # Well inside MySQL's smallest usual packet, 16 MiB, after quoting.
 CHUNK_BYTES = 2**22
+# At the start of a word, since a failing disk is reported with its "block".
+_LOCK = re.compile(r"\b(dead)?lock", re.IGNORECASE)
 
 
 def current() -> BaseDatabaseWrapper:
@@ -70,7 +71,7 @@ def _with_write_lock(db: Any, table: str, atomic: transaction.Atomic) -> Iterato
 def short_transaction() -> Iterator[None]:
     """A transaction of ours. In a worker it gives up on a lock, and ends if the worker freezes."""
     db = current()
-    guarded = getattr(db, "is_dedicated", False) and not db.in_atomic_block
+    guarded = is_dedicated(db) and not db.in_atomic_block
     with write_transaction(db.alias, savepoint=False):
         if guarded and db.vendor == "postgresql":
             run(
@@ -99,6 +100,14 @@ def dedicate() -> None:
     db.is_dedicated = True
 
 
+def is_dedicated(db: BaseDatabaseWrapper) -> bool:
+    return getattr(db, "is_dedicated", False)
+
+
+def is_in_memory(db: Any) -> bool:
+    return db.vendor == "sqlite" and bool(db.is_in_memory_db())
+
+
 def drop_if_broken(db: BaseDatabaseWrapper) -> bool:
     """Close a connection that no longer answers, and say whether there is none now."""
     if db.connection is not None and not db.is_usable():
@@ -116,7 +125,7 @@ def is_outage(error: BaseException) -> bool:
 
 def is_lock_error(error: BaseException) -> bool:
     """Whether a statement gave up waiting for a lock, or was chosen to end a deadlock."""
-    return isinstance(error, OperationalError) and "lock" in str(error).lower()
+    return isinstance(error, OperationalError) and bool(_LOCK.search(str(error)))
 
 
 def run(sql: str, params: Any = None) -> int:

@@ -11,7 +11,15 @@ from django.db import OperationalError
 from django.db.models import QuerySet
 
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED, RETRIABLE, Stage, State, StopRequest
+from django_jobs.models.job import (
+    ENDED,
+    RETRIABLE,
+    UNFINISHED,
+    JobQuerySet,
+    Stage,
+    State,
+    StopRequest,
+)
 from django_jobs.store import batches, chains, clock, rows, settle
 from django_jobs.store.announce import announce_rows
 from django_jobs.store.connection import CHUNK_ROWS, chunks, current, write_transaction
@@ -31,7 +39,7 @@ def retry(jobs: QuerySet[Job]) -> int:
 
 
 def cancel(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _cancel, _ANY - ENDED)
+    return _each_chunk(jobs, _cancel, UNFINISHED)
 
 
 def run_now(jobs: QuerySet[Job]) -> int:
@@ -45,6 +53,11 @@ def delete(jobs: QuerySet[Job]) -> int:
 def flush(jobs: QuerySet[Job]) -> int:
     """Delete those of the jobs that have ended, also if someone is retrying them."""
     return _each_chunk(jobs, _delete, ENDED)
+
+
+def exactly(ids: list[int]) -> JobQuerySet:
+    """These jobs as a slice, which gets no filter here that could lead the planner off the ids."""
+    return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
 
 
 def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) -> int:

@@ -67,6 +67,9 @@ class Dialect:
     def has_id(self, ids: Iterable[int]) -> str:
         return f"id IN ({commas(ids)})"
 
+    def limit(self, most: int) -> str:
+        return f"LIMIT {most}"
+
     def for_update(self, wait: bool) -> str:
         features = current().features
         if not features.has_select_for_update:

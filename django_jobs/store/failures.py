@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from django_jobs import payload, registry
 from django_jobs.calls import Call
-from django_jobs.exceptions import PayloadError
 from django_jobs.models import Alert, Job
 from django_jobs.store import clock, insert
 from django_jobs.store.connection import current
@@ -46,9 +44,7 @@ def report(failed: Sequence[Row]) -> None:
 
 def _handlers(ids: list[int]) -> Iterator[Call]:
     for job in Job.objects.filter(pk__in=ids).order_by("pk"):
-        envelope = {}
-        with suppress(PayloadError):
-            envelope = payload.decode(job.payload)[2]
+        envelope = payload.decode_or_empty(job.payload)[2]
         try:
             handler = registry.get(str(registry.options_of(job.name).on_failure))
             trail = tuple(envelope.get("trail", ()))

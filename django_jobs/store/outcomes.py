@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
 
 DONE = Outcome(Kind.DONE)
 UNSTARTED = Outcome(Kind.UNSTARTED)
+UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
 
 
 class Report(NamedTuple):

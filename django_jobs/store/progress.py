@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from django_jobs.exceptions import Stopped
 from django_jobs.models import Step
 from django_jobs.store import clock, rows
@@ -11,10 +9,10 @@ from django_jobs.store.connection import short_transaction
 from django_jobs.text import digest, printable
 
 # By job id: the claim, and how much of how much is done.
-Progress = Mapping[int, tuple[int, int, int]]
+ProgressById = dict[int, tuple[int, int, int]]
 
 
-def save_progress(progress: Progress) -> None:
+def save_progress(progress: ProgressById) -> None:
     sql = rows.dialect()
     with short_transaction():
         found = rows.select("id, claim", progress, sql.for_update(wait=False))

@@ -28,6 +28,11 @@ def live() -> QuerySet[Worker]:
     return Worker.objects.filter(heartbeat_at__gt=clock.after(-DEAD_AFTER))
 
 
+def silent(cutoff: datetime) -> QuerySet[Worker]:
+    """The workers not heard from since `cutoff`, whose jobs nobody has rescued yet."""
+    return Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff)
+
+
 def needs_contact(ticket: RawTicket) -> bool:
     """Whether the job must stop when its worker is out of touch."""
     if not ticket[STAGE]:
@@ -100,11 +105,9 @@ def rescue(cutoff: datetime) -> None:
         reports = (Report(job_id, claim, 0, now, lost) for job_id, claim in jobs)
         if sum(len(recording.record(chunk, name).deferred) for chunk in chunks(reports)):
             unfinished.append(worker_id or 0)
-    silent = Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff).exclude(
-        pk__in=unfinished
-    )
-    if silent.exists():
-        silent.update(lost_at=clock.now())
+    rescued = silent(cutoff).exclude(pk__in=unfinished)
+    if rescued.exists():
+        rescued.update(lost_at=clock.now())
 
 
 def pause(queue_name: str) -> bool:

@@ -13,6 +13,8 @@ from django.utils import timezone, translation
 from django_jobs import context
 from django_jobs.exceptions import Fail
 from django_jobs.housekeeping import alerts
+from django_jobs.models import Job
+from django_jobs.models.workers import INLINE
 from django_jobs.store import claims, clock, recording, waking
 from django_jobs.store.connection import current, write_transaction
 from django_jobs.store.outcomes import Kind, Outcome, Report
@@ -25,6 +27,11 @@ class Ran(NamedTuple):
     name: str
     state: str
     error: BaseException | None
+
+
+def most_runs(follow_ups: int) -> int:
+    """How many runs are plausible for the jobs that wait now. More of them is an endless loop."""
+    return Job.objects.filter(finished_at=None).count() * 10 + follow_ups
 
 
 def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
@@ -54,7 +61,7 @@ def _run(job: RunningJob) -> Ran:
     job.save_progress()
     ticket, state = job.ticket, "done"
     report = Report(ticket.id, job.claim, job.started, time.monotonic_ns(), outcome, ticket.name)
-    while (recorded := recording.record([report], "inline")).deferred:
+    while (recorded := recording.record([report], INLINE)).deferred:
         time.sleep(0.01)
     for _, row in recorded.others:
         state = row.state

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from django_jobs.store.claims import ATTEMPT, ID, NAME, RawTicket, is_linked
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
+from django_jobs.store.progress import ProgressById
 from django_jobs.worker.board import BLOCK
 from django_jobs.worker.pace import BUDGET
 from django_jobs.worker.process import Process
@@ -58,7 +59,7 @@ class Ledger:
         self.stopping: dict[int, Outcome] = {}
         # Outcomes of stopped jobs. A retry must not start while anything of theirs may still run.
         self.withheld: list[Report] = []
-        self.progress: dict[int, tuple[int, int, int]] = {}
+        self.progress: ProgressById = {}
         self._free_blocks = list(range(0, self.board.slots, BLOCK))
 
     @property

@@ -15,6 +15,7 @@ from django_jobs import registry
 from django_jobs.durations import spell
 from django_jobs.store.claims import ID, NAME, SOLO, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
+from django_jobs.store.progress import ProgressById
 from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
 from django_jobs.worker.board import BLOCK
 from django_jobs.worker.boot import Setup
@@ -47,7 +48,7 @@ class Pool:
         self._lock = threading.Lock()
         self._children: list[Ledger] = []
         self._reports: list[Report] = []
-        self._progress: dict[int, tuple[int, int, int]] = {}
+        self._progress: ProgressById = {}
         self._pace = Pace()
         self._heartbeat = self._start_at = 0
         self._needs_spare = False
@@ -131,7 +132,7 @@ class Pool:
 
     # The recorder's side.
 
-    def take(self) -> tuple[list[Report], dict[int, tuple[int, int, int]]]:
+    def take(self) -> tuple[list[Report], ProgressById]:
         with self._lock:
             self._collect()
             taken = self._reports, self._progress

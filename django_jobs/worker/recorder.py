@@ -10,7 +10,8 @@ from django_jobs.durations import spell
 from django_jobs.loops import Loop
 from django_jobs.store import claims, clock, connection, progress, recording, workers
 from django_jobs.store.claims import ID
-from django_jobs.store.outcomes import Kind, Outcome, Report
+from django_jobs.store.outcomes import UNWANTED, Kind, Report
+from django_jobs.store.progress import ProgressById
 from django_jobs.text import one_line
 from django_jobs.worker.heart import Heart
 from django_jobs.worker.pool import Pool
@@ -19,7 +20,6 @@ logger = logging.getLogger("django_jobs")
 
 # While jobs run, outcomes gather for this long, unless a child has run out of work.
 GATHER = 0.025
-UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
 
 
 class Recorder(Loop):
@@ -32,8 +32,8 @@ class Recorder(Loop):
         self._has_rescued = False
         self._put_back_until = 0.0
         self._pending: list[Report] = []
-        self._progress: dict[int, tuple[int, int, int]] = {}
-        self._saved_progress: dict[int, tuple[int, int, int]] = {}
+        self._progress: ProgressById = {}
+        self._saved_progress: ProgressById = {}
         self._last: dict[str, float] = {}
 
     @property
@@ -106,14 +106,13 @@ class Recorder(Loop):
             if len(reports) > 1:
                 half = len(reports) // 2
                 return self._record(reports[:half] + stored) + self._record(reports[half:])
-            if not connection.is_lock_error(error) and self._is_time("complaint", 10):
+            if connection.is_lock_error(error):
+                return [reports[0], *stored]
+            if self._is_time("complaint", 10):
                 logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
                 # After a failover, it may lead to a server that has become read-only.
                 db.close()
-            return [
-                _in_ascii(reports[0]) if not connection.is_lock_error(error) else reports[0],
-                *stored,
-            ]
+            return [_in_ascii(reports[0]), *stored]
         for report, _ in recorded.others:
             if report.outcome.delay and report.outcome.kind in (Kind.UNSTARTED, Kind.INTERRUPTED):
                 self._put_back_until = time.monotonic() + report.outcome.delay

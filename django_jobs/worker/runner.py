@@ -18,7 +18,7 @@ from django_jobs.definitions import JobDefinition
 from django_jobs.durations import spell
 from django_jobs.exceptions import Fail, MissingRecordError, PayloadError, Snooze, Stopped
 from django_jobs.store import claims, clock, connection, recording
-from django_jobs.store.outcomes import DONE, Kind, Outcome, Report
+from django_jobs.store.outcomes import DONE, UNWANTED, Kind, Outcome, Report
 from django_jobs.text import one_line, printable
 from django_jobs.worker.current import RunningJob
 
@@ -121,7 +121,7 @@ def _mark_done(job: RunningJob, outcome: Outcome) -> None:
             raise
         raise Stopped("The job's end could not be recorded, so it was rolled back.") from error
     if not is_recorded:
-        raise Stopped("The job was cancelled or given to another worker.")
+        raise Stopped(UNWANTED.error)
 
 
 def _call(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:

@@ -22,7 +22,7 @@ def no_schedules(monkeypatch):
 
 
 def look():
-    loop.watch()
+    loop.look_for_trouble()
     send_now()
 
 
@@ -72,7 +72,7 @@ def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_serve
 
 def test_workers_that_notice_together_store_one_alert(transactional_db, no_schedules):
     make(age=600)
-    for thread in [loop._start(loop.watch) for _ in range(4)]:
+    for thread in [loop._start(loop.look_for_trouble) for _ in range(4)]:
         thread.join()
     assert Alert.objects.count() == 1
 
@@ -82,7 +82,7 @@ def test_an_idle_loop_writes_nothing_and_seldom_reads_jobs(no_schedules):
     with CaptureQueriesContext(connection) as queries:
         for _ in range(5):
             alerter.step()
-        loop.watch()
+        loop.look_for_trouble()
     assert all("SELECT" in query["sql"] for query in queries)
     assert sum(Job._meta.db_table in query["sql"] for query in queries) == 1
 

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 
 from django_jobs.models import Job, Schedule, Worker
-from django_jobs.scheduler import watch
+from django_jobs.scheduler import standin
 from django_jobs.store import clock, workers
 from tests.apps.scheduled.jobs import hog, report
 from tests.scheduler.conftest import REPORT, due_times, timetable
@@ -106,11 +106,11 @@ def test_a_scheduler_rides_out_a_database_crash(private_db, spawn):
 
 
 def test_a_scheduler_rescues_jobs_only_after_it_has_long_seen_the_silence(time, monkeypatch):
-    monkeypatch.setattr(watch.time, "time", clock.timestamp)
+    monkeypatch.setattr(standin.time, "time", clock.timestamp)
     gone = Worker.objects.create(name="gone", started_at=time.now, heartbeat_at=time.now)
     job = report.enqueue()
     Job.objects.update(state="running", worker=gone, claim=1, attempts=1, started_at=time.now)
-    loop = watch.Watch()
+    loop = standin.StandIn()
     for seconds in (60, 2, 60, *[2] * 9):
         time.pass_(seconds=seconds)
         loop.step()

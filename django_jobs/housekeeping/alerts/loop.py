@@ -19,7 +19,7 @@ from django_jobs.text import digest, printable
 logger = logging.getLogger("django_jobs")
 
 POLL_EVERY = 1
-WATCH_EVERY = 60
+LOOK_EVERY = 60
 # Each thread that hangs for good keeps a database connection.
 MOST_THREADS = 3
 
@@ -33,7 +33,7 @@ class AlertLoop(Loop):
         self.threads: dict[Channel, list[threading.Thread]] = {self.mail: [], Signal(): []}
         self._began: dict[Channel, float] = {}
         # A worker that has just started gets time to catch up.
-        self._watch_at = time.monotonic() + WATCH_EVERY
+        self._look_at = time.monotonic() + LOOK_EVERY
 
     def step(self) -> float:
         now = time.monotonic()
@@ -43,13 +43,13 @@ class AlertLoop(Loop):
             if (is_stuck or not threads) and now >= channel.retry_at and channel.is_due():
                 self._began[channel] = now
                 threads.append(_start(channel.send))
-        if now >= self._watch_at:
-            self._watch_at = now + WATCH_EVERY
-            watch()
+        if now >= self._look_at:
+            self._look_at = now + LOOK_EVERY
+            look_for_trouble()
         return POLL_EVERY
 
 
-def watch() -> None:
+def look_for_trouble() -> None:
     """Store an alert for each late schedule and long wait that is new, and drop old alerts."""
     waiting = list(census.queue_names("queued"))
     found = [
@@ -91,7 +91,7 @@ def send_last(
             loop.mail.skips_gap, loop.mail.sends_all = True, final or loop.mail.has_sent
             try:
                 if look:
-                    watch()
+                    look_for_trouble()
             except Exception:
                 logger.exception("Could not look for late work.")
         # One delivery only: other workers may go on failing jobs for as long as this one waits.

@@ -9,7 +9,7 @@ from typing import Any
 
 from django_jobs.housekeeping import alerts
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.scheduler import watch
+from django_jobs.scheduler import standin
 from django_jobs.scheduler.keeper import Keeper
 from django_jobs.scheduler.ticks import Ticker
 from django_jobs.worker import logs
@@ -35,7 +35,7 @@ class Command(LongRunningCommand):
 def _run_once() -> None:
     try:
         Ticker().run_round()
-        while watch.wake():
+        while standin.wake():
             pass
         Keeper().run_round()
     finally:
@@ -44,7 +44,7 @@ def _run_once() -> None:
 
 def _run_until_stopped() -> None:
     ticker, alerter = Ticker(), alerts.AlertLoop()
-    loops = [ticker, Keeper(), watch.Watch(), alerter]
+    loops = [ticker, Keeper(), standin.StandIn(), alerter]
     alerts.warn_if_unheard()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -13,9 +13,9 @@ from django_jobs.drivers import sync
 from django_jobs.housekeeping import alerts
 from django_jobs.management import arguments
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.models.base import alias
 from django_jobs.scheduler.keeper import Keeper
 from django_jobs.scheduler.ticks import Ticker
+from django_jobs.store import connection
 from django_jobs.worker import logs, restart
 from django_jobs.worker.boot import Setup
 from django_jobs.worker.supervisor import Plan, Supervisor
@@ -120,8 +120,7 @@ def _setup(options: dict[str, Any]) -> Setup:
         conf.use_flags(flags)
     except ValueError as error:
         raise CommandError(error) from None
-    queue_db: Any = connections[alias()]
-    if queue_db.vendor == "sqlite" and queue_db.is_in_memory_db():
+    if connection.is_in_memory(connection.current()):
         raise CommandError(
             "A worker's processes cannot share an in-memory SQLite database. "
             "In tests, use django_jobs.testing.run_jobs()."

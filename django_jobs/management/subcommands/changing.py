@@ -17,12 +17,9 @@ from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import selecting
 from django_jobs.management.subcommands.base import Options, Output, add, plural
-from django_jobs.models import Job, State
-from django_jobs.models.job import ENDED, RETRIABLE, JobQuerySet
+from django_jobs.models.job import ENDED, RETRIABLE, UNFINISHED, JobQuerySet
 from django_jobs.store import clock, controls, rows
 from django_jobs.store.connection import chunks
-
-_UNFINISHED = frozenset(State.values) - ENDED
 
 Action = Callable[[JobQuerySet], int]
 
@@ -83,11 +80,11 @@ def retry(out: Output, options: Options) -> None:
 
 
 def cancel(out: Output, options: Options) -> None:
-    _change(out, options, controls.cancel, "cancelled", by_id=_UNFINISHED, for_all=_UNFINISHED)
+    _change(out, options, controls.cancel, "cancelled", by_id=UNFINISHED, for_all=UNFINISHED)
 
 
 def flush(out: Output, options: Options) -> None:
-    if unfinished := sorted(_UNFINISHED.intersection(options["state"] or ())):
+    if unfinished := sorted(UNFINISHED.intersection(options["state"] or ())):
         raise CommandError(f'A {unfinished[0]} job has not ended. Use "jobs cancel" first.')
     cutoff = clock.after(-min(options["older_than"] or 0, LONGEST))
     jobs = selecting.filtered(options).filter(state__in=ENDED, finished_at__lte=cutoff)
@@ -122,7 +119,7 @@ def _change(
             for pk in ids
             if states.get(pk) not in by_id
         ]
-        count += (changed := action(_exactly(fit)))
+        count += (changed := action(controls.exactly(fit)))
         if changed < len(fit):
             complaints.append("Some jobs changed meanwhile, or follow a stopped link of a chain.")
     _report(out, verb, count)
@@ -144,12 +141,7 @@ def _apply_to_all(
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise CommandError(f"Nothing was {verb}. Pass --noinput to skip the question.")
     steps = out.progress(verb.capitalize(), found, total)
-    _report(out, verb, sum(action(_exactly(ids)) for ids in steps))
-
-
-def _exactly(ids: list[int]) -> JobQuerySet:
-    # The store adds no filter to a slice, so the planner is offered only the primary key.
-    return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
+    _report(out, verb, sum(action(controls.exactly(ids)) for ids in steps))
 
 
 def _report(out: Output, verb: str, count: int) -> None:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import time
 
 from django_jobs.loops import Loop
-from django_jobs.models import Worker
 from django_jobs.store import claims, clock, waking, workers
 from django_jobs.store.workers import BEAT_EVERY, DEAD_AFTER
 
 
-class Watch(Loop):
+class StandIn(Loop):
     def __init__(self) -> None:
-        super().__init__("watch")
+        super().__init__("stand-in")
         self._probed_at = self._trusted_from = 0.0
 
     def step(self) -> float:
         cutoff = clock.after(-DEAD_AFTER)
-        silent = Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff)
+        silent = workers.silent(cutoff)
         # Silence proves nothing until we ourselves have long been able to write to the same rows.
         if silent.exists() and silent.update(lost_at=None):
             now = time.time()
