@@ -96,7 +96,7 @@ class JobAdmin(PageAdmin):
             job=job,
             ended=job.state in ENDED,
             actions=actions.offered(request, job.state),
-            result=result and row.stored(result, job.name.rpartition(".")[2]),
+            result=result and row.stored(result),
             steps=[(s, row.stored(s.result_json, s.name)) for s in job.steps.all()[:MOST]],
             attempts=job.history.reverse()[:MOST],
             worker=Worker.objects.filter(pk=job.worker_id or 0).first(),

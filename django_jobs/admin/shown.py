@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pprint
 import reprlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from django.utils.translation import gettext as _
 from django_jobs import codec, monitoring, payload, registry
 from django_jobs.event import Event
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import is_secret, masked, scrubber
 from django_jobs.models import Job
 from django_jobs.models.job import Stage
 from django_jobs.text import one_line, printable
@@ -63,7 +61,7 @@ def arguments_of(job: Job) -> dict[str, Any] | None:
 class ShownJob:
     def __init__(self, job: Job, site: AdminSite) -> None:
         self.job, self.site = job, site
-        self.arguments = arguments_of(job)
+        self.arguments, self._results = arguments_of(job), monitoring.Results(job)
         for name in _NUMBERS:
             # SQLite lets any column hold text.
             if not isinstance(getattr(job, name), int | None):
@@ -115,27 +113,13 @@ class ShownJob:
         unchanged = [(name, None, value) for name, value in same.items() if name not in changed]
         return [*((name, old, new) for name, (old, new) in changed.items()), *unchanged]
 
-    def stored(self, text: str, name: str) -> Value:
-        """A result or a step's result. It is a secret if the name of what made it says so."""
+    def stored(self, text: str, step: str | None = None) -> Value:
+        """The job's result, or a step's."""
         try:
-            value = masked(codec.loads(text, codec.unloaded), secret=is_secret(name))
-            # Before formatting, which escapes and wraps a secret so that it no longer matches.
-            shown = self.show(masked(value, self._scrub, secret=True))
+            shown = self.show(self._results.load(text, step))
+            return shown._replace(text=self._results.scrub(shown.text))
         except (PayloadError, TypeError, AttributeError, RecursionError):
             return Value(_("This value cannot be read."))
-        # And after it, for the keys of dicts and for bytes.
-        return shown._replace(text=self._scrub(shown.text))
-
-    @cached_property
-    def _scrub(self) -> Callable[[Any], Any]:
-        """Masks the job's secret arguments where a result repeats them."""
-        args, kwargs = payload.decode(self.job.payload)[:2] if self.arguments else ([], {})
-        named = {"": args} | kwargs
-        if definition := registry.find(self.job.name):
-            with suppress(TypeError):
-                named = definition.named(args, kwargs)
-        scrub = scrubber(named)
-        return lambda text: scrub(text) if isinstance(text, str) else text
 
     def show(self, value: Any, brief: bool = False) -> Value:
         if isinstance(value, Event | codec.Reference):

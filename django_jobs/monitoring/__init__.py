@@ -1,6 +1,7 @@
 """How things stand, for the admin, the commands, the metrics and the alerts. It only reads."""
 
 from django_jobs.monitoring.records import Record, admin_url, record_of
+from django_jobs.monitoring.results import Results
 from django_jobs.monitoring.status import (
     CAP,
     Count,
@@ -22,6 +23,7 @@ __all__ = [
     "Problem",
     "QueueStatus",
     "Record",
+    "Results",
     "WorkerStatus",
     "admin_url",
     "count",

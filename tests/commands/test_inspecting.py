@@ -60,6 +60,20 @@ def test_show_gives_every_attempt_and_no_secret():
     assert data["arguments"]["password"] == "********" and "hunter22" not in text
 
 
+@pytest.mark.parametrize("value", ["Sent with hunter22.", {"hunter22": 1}, [b"hunter22"]])
+def test_show_masks_a_secret_argument_where_the_result_repeats_it(value):
+    row = succeed.enqueue(value, api_token="hunter22")
+    run_jobs()
+    result = json.dumps(jobs_json("show", row.pk)["result"])
+    assert "********" in result and "hunter22" not in result
+
+
+def test_show_masks_the_result_of_a_job_with_a_secret_name():
+    row = make("done", name="shop.jobs.fetch_token", result_json='"hunter22"')
+    assert jobs_json("show", row.pk)["result"] == "********"
+    assert "hunter22" not in jobs("show", row.pk)
+
+
 def test_show_prints_strict_json_for_any_value():
     row = succeed.enqueue({(1, 2): {Decimal("1.5")}, "nan": float("nan"), "token": "abcd"})
     run_jobs()

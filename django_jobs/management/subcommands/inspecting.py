@@ -11,13 +11,12 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from django_jobs import codec, monitoring
+from django_jobs import monitoring
 from django_jobs.durations import spell
 from django_jobs.exceptions import PayloadError
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import selecting
 from django_jobs.management.subcommands.base import Options, Output, add, plain
-from django_jobs.masking import masked
 from django_jobs.models import Job, State
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import JobQuerySet
@@ -95,14 +94,14 @@ def show(out: Output, options: Options) -> None:
     job = Job.objects.filter(pk=options["id"]).first()
     if job is None:
         raise CommandError(f"There is no job {options['id']}. It may have been pruned.")
-    record = monitoring.record_of(job)
+    record, results = monitoring.record_of(job), monitoring.Results(job)
     facts = _read(job, *_SUMMARY, *_TIMES, *_LINKS) | {
         "record": record and str(record),
         "arguments": job.shown_arguments,
         "progress": job.progress and job.progress._asdict(),
-        "result": _stored(job.result_json),
+        "result": _stored(results, job.result_json),
         "steps": [
-            {"name": step.name, "result": _stored(step.result_json, step.name)}
+            {"name": step.name, "result": _stored(results, step.result_json, step.name)}
             for step in job.steps.all()
         ],
     }
@@ -135,9 +134,16 @@ def _read(row: object, *names: str) -> dict[str, Any]:
     return {name: to_utc(v) if isinstance(v, datetime) else v for name, v in values.items()}
 
 
-def _stored(text: str | None, name: str = "") -> Any:
+def _stored(results: monitoring.Results, text: str | None, step: str | None = None) -> Any:
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {results.scrub(key): scrubbed(item) for key, item in value.items()}
+        return list(map(scrubbed, value)) if isinstance(value, list) else results.scrub(value)
+
     with suppress(PayloadError):
-        return masked({name: codec.loads(text or "null", codec.unloaded)})[name]
+        value = results.load(text or "null", step)
+        safe = scrubbed(as_json := plain(value))
+        return value if safe == as_json else safe
 
 
 def _label(name: str) -> str:
