@@ -17,7 +17,7 @@ from tests.support.processes import MissingProgram
 
 PEERS = {
     "django_jobs": ("ours", {}),
-    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300,1000"}),
+    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300,1000,3000"}),
     "PgQueuer, default batch": ("pgq", {}),
     "Dramatiq": ("dramatiq", {}),
     "Huey": ("huey", {}),
@@ -92,8 +92,8 @@ def sections():
     """By section, the arguments of `measure` for each row."""
     on_any_database = ["django_jobs", "dj-queue", "django-ox", "django-tasks-db"]
     return {
-        "peers": {name: ("side_by_side", "peers", *peer) for name, peer in PEERS.items()}
-        | {"Limit": ("side_by_side", "limits")},
+        "peers": {"Limit": ("side_by_side", "limits")}
+        | {name: ("side_by_side", "peers", *peer) for name, peer in PEERS.items()},
         "events": {
             "django_jobs": ("side_by_side", "events"),
             "django-lifecycle with django-ox": ("side_by_side", "events", "ox"),

@@ -100,11 +100,13 @@ def stale_statistics():
 
 
 def an_old_snapshot():
+    """The third drain, behind 300,000 jobs whose old versions vacuum cannot remove."""
     other = connections.create_connection("default")
     with other.cursor() as cursor:
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         cursor.execute("SELECT 1 FROM app_plain")
-        return _rate()
+        _rate(rounds=2)
+        return _rate(rounds=1)
 
 
 def five_ms_to_the_database():

@@ -9,7 +9,7 @@ from itertools import repeat
 
 from django.core.management import call_command
 from django.db.models import F
-from django.test import Client
+from django.test import Client, override_settings
 
 from benchmarks.app import jobs, models
 from benchmarks.cliffs import WORKER, ballast
@@ -81,20 +81,21 @@ def django_tasks(size):
     return _drain(lambda: [empty.enqueue(number) for number in range(size)])
 
 
-@at_two_sizes(20_000)
-def redis_driver(size):
-    config = {"DRIVER": "redis"}
-    return _drain(_many(jobs.empty, range(size)), env={"BENCH_DJANGO_JOBS": json.dumps(config)})
+def _drain_through(config, size):
+    with override_settings(DJANGO_JOBS=config):
+        return _drain(_many(jobs.empty, range(size)), env={"BENCH_DJANGO_JOBS": json.dumps(config)})
 
 
-@at_two_sizes(10_000)
+redis_driver = at_two_sizes(20_000)(partial(_drain_through, {"DRIVER": "redis"}))
+
+
+@at_two_sizes(5_000)
 def sqs_driver(size):
     keys = {"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "x"}
     os.environ.update(keys, AWS_EC2_METADATA_DISABLED="true")
     with SQS() as sqs:
         sqs.client().create_queue(QueueName="default")
-        config = {"DRIVER": "sqs", "SQS": {"CLIENT": sqs.client_options}}
-        return _drain(_many(jobs.empty, range(size)), env={"BENCH_DJANGO_JOBS": json.dumps(config)})
+        return _drain_through({"DRIVER": "sqs", "SQS": {"CLIENT": sqs.client_options}}, size)
 
 
 def _watched(size):

@@ -73,7 +73,7 @@ def drain(queue, commands, fill, prepare=analyze, env=None):
     prepare()
     with workers(commands, env):
         # Watching a file costs the database nothing until the last job has run.
-        wait_until(lambda: len(stamps()) >= 2)
+        wait_until(lambda: len(stamps()) >= 2, every=0.02)
         wait_until(queue.is_empty)
         return time.time() - min(started for _, started in stamps())
 

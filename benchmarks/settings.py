@@ -13,6 +13,9 @@ DATABASES = {"default": json.loads(os.environ["BENCH_DATABASE"])}
 if QUEUE != "ours":
     # The peers are faster with persistent connections. We run on Django's default.
     DATABASES["default"]["CONN_MAX_AGE"] = None
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    _wal = "PRAGMA journal_mode=WAL"
+    DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "init_command": _wal}
 
 _apps, _backend = {
     "ours": (["django_jobs"], "django_jobs.backend.JobsBackend"),
@@ -29,7 +32,7 @@ if QUEUE == "djqueue":
     TASKS["default"]["OPTIONS"]["workers"] = [{"processes": 2, "threads": _threads}]
 
 DJANGO_JOBS = json.loads(os.environ.get("BENCH_DJANGO_JOBS", "{}"))
-if DJANGO_JOBS.get("DRIVER") == "redis":
+if QUEUE == "ours" and REDIS_URL:
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS_URL}}
 
 if ROOT_URLCONF:

@@ -1,5 +1,6 @@
 """What is measured on every queue, and the limits that the machine sets."""
 
+import multiprocessing
 import statistics
 import sys
 import time
@@ -49,7 +50,7 @@ def peers():
 
     drain(queue, next(iter(queue.WORKERS.values())), enqueue_singly)
     empty, best, enqueues = _best_drain("empty", queue.SIZE, rounds)
-    query, _, _ = _best_drain("query", min(queue.SIZE, 12_000), rounds)
+    query, best_for_query, _ = _best_drain("query", min(queue.SIZE, 30_000), rounds)
     return {
         "Enqueue one": enqueue_one[0],
         "Enqueue many": statistics.median(enqueues),
@@ -57,7 +58,7 @@ def peers():
         "Drain, ORM query": query,
         "Delay p50, ms": median,
         "Delay p95, ms": slow,
-        "Best settings": best,
+        "Best settings: empty; query": f"{best}; {best_for_query}",
     }
 
 
@@ -78,8 +79,11 @@ def limits():
             cursor.fetchone()
 
     many = insert % "'[[' || n || '],{}]'" + " FROM generate_series(1, 200000) AS n"
+    connection.close()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        in_two_processes = sum(pool.starmap(rate_of_loop, [(work.query, 2000)] * 2, chunksize=1))
     return {
-        "Drain, ORM query": rate_of_loop(work.query, 2000),
+        "Drain, ORM query": in_two_processes,
         "Enqueue one": rate_of_loop(insert_one, 300, rounds=9),
         "Enqueue many": 200_000 / timed(sql, many),
     }
@@ -107,6 +111,8 @@ def events():
             1e6 * statistics.median(r[side][index] for r in rounds) for side in (0, 1)
         )
         figures |= {f"{name} plain": plain, f"{name} watched": watched}
+    if settings.QUEUE != "ours":
+        figures["bulk_create() watched"] = "no jobs"
     return figures
 
 

@@ -10,7 +10,7 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import checks, drivers, events  # noqa: F401
+        from django_jobs import checks, conf, drivers, events  # noqa: F401
         from django_jobs.store import announce
 
         announce.listener = drivers.tell
@@ -18,3 +18,5 @@ class JobsConfig(AppConfig):
         if django.VERSION >= (6, 0):
             from django_jobs import backend  # noqa: F401
         autodiscover_modules("jobs", "schedules")
+        # From here on, bad settings raise.
+        conf.get.cache_clear()

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
@@ -54,7 +55,8 @@ class Settings:
 @cache
 def get() -> Settings:
     values, problems = read()
-    if problems:
+    # While the apps load, a `prepare()` in schedules.py must leave the word to the system check.
+    if problems and apps.ready:
         raise ImproperlyConfigured(" ".join(problems[0]))
     values["defaults"] = values.get("defaults", {}) | _flags
     return Settings(**values)
@@ -74,14 +76,14 @@ def _forget(**kwargs: Any) -> None:
 def read() -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """The valid values, and a message and a hint for each one that is not."""
     given = getattr(settings, "DJANGO_JOBS", {})
+    problems = []
     if not isinstance(given, Mapping):
-        return {}, [("DJANGO_JOBS is not a dict.", 'Write it like {"DRIVER": "database"}.')]
+        given, problems = {}, [("DJANGO_JOBS is not a dict.", 'Write it like {"DRIVER": "redis"}.')]
     fallbacks = {
         "ALERT_EMAILS": settings.ADMINS,
         "ENVIRONMENT": os.environ.get("JOBS_ENVIRONMENT"),
-        "CONTEXTS": (),
     }
-    values, problems = {}, []
+    values: dict[str, Any] = {"alert_emails": [], "environment": "", "contexts": _contexts(())}
     for key, value in {**fallbacks, **given}.items():
         if key not in _CLEANERS:
             hint = did_you_mean(key, _CLEANERS).strip() or f"The keys are {', '.join(_CLEANERS)}."

@@ -32,4 +32,4 @@ def wake() -> bool:
     """Move on some of the jobs whose time has come, and say whether there were any."""
     outlook = claims.Outlook()
     outlook.look()
-    return outlook.wake_at is not None and outlook.wake_at <= clock.now() and waking.advance()
+    return outlook.is_due and waking.advance()

@@ -73,6 +73,11 @@ class Outlook:
         self._queues_compete = len(self.heads) > 1 and not self.order
         self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether a job or a timer is waiting for `waking.advance`."""
+        return self.wake_at is not None and self.wake_at <= clock.now()
+
     def guess(self) -> bool:
         """In place of a look, assume that there is a job in the only queue that has had any."""
         if len(self._seen) != 1 or not rows.dialect().writes_alone:

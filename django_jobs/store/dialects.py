@@ -22,10 +22,10 @@ class Head(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """Jobs of one claim that are done, in the order of their ids. Times are monotonic, in ns."""
+    """Jobs that are done, in the order of their ids. Times are monotonic, in ns."""
 
-    claim: int
     ids: Sequence[int]
+    claims: Sequence[int]
     started: Sequence[int]
     ended: Sequence[int]
     results: Sequence[str | None]

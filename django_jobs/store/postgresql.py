@@ -149,7 +149,8 @@ class PostgreSQL(Dialect):
 
         results = [to_json(jobs.results)] if any(jobs.results) else None
         result = f", result_json = %s::jsonb ->> ({place} - 1)" if results else ""
-        fence = f"AND claim = {jobs.claim} AND stop_request = 0" if alone else ""
+        claim = f"({_array(jobs.claims)})[{place}]" if len(set(jobs.claims)) > 1 else jobs.claims[0]
+        fence = f"AND claim = {claim} AND stop_request = 0" if alone else ""
         if alone and not current().in_atomic_block:
             fence += " AND (SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
         return run(

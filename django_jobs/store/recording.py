@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from operator import itemgetter
 
 from django.db import OperationalError
 
@@ -121,17 +121,11 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
 
 
 def _finish(reports: Sequence[Report], alone: bool = False) -> int:
-    offset = clock.monotonic_offset()
-    return sum(rows.dialect().finish(jobs, offset, alone) for jobs in _by_claim(reports))
-
-
-def _by_claim(reports: Sequence[Report]) -> Iterator[Finished]:
-    groups = defaultdict(list)
-    for report in reports:
-        groups[report.claim].append(report)
-    for claim, group in groups.items():
-        ids, _, started, ended, endings, *_ = zip(*sorted(group), strict=True)
-        yield Finished(claim, ids, started, ended, [ending.result_json for ending in endings])
+    if not reports:
+        return 0
+    ids, claims, started, ended, endings, *_ = zip(*sorted(reports, key=itemgetter(0)), strict=True)
+    jobs = Finished(ids, claims, started, ended, [ending.result_json for ending in endings])
+    return rows.dialect().finish(jobs, clock.monotonic_offset(), alone)
 
 
 def _still_claimed(reports: list[Report]) -> list[Report]:

@@ -65,10 +65,8 @@ def _take_turn() -> bool:
 
 def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -> list[Any]:
     sql = rows.dialect()
-    # As in `postgresql`, the size is hidden so that the planner walks the index.
-    most = f"(SELECT {CHUNK_ROWS})" if sql.vendor == "postgresql" else CHUNK_ROWS
     query = f"SELECT {columns} FROM {table} WHERE {moment} <= %s ORDER BY {moment}{then}"
-    return fetch(f"{query} LIMIT {most}", [sql.value(now)])
+    return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", [sql.value(now)])
 
 
 def _next_to_wake(hurry: Callable[[str], bool]) -> list[int]:

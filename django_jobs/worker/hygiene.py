@@ -67,9 +67,11 @@ def _tidy(db: Any) -> None:
     db.queries_log.clear()
     try:
         if db.connection is not None:
-            # Ends a transaction that raw SQL began.
-            with db.wrap_database_errors:
-                db.connection.rollback()
+            # Ends a transaction that raw SQL began. Psycopg 3 can say at no cost that none did.
+            libpq = getattr(db.connection, "pgconn", None)
+            if libpq is None or libpq.transaction_status:
+                with db.wrap_database_errors:
+                    db.connection.rollback()
             # This is when CONN_MAX_AGE has passed, and always for a pooled connection.
             if db.close_at is not None and time.monotonic() >= db.close_at:
                 db.close()

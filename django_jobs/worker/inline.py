@@ -15,7 +15,7 @@ from django_jobs.exceptions import Fail
 from django_jobs.housekeeping import alerts
 from django_jobs.models import Job
 from django_jobs.models.workers import INLINE
-from django_jobs.store import claims, clock, recording, waking
+from django_jobs.store import claims, recording, waking
 from django_jobs.store.connection import current, write_transaction
 from django_jobs.store.outcomes import Kind, Outcome, Report
 from django_jobs.worker import runner
@@ -39,8 +39,7 @@ def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
     outlook = claims.Outlook(serves=serves)
     while True:
         outlook.look()
-        is_due = outlook.wake_at is not None and outlook.wake_at <= clock.now()
-        if is_due and waking.advance():
+        if outlook.is_due and waking.advance():
             continue
         claim = claims.new_claim()
         if tickets := outlook.claim(1, claim, None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from django_jobs import registry
@@ -26,10 +27,13 @@ class Pace:
         self._stride = 0
 
     def observe(self, runs: Iterable[tuple[str, int]]) -> None:
-        usual = self._usual
+        times = defaultdict(list)
         for name, took in runs:
-            took = min(took, BUDGET)
-            usual[name] = 0.75 * usual.get(name, took) + 0.25 * took
+            times[name].append(min(took, BUDGET))
+        for name, took_each in times.items():
+            # The mean, since one job that the system has set aside says little about the next.
+            mean = sum(took_each) / len(took_each)
+            self._usual[name] = (self._usual.get(name, mean) + mean) / 2
 
     def costs(self, tickets: Sequence[RawTicket]) -> list[int]:
         names = {ticket[NAME] for ticket in tickets}

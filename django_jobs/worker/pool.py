@@ -111,7 +111,8 @@ class Pool:
                 break
             child = max(children, key=lambda child: (child.free_threads, child.room))
             share = min(-(-len(tickets) // len(children)), BLOCK)
-            free, room, end = child.free_threads, child.room, placed
+            # Some slack for estimates that have moved since the claim, unless it is full.
+            free, room, end = child.free_threads, child.room * 3 // 2, placed
             for cost in costs[placed : placed + share]:
                 if end - placed >= free and (room <= 0 or cost == AT_ONCE):
                     break

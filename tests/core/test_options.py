@@ -8,6 +8,7 @@ from django_jobs import conf, job, registry
 from django_jobs.masking import is_secret, masked
 from django_jobs.options import Options
 from tests.apps.core import jobs
+from tests.support import manage
 
 pytestmark = pytest.mark.once
 
@@ -129,3 +130,9 @@ def test_secret_names():
         "a": [{"token": "********", "tokens": 5}],
         "secret": {"in": ("********",)},
     }
+
+
+def test_a_call_prepared_at_import_leaves_bad_settings_to_the_check(transactional_db):
+    settings = {"INSTALLED_APPS": ["tests.core.eager"], "DJANGO_JOBS": {"DRIVR": "redis"}}
+    output = manage("check", "--tag", "django_jobs", settings=settings, check=False).stderr
+    assert "django_jobs.E001" in output and "Traceback" not in output
