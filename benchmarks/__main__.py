@@ -35,6 +35,8 @@ FEATURES = """results failing atomic unique_keys ordered_keys one_ordered_key a_
     threads async_jobs django_tasks redis_driver sqs_driver bulk_update bulk_delete retrying
     cancelling pruning"""
 
+REDIS = {"BENCH_DJANGO_JOBS": json.dumps({"DRIVER": "redis"})}
+
 stack, numbers = ExitStack(), count()
 
 
@@ -107,7 +109,10 @@ def sections():
             for database in ("sqlite", "mariadb")
         },
         "cliffs": {case.replace("_", " "): ("cliffs", case) for case in CLIFFS.split()},
-        "features": {case.replace("_", " "): ("features", case) for case in FEATURES.split()},
+        "features": {
+            case.replace("_", " "): ("features", case, "ours", REDIS if "redis" in case else {})
+            for case in FEATURES.split()
+        },
         "pages": {
             f"{size:,} jobs": ("features", "pages", "ours", {"BENCH_ADMIN": str(size)})
             for size in (20_000, 2_000_000)

@@ -32,7 +32,7 @@ if QUEUE == "djqueue":
     TASKS["default"]["OPTIONS"]["workers"] = [{"processes": 2, "threads": _threads}]
 
 DJANGO_JOBS = json.loads(os.environ.get("BENCH_DJANGO_JOBS", "{}"))
-if QUEUE == "ours" and REDIS_URL:
+if DJANGO_JOBS.get("DRIVER") == "redis":
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS_URL}}
 
 if ROOT_URLCONF:
