@@ -1,6 +1,6 @@
 from django.contrib import admin
-from django_jobs.admin import RecordJobsMixin
 
+from django_jobs.admin import RecordJobsMixin
 from shop import jobs
 from shop.models import ExchangeRate, Lead, Order, Product
 
