@@ -144,7 +144,10 @@ class Dialect:
             WHERE state = 'queued' AND queue_name = %s AND priority_rank <= {last_rank}
             ORDER BY priority_rank, id LIMIT {each} {self.for_update(wait=False)}"""
         with short_transaction():
-            tickets = [ticket for head in heads for ticket in fetch(query, [head.queue_name])]
+            # The heads may be from before a pause.
+            paused = fetch("SELECT name FROM django_jobs_pausedqueue")
+            names = [head.queue_name for head in heads if (head.queue_name,) not in paused]
+            tickets = [ticket for name in names for ticket in fetch(query, [name])]
             if tickets:
                 run(
                     f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,

@@ -77,6 +77,14 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
     assert len({ticket[claims.ID] for ticket in taken}) == 150
 
 
+def test_a_pause_holds_for_a_worker_that_has_already_looked(db):
+    jobs.nothing.enqueue()
+    outlook = claims.Outlook()
+    outlook.look()
+    pause("default")
+    assert outlook.claim(1, claims.new_claim(), None) == []
+
+
 @pytest.mark.only_db("postgresql")
 def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
     outlook = claims.Outlook()
