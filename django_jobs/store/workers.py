@@ -41,6 +41,11 @@ def needs_contact(ticket: RawTicket) -> bool:
     return not (current().vendor == "sqlite" and registry.options_of(ticket[NAME]).atomic)
 
 
+def name_of(worker_id: int | None) -> str | None:
+    """None once the worker has left or been forgotten."""
+    return Worker.objects.filter(pk=worker_id or 0).values_list("name", flat=True).first()
+
+
 def beat(worker: Worker) -> None:
     """Store the worker or its heartbeat. One that was given up for dead or forgotten comes back."""
     worker.heartbeat_at = clock.now()
@@ -99,7 +104,7 @@ def rescue(cutoff: datetime) -> None:
     """
     unfinished = []
     for worker_id, jobs in orphans(cutoff).items():
-        name = Worker.objects.filter(pk=worker_id or 0).values_list("name", flat=True).first() or ""
+        name = name_of(worker_id) or ""
         error = f"Its worker {name or 'process'} stopped answering while it held this job."
         lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()
         reports = (Report(job_id, claim, 0, now, lost) for job_id, claim in jobs)

@@ -17,10 +17,11 @@ from django_jobs.exceptions import PayloadError
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import selecting
 from django_jobs.management.subcommands.base import Options, Output, add, plain
-from django_jobs.models import Job, State, Worker
+from django_jobs.models import Job, State
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import JobQuerySet
 from django_jobs.store import census
+from django_jobs.store.workers import name_of
 
 _SUMMARY = ("id", "name", "queue_name", "state", "attempts", "last_error", "cause")
 _TIMES = ("enqueued_at", "run_after", "started_at", "finished_at")
@@ -96,9 +97,7 @@ def show(out: Output, options: Options) -> None:
         raise CommandError(f"There is no job {options['id']}. It may have been pruned.")
     record, results = monitoring.record_of(job), monitoring.Results(job)
     facts = _read(job, *_SUMMARY, *_TIMES, *_LINKS) | {
-        "worker": Worker.objects.filter(pk=job.worker_id or 0)
-        .values_list("name", flat=True)
-        .first(),
+        "worker": name_of(job.worker_id),
         "record": record and str(record),
         "arguments": job.shown_arguments,
         "progress": job.progress and job.progress._asdict(),
