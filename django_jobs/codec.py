@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -153,17 +154,10 @@ def fingerprint(value: Any) -> str:
 
 def loads(text: str, resolve: Callable[[Reference], Any] = Reference.load) -> Any:
     """Read what `dumps` wrote. `resolve` says what stands in the place of a record."""
-
-    def untag(node: dict[str, Any]) -> Any:
-        if "$" not in node:
-            return node
-        value = _READERS[node["$"]](node["v"])
-        return resolve(value) if type(value) is Reference else value
-
     try:
         if '"$"' not in text:
             return _plain.raw_decode(text.lstrip())[0]
-        return json.loads(text, object_hook=untag)
+        return json.loads(text, object_hook=partial(_untag, resolve))
     except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
         raise PayloadError(f"The stored data cannot be read ({type(error).__name__}).") from error
 
@@ -180,6 +174,13 @@ def _is_plain(text: str) -> bool:
 
 def _tag(name: str, value: Any) -> dict[str, Any]:
     return {"$": name, "v": value}
+
+
+def _untag(resolve: Callable[[Reference], Any], node: dict[str, Any]) -> Any:
+    if "$" not in node:
+        return node
+    value = _READERS[node["$"]](node["v"])
+    return resolve(value) if type(value) is Reference else value
 
 
 def _refer_to(record: models.Model) -> Reference:

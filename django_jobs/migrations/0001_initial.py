@@ -1,7 +1,15 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 import django_jobs.models.fields
+
+
+def leave_room_for_updates(apps: Any, schema_editor: Any) -> None:
+    """A claim and an outcome each add an entry to the primary key, which would split full pages."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute("ALTER INDEX django_jobs_job_pkey SET (fillfactor = 45)")
 
 
 class Migration(migrations.Migration):
@@ -45,7 +53,6 @@ class Migration(migrations.Migration):
                         max_length=64, primary_key=True, serialize=False, verbose_name="name"
                     ),
                 ),
-                ("paused_at", django_jobs.models.fields.MomentField(verbose_name="paused at")),
             ],
             options={
                 "verbose_name": "queue",
@@ -486,5 +493,8 @@ class Migration(migrations.Migration):
             index=django_jobs.models.fields.SparseIndex(
                 fields=["chain_id", "chain_index"], name="djobs_chain"
             ),
+        ),
+        migrations.RunPython(
+            leave_room_for_updates, migrations.RunPython.noop, hints={"model_name": "job"}
         ),
     ]

@@ -37,7 +37,6 @@ class Worker(QueueModel):
 
 class PausedQueue(QueueModel):
     name = models.CharField(_("name"), max_length=64, primary_key=True)
-    paused_at = MomentField(_("paused at"))
 
     class Meta(QueueModel.Meta):
         verbose_name = _("queue")

@@ -104,6 +104,12 @@ def is_dedicated(db: BaseDatabaseWrapper) -> bool:
     return getattr(db, "is_dedicated", False)
 
 
+def binds_on_client(db: BaseDatabaseWrapper) -> bool:
+    """Whether PostgreSQL's driver puts the parameters into the SQL, as it does by default."""
+    options = db.settings_dict["OPTIONS"]
+    return not (options.get("server_side_binding") or options.get("cursor_factory"))
+
+
 def is_in_memory(db: Any) -> bool:
     return db.vendor == "sqlite" and bool(db.is_in_memory_db())
 

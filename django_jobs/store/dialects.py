@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django_jobs.models.fields import to_column
-from django_jobs.store.connection import JOBS, current, fetch, run, short_transaction
+from django_jobs.store.connection import JOBS, chunks, current, fetch, run, short_transaction
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -77,10 +78,10 @@ class Dialect:
         skip = not wait and features.has_select_for_update_skip_locked
         return "FOR UPDATE SKIP LOCKED" if skip else "FOR UPDATE"
 
-    def ticket_columns(self, attempt: str) -> str:
+    def ticket_columns(self) -> str:
         """The fields of `claims.Ticket`."""
         return (
-            f"priority_rank, id, name, payload, {attempt}, {self.moment('enqueued_at')},"
+            f"priority_rank, id, name, payload, attempts, {self.moment('enqueued_at')},"
             f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo,"
             " queue_name"
         )
@@ -139,23 +140,24 @@ class Dialect:
     def claim(
         self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
     ) -> list[Any]:
-        """Take jobs from the heads of queues. `marks` are the claim, the worker and the time."""
-        query = f"""SELECT {self.ticket_columns("attempts + 1")} FROM {self.by_state}
+        """Take at most a chunk of jobs. `marks` are the claim, the worker and the time."""
+        query = f"""SELECT id, LENGTH(payload) FROM {self.by_state}
             WHERE state = 'queued' AND queue_name = %s AND priority_rank <= {last_rank}
             ORDER BY priority_rank, id LIMIT {each} {self.for_update(wait=False)}"""
         with short_transaction():
             # The heads may be from before a pause.
             paused = fetch("SELECT name FROM django_jobs_pausedqueue")
             names = [head.queue_name for head in heads if (head.queue_name,) not in paused]
-            tickets = [ticket for name in names for ticket in fetch(query, [name])]
-            if tickets:
-                run(
-                    f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,
-                    claim = %s, worker_id = %s, started_at = %s
-                    WHERE {self.has_id(ticket[1] for ticket in tickets)}""",
-                    self.values(marks),
-                )
-        return tickets
+            found = [job for name in names for job in fetch(query, [name])]
+            if not found:
+                return []
+            taken = self.has_id(job_id for job_id, _ in next(chunks(found, itemgetter(1))))
+            run(
+                f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,
+                claim = %s, worker_id = %s, started_at = %s WHERE {taken}""",
+                self.values(marks),
+            )
+            return fetch(f"SELECT {self.ticket_columns()} FROM {self.by_id} WHERE {taken}")
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         """Mark jobs as done. Unless `alone`, the caller has locked them and checked the claim."""

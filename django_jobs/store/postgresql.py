@@ -7,13 +7,13 @@ No statement joins the job table to a list, for the same reason.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from django_jobs.codec import to_json
 from django_jobs.models import Job
-from django_jobs.store.connection import JOBS, current, fetch, run
+from django_jobs.store import prepared
+from django_jobs.store.connection import CHUNK_BYTES, JOBS, current, fetch, run
 from django_jobs.store.dialects import (
     Columns,
     Dialect,
@@ -24,34 +24,9 @@ from django_jobs.store.dialects import (
     split_constant,
 )
 
-_CLAIM = "django_jobs_claim"
-
 
 def _array(numbers: Iterable[int]) -> str:
     return f"'{{{commas(numbers)}}}'::bigint[]"
-
-
-def _prepared(sql: str) -> str:
-    """A call of the claim statement, prepared on the claimer's session if it has one to itself."""
-    db: Any = current()
-    raw, good_until, call = getattr(db, "prepared_claim", (None, 0, sql))
-    # Not for long, since a plan that was made for an empty table would scan a full one.
-    if raw is None or raw is not db.connection or time.monotonic() > good_until:
-        [(pid, exists)] = fetch(
-            "SELECT pg_backend_pid(), (SELECT 1 FROM pg_prepared_statements WHERE name = %s)",
-            [_CLAIM],
-        )
-        call = sql
-        # A pooler, which may give each statement another session, hands out a pid of its own.
-        is_direct = pid == db.connection.info.backend_pid
-        if is_direct and not db.settings_dict["OPTIONS"].get("server_side_binding"):
-            numbers = tuple(f"${number + 1}" for number in range(sql.count("%s")))
-            if exists:
-                run(f"DEALLOCATE {_CLAIM}")
-            run(f"PREPARE {_CLAIM} AS {sql % numbers}")
-            call = f"EXECUTE {_CLAIM}({', '.join(['%s'] * len(numbers))})"
-        db.prepared_claim = (db.connection, time.monotonic() + 30, call)
-    return call
 
 
 class PostgreSQL(Dialect):
@@ -106,7 +81,7 @@ class PostgreSQL(Dialect):
             f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {{}}"
             " ORDER BY queue_name, priority_rank, id LIMIT 1"
         )
-        rows = fetch(f"""
+        sql = f"""
             WITH RECURSIVE head AS (
                 ({first.format("")}) UNION ALL
                 SELECT next.* FROM head,
@@ -114,7 +89,8 @@ class PostgreSQL(Dialect):
             )
             SELECT head.*, {self.next_wakes()} FROM (SELECT) AS always
             LEFT JOIN head
-                ON queue_name <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))""")
+                ON queue_name <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))"""
+        rows = prepared.fetch("look", sql)
         return [Head(*row[:3]) for row in rows if row[1] is not None], rows[0][3:]
 
     def claim(
@@ -122,30 +98,33 @@ class PostgreSQL(Dialect):
     ) -> list[Any]:
         sql = self._claim_statement(len(heads))
         params = [*self.values(marks), *(part for head in heads for part in head), last_rank, each]
-        # For a guess, which has no id, planning would take longer than the claim itself.
-        return fetch(sql if heads[0].id else _prepared(sql), params)
+        return prepared.fetch("claim", sql, params) if len(heads) == 1 else fetch(sql, params)
 
     def _claim_statement(self, heads: int) -> str:
         # Starting at the head steps over the dead index entries that vacuum has yet to remove.
         return f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
                 claim = %s, worker_id = %s, started_at = %s
-            WHERE ctid = ANY(ARRAY(
-                SELECT front.ctid
+            WHERE ctid = ANY(ARRAY(SELECT ctid FROM (
+                SELECT front.ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
                 FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * heads)})
                     AS head (first_rank, first_id, queue),
                 LATERAL (
-                    SELECT ctid FROM {JOBS} WHERE state = 'queued' AND queue_name = queue
+                    SELECT ctid, octet_length(payload) AS size FROM {JOBS}
+                    WHERE state = 'queued' AND queue_name = queue
                     AND (priority_rank, id) >= (first_rank, first_id) AND priority_rank <= %s
                     ORDER BY priority_rank, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
                 ) AS front
                 WHERE queue <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))
-            )) RETURNING {self.ticket_columns("attempts")}"""
+            ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.ticket_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
-        place = f"width_bucket(id, {_array(jobs.ids)})"
+        # Reading numbers of many digits would take a fifth of the statement's time.
+        first, began = jobs.ids[0], jobs.started[0]
+        place = f"width_bucket(id - {first}, {_array([each - first for each in jobs.ids])})"
 
         def moment(times: Sequence[int]) -> str:
-            return f"to_timestamp((({_array(times)})[{place}] + {offset})::float8 / 1e9)"
+            micros = _array([(each - began) // 1000 for each in times])
+            return f"to_timestamp((({micros})[{place}] + {(began + offset) // 1000})::float8 / 1e6)"
 
         results = [to_json(jobs.results)] if any(jobs.results) else None
         result = f", result_json = %s::jsonb ->> ({place} - 1)" if results else ""

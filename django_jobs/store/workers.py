@@ -118,7 +118,7 @@ def rescue(cutoff: datetime) -> None:
 def pause(queue_name: str) -> bool:
     """Keep workers from starting the queue's jobs. Returns False if it was paused already."""
     name = clean_queue_name(queue_name, "A queue's name")
-    return PausedQueue.objects.get_or_create(name=name, defaults={"paused_at": clock.now()})[1]
+    return PausedQueue.objects.get_or_create(name=name)[1]
 
 
 def resume(queue_name: str) -> bool:

@@ -18,6 +18,8 @@ logger = logging.getLogger("django_jobs")
 
 # libpq's transaction status while a query runs.
 QUERY_IS_ACTIVE = 1
+# Seconds. A hang-up this recent could still be on its way to us, so no check would be sure of it.
+IN_FLIGHT = 0.001
 
 
 class Connections:
@@ -107,12 +109,15 @@ def _noting_loss(db: Any, close: Callable[[], None]) -> Callable[[], None]:
 
 def _quick_check(db: Any, ping: Callable[[], bool]) -> Callable[[], bool]:
     """A server that hangs up makes the socket readable, so a busy connection needs few pings."""
-    pinged = 0.0
+    pinged = looked = 0.0
 
     def is_usable() -> bool:
-        nonlocal pinged
+        nonlocal pinged, looked
         now = time.monotonic()
         if now - pinged < 1 and not db.health_check_done:
+            if now - looked < IN_FLIGHT:
+                return True
+            looked = now
             with suppress(Exception):
                 if not select.select([db.connection.fileno()], [], [], 0)[0]:
                     return True

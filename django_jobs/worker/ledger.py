@@ -11,7 +11,7 @@ from django_jobs.store.claims import ATTEMPT, ID, NAME, RawTicket, is_linked
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.progress import ProgressById
 from django_jobs.worker.board import BLOCK
-from django_jobs.worker.pace import BUDGET
+from django_jobs.worker.pace import BUDGET, LOW
 from django_jobs.worker.process import Process
 from django_jobs.worker.runner import log_failure
 
@@ -74,6 +74,10 @@ class Ledger:
     @property
     def room(self) -> int:
         return max(self.threads * BUDGET - self.load, 0)
+
+    @property
+    def ample_for(self) -> int:
+        return max(self.load // self.threads - LOW, 0)
 
     def give(
         self, claim: int, tickets: Sequence[RawTicket], costs: Sequence[int], good_until: int

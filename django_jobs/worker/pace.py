@@ -8,32 +8,34 @@ from collections.abc import Iterable, Sequence
 from django_jobs import registry
 from django_jobs.store.claims import ATTEMPT, NAME, PAYLOAD, RawTicket
 from django_jobs.store.connection import CHUNK_ROWS
+from django_jobs.store.outcomes import Report
 
 # The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
-BUDGET = 50_000_000
+BUDGET = 100_000_000
+# The reserve is topped up when it is down to this, since each claim costs the jobs some of the CPU.
+LOW = BUDGET // 4
 # No job is thought quicker than this, which caps a child's reserve at 2,000 for each thread.
-FLOOR = 25_000
+FLOOR = BUDGET // 2000
 # The cost of a job on its last attempt. If it waited in reserve and the worker died, it would
 # fail without having run, so it only goes to a thread that is free.
 AT_ONCE = BUDGET + 1
 # For each character of a payload. Too many large ones would lapse on their way to the child.
-CARRIAGE = 4
+CARRIAGE = 8
 
 
 class Pace:
     def __init__(self) -> None:
         self._usual: dict[str, float] = {}
+        # By name, how many jobs have ended since the last estimate, and in how much time.
+        self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
         self._recent: Sequence[RawTicket] = ()
         self._stride = 0
 
-    def observe(self, runs: Iterable[tuple[str, int]]) -> None:
-        times = defaultdict(list)
-        for name, took in runs:
-            times[name].append(min(took, BUDGET))
-        for name, took_each in times.items():
-            # The mean, since one job that the system has set aside says little about the next.
-            mean = sum(took_each) / len(took_each)
-            self._usual[name] = (self._usual.get(name, mean) + mean) / 2
+    def observe(self, runs: Iterable[Report]) -> None:
+        for report in runs:
+            tally = self._ended[report.name]
+            tally[0] += 1
+            tally[1] += min(report.ended - report.started, BUDGET)
 
     def costs(self, tickets: Sequence[RawTicket]) -> list[int]:
         names = {ticket[NAME] for ticket in tickets}
@@ -52,5 +54,9 @@ class Pace:
 
     def fitting(self, room: int) -> int:
         """How many jobs like the last ones fit in this much time."""
+        # Estimates move only here, so that the jobs are placed by those that they were claimed by.
+        for name, (count, took) in self._ended.items():
+            self._usual[name] = (self._usual.get(name, took / count) + took) / (1 + count)
+        self._ended.clear()
         costs = self.costs(self._recent) or [BUDGET]
         return min(room * len(costs) // sum(costs), self._stride)

@@ -20,7 +20,7 @@ from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
 from django_jobs.worker.board import BLOCK
 from django_jobs.worker.boot import Setup
 from django_jobs.worker.ledger import SECOND, Ledger, Running
-from django_jobs.worker.pace import AT_ONCE, BUDGET, Pace
+from django_jobs.worker.pace import AT_ONCE, Pace
 from django_jobs.worker.process import Process
 
 logger = logging.getLogger("django_jobs")
@@ -44,6 +44,8 @@ class Pool:
         self.failed_starts = 0
         # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
         self.attempted = self.held = 0
+        # Seconds from the last `wanted` until some child's reserve runs low.
+        self.ample_for = 0.0
 
         self._lock = threading.Lock()
         self._children: list[Ledger] = []
@@ -64,8 +66,8 @@ class Pool:
                 return 0
             count = sum(child.free_threads for child in children)
             room = sum(child.room for child in children)
-            # Topping up a nearly full reserve would make many small claims.
-            if count or 2 * room >= len(children) * self.threads * BUDGET:
+            self.ample_for = min((child.ample_for for child in children), default=0) / SECOND
+            if count or not self.ample_for:
                 count = max(count, self._pace.fitting(room))
             return (
                 count
@@ -104,19 +106,19 @@ class Pool:
         spare: bool,
     ) -> int:
         """Place jobs in their order, until one does not fit. Returns how many did."""
-        placed = 0
+        # Some slack for jobs unlike the last ones, but none in a full reserve.
+        placed, rooms = 0, {child: child.room * 3 // 2 for child in self._children}
         while placed < len(tickets) and not self.is_draining:
             children = [c for c in self._children if c.accepts and c.is_spare == spare]
             if not children:
                 break
-            child = max(children, key=lambda child: (child.free_threads, child.room))
+            child = max(children, key=lambda child: (child.free_threads, rooms[child]))
             share = min(-(-len(tickets) // len(children)), BLOCK)
-            # Some slack for estimates that have moved since the claim, unless it is full.
-            free, room, end = child.free_threads, child.room * 3 // 2, placed
+            free, end = child.free_threads, placed
             for cost in costs[placed : placed + share]:
-                if end - placed >= free and (room <= 0 or cost == AT_ONCE):
+                if end - placed >= free and (rooms[child] <= 0 or cost == AT_ONCE):
                     break
-                room -= cost
+                rooms[child] -= cost
                 end += 1
             if end == placed:
                 break
@@ -204,7 +206,7 @@ class Pool:
     def _accept(self, child: Ledger, reports: list[Report]) -> None:
         self._progress |= child.progress
         child.progress.clear()
-        runs = [(r.name, r.ended - r.started) for r in reports if r.started]
+        runs = [report for report in reports if report.started]
         self._pace.observe(runs)
         self.attempted += len(runs)
         self._reports += reports

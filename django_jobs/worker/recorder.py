@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from itertools import filterfalse
 
 from django_jobs.durations import spell
 from django_jobs.loops import Loop
@@ -18,8 +19,8 @@ from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
 
-# While jobs run, outcomes gather for this long, unless a child has run out of work.
-GATHER = 0.025
+# While more jobs are to come, plain done ones are recorded this often.
+GATHER = 0.045
 
 
 class Recorder(Loop):
@@ -27,6 +28,7 @@ class Recorder(Loop):
         super().__init__("recorder")
         self.pool, self.heart, self.worker = pool, heart, heart.worker
         self.on_change: Callable[[], None] = lambda: None
+        self.has_backlog: Callable[[], bool] = lambda: False
         self.must_restart = False
         # Whether no dead worker's jobs are known to be waiting for a rescue.
         self._has_rescued = False
@@ -47,12 +49,21 @@ class Recorder(Loop):
         self._progress |= progressed
         if self._progress and (reports or self._is_time("progress", 0.25)):
             self._save_progress()
-        self._record_pending()
+        if self._pending and (self._is_pressing(reports) or self._is_time("record", GATHER)):
+            self._record_pending()
         if self._is_time("stops", 0.4):
             self._stop_unwanted()
         if self.worker.pk and self._is_time("news", 1):
             self._read_news()
+        if self._pending:
+            return max(self._last.get("record", 0) + GATHER - time.monotonic(), 0.001)
         return GATHER if self.pool.held else 1
+
+    def _is_pressing(self, new: list[Report]) -> bool:
+        """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
+        is_last = len(self._pending) == self.pool.held and not self.has_backlog()
+        is_full = len(self._pending) >= connection.CHUNK_ROWS
+        return is_last or is_full or not all(map(_is_plain, new))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -67,11 +78,11 @@ class Recorder(Loop):
         self._saved_progress, self._progress = self._progress, {}
 
     def _record_pending(self) -> None:
-        if not self._pending:
-            return
         # Plain done jobs go by themselves, since for them one statement is enough.
-        plain = [r for r in self._pending if not r.linked and r.outcome.kind is Kind.DONE]
-        others = [r for r in self._pending if r.linked or r.outcome.kind is not Kind.DONE]
+        plain, others = (
+            filter(_is_plain, self._pending),
+            list(filterfalse(_is_plain, self._pending)),
+        )
         sets = [*connection.chunks(plain, _size), *connection.chunks(others, _size)]
         left: list[Report] = []
         try:
@@ -136,6 +147,10 @@ class Recorder(Loop):
             else:
                 self._has_rescued = not workers.orphans(clock.after(-workers.DEAD_AFTER))
             self.on_change()
+
+
+def _is_plain(report: Report) -> bool:
+    return not report.linked and report.outcome.kind is Kind.DONE
 
 
 def _size(report: Report) -> int:

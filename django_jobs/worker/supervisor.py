@@ -61,6 +61,7 @@ class Supervisor:
         self.claimer = Claimer(self.pool, self.recorder, plan.queues, plan.burst, plan.max_jobs)
         self.pool.on_free = self.heart.on_contact = self._wake_both
         self.recorder.on_change = self.claimer.ring
+        self.recorder.has_backlog = lambda: bool(self.claimer.outlook.heads)
         self._began = time.monotonic()
 
     def run(self) -> None:

@@ -108,14 +108,36 @@ def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
 
 
 @pytest.mark.only_db("postgresql")
-def test_nothing_is_prepared_on_a_poolers_sessions(transactional_db, pgbouncer):
+def test_a_worker_prepares_statements_but_not_on_a_poolers_sessions(transactional_db, pgbouncer):
     script = (
-        "from django_jobs.store import claims, connection;"
-        "outlook = claims.Outlook(['default']); outlook.guess();"
-        "print(len(outlook.claim(1, 1, None)), connection.fetch('TABLE pg_prepared_statements'))"
+        "from django_jobs.store import claims, connection; connection.dedicate();"
+        "outlook = claims.Outlook(); outlook.look();"
+        "print(len(outlook.claim(1, 1, None)), connection.run('TABLE pg_prepared_statements'))"
     )
-    jobs.nothing.enqueue()
-    assert manage("shell", "-v0", "-c", script, settings=pgbouncer.settings).stdout == "1 []\n"
+    enqueue_many(jobs.nothing.prepare() for _ in range(2))
+    assert manage("shell", "-v0", "-c", script).stdout == "1 2\n"
+    assert manage("shell", "-v0", "-c", script, settings=pgbouncer.settings).stdout == "1 0\n"
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_prepared_statement_that_runs_long_is_planned_anew(transactional_db):
+    script = (
+        "from django_jobs.store import connection, prepared; connection.dedicate();"
+        "sql = 'SELECT prepare_time, pg_sleep(%s) FROM pg_prepared_statements';"
+        "plans = [prepared.fetch('nap', sql, [nap])[0][0] for nap in (prepared.LIFE, 0)];"
+        "print(plans[0] < plans[1])"
+    )
+    assert manage("shell", "-v0", "-c", script).stdout == "True\n"
+
+
+def test_a_claim_holds_a_few_megabytes_however_many_jobs_it_asks_for(db):
+    enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(12))
+    outlook, claimed = claims.Outlook(), []
+    for _ in range(3):
+        outlook.look()
+        claimed.append([t[claims.ID] for t in outlook.claim(999, claims.new_claim(), None)])
+    assert list(map(len, claimed)) == [5, 5, 2]
+    assert [job_id for ids in claimed for job_id in ids] == sorted(j.pk for j in Job.objects.all())
 
 
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
