@@ -8,13 +8,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
+from django.db.models import Exists
+
 from django_jobs import conf
 from django_jobs.drivers import external
 from django_jobs.drivers.base import POLL, Driver, Listener
 from django_jobs.drivers.outbox import BrokerError, Outbox, complain
 from django_jobs.drivers.sqs_api import BATCH, LONG_POLL, READY, SQS, WAKE, known_queues
 from django_jobs.loops import Loop
-from django_jobs.models import Job
+from django_jobs.models import Job, PausedQueue
 from django_jobs.store.connection import current
 
 SWEEP = 5
@@ -95,7 +97,9 @@ class _Receiver(Loop):
         super().__init__(f"listener of {queue_name}")
         self.queue_name, self.ring = queue_name, ring
         self.sqs, self.outbox = driver.sqs, driver.outbox
-        self.backlog = Job.objects.filter(state="queued", queue_name=queue_name)
+        # A paused queue has none, or other services' requests would expire behind it in SQS.
+        is_paused = Exists(PausedQueue.objects.filter(name=queue_name))
+        self.backlog = Job.objects.filter(~is_paused, state="queued", queue_name=queue_name)
         # Each has one thread that writes it: the claimer, and this one.
         self.claims = self.deleted = 0
         # The last poll brought nothing, and nothing is expected.
@@ -111,7 +115,7 @@ class _Receiver(Loop):
         waiting = self.backlog[:BATCH].count()
         self._give_back(claims, waiting)
         if waiting and self.deleted == claims:
-            # Nothing is heard from SQS now, and other workers may empty or resume the queue.
+            # Nothing is heard from SQS now, and other workers may empty the queue.
             self.is_quiet, self.even_at = False, claims
             self.ring()
             return POLL

@@ -1,3 +1,4 @@
+import json
 import random
 import threading
 import time
@@ -10,6 +11,7 @@ from django.db import transaction
 from django_jobs import drivers, enqueue_many
 from django_jobs.drivers import outbox, sqs_api
 from django_jobs.models import Job
+from django_jobs.store.workers import pause, resume
 from tests.apps.drivers import jobs
 from tests.apps.drivers.models import Parcel
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
@@ -64,6 +66,23 @@ def test_the_depth_follows_the_backlog_of_a_busy_worker(sqs, worker, tmp_path):
     (tmp_path / "2").touch()
     depth_is_backlog(0)
     assert Job.objects.exclude(state="done").get().state == "scheduled"
+
+
+def test_a_pause_takes_in_requests_and_the_depth_returns_after_it(sqs, worker, tmp_path):
+    sqs.create()
+    pause("default")
+    enqueue_many(jobs.waits_for.prepare(str(tmp_path / "go")) for _ in range(15))
+    wait_for(lambda: sqs.depth() == 15)
+    sqs.send(json.dumps({"job": jobs.offered.name}))
+
+    worker(*SMALL, "--queue", "default")
+    wait_for(lambda: sqs.depth() == 0)
+    assert Job.objects.filter(state="queued").count() == 16
+
+    resume("default")
+    wait_for(lambda: all(sqs.depth() == 15 for _ in range(10)))
+    (tmp_path / "go").touch()
+    all_done()
 
 
 def test_every_job_runs_once_whatever_sqs_does_with_the_messages(sqs, proxy, worker):
