@@ -49,7 +49,7 @@ class ListeningThread(Loop, Listener):
 
 class Driver:
     def __init__(self) -> None:
-        self._rung: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
 
     def tell(self, queue_name: str, count: int) -> None:
         """After a commit: `count` jobs became queued, or with 0, a job there needs waking."""
@@ -60,9 +60,9 @@ class Driver:
     def close(self) -> None:
         """The process is exiting, or its settings have changed."""
 
-    def may_ring(self, queue_name: str) -> bool:
+    def may_ring(self, queue_name: str, then_quiet_for: float = COALESCE) -> bool:
         now = time.monotonic()
-        if now - self._rung.get(queue_name, 0) < COALESCE:
+        if now < self._quiet_until.get(queue_name, 0):
             return False
-        self._rung[queue_name] = now
+        self._quiet_until[queue_name] = now + then_quiet_for
         return True

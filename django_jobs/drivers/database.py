@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from django.db import Error
 
-from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
+from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener, ListeningThread
 from django_jobs.store import notify
+
+# A NOTIFY takes half as long as an enqueue. So a process that enqueues in a loop adds this mark,
+# which no queue's name can end in, and which stands for so many rings, one COALESCE apart.
+IN_A_LOOP = "+"
+RINGS = 10
 
 
 class NotifyListener(ListeningThread):
@@ -16,19 +22,32 @@ class NotifyListener(ListeningThread):
     patience = POLL
 
     def step(self) -> float:
-        for queue_names in notify.listen(timeout=0.5):
+        for notes in notify.listen(timeout=0.5):
             if self.stopping:
                 break
-            if any(map(self.serves, queue_names)):
+            if ours := [note for note in notes if self.serves(note.removesuffix(IN_A_LOOP))]:
                 self.ring()
+                for _ in range(RINGS - 1 if IN_A_LOOP in "".join(ours) else 0):
+                    time.sleep(COALESCE)
+                    self.ring()
         return 0
 
 
 class DatabaseDriver(Driver):
+    def __init__(self) -> None:
+        super().__init__()
+        self._told_at: dict[str, float] = {}
+
     def tell(self, queue_name: str, count: int) -> None:
-        if self.may_ring(queue_name) and notify.is_supported():
+        now = time.monotonic()
+        is_loop = now - self._told_at.get(queue_name, 0) < COALESCE / 2
+        self._told_at[queue_name] = now
+        if (
+            self.may_ring(queue_name, COALESCE * (RINGS if is_loop else 1))
+            and notify.is_supported()
+        ):
             with suppress(Error):
-                notify.send(queue_name)
+                notify.send(queue_name + IN_A_LOOP * is_loop)
 
     def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
         return (NotifyListener if notify.is_supported() else Listener)(queue_names, ring)

@@ -18,7 +18,7 @@ from django_jobs.events.handlers import Handler
 from django_jobs.models.base import alias
 from django_jobs.store import records
 from django_jobs.store.connection import write_transaction
-from django_jobs.store.insert import insert_many, insert_one
+from django_jobs.store.insert import insert_many, insert_within
 from django_jobs.store.records import Row, Rows, Spool
 
 # Rows by their model's label, which can be spooled where a class cannot.
@@ -88,29 +88,32 @@ class Write:
         self.has_written, self._is_last = True, is_last
         for table in self.models:
             old, new = before.get(table, {}), after.get(table, {})
-            for pks in records.chunks(old | new):
-                self.fire(table, [(pk, old.get(pk), new.get(pk)) for pk in pks])
+            rows = [(pk, old.get(pk), new.get(pk)) for pk in old | new]
+            for chunk in [rows] if is_last else records.chunks(rows):
+                self.fire(table, chunk)
 
     def fire(self, table: str, rows: Iterable[tuple[Any, Row | None, Row | None]]) -> None:
         reader = records.reader(self.models[table], self.connection)
-        handlers = [pair for pair in enumerate(self.handlers) if pair[1].table == table]
-        calls, inline = [], []
-        captured = contexts.capture(conf.get().contexts) if any(h.job for _, h in handlers) else {}
+        calls, inline, captured = [], [], None
         for pk, old, new in rows:
             action: Action = "create" if old is None else "delete" if new is None else "update"
             changes = reader.changes(old, new) if old and new else {}
-            for index, handler in handlers:
-                if handler.action != action or (old and new and handler.fields.isdisjoint(changes)):
+            for handler in self.handlers:
+                if handler.action != action or handler.table != table:
+                    continue
+                if old and new and handler.fields.isdisjoint(changes):
                     continue
                 seen = {n: pair for n, pair in changes.items() if n not in handler.ignored}
                 data = reader.values(new or old or ())
                 event = Event(action, handler.label, pk, data, seen, (), self.using)
                 if handler.when and not handler.when(event):
                     continue
-                if handler.job:
-                    calls.append(payloads.prepare(handler.job, event, handler.omitted, captured))
-                else:
-                    inline.append((index, event))
+                if not handler.job:
+                    inline.append((self.handlers.index(handler), event))
+                    continue
+                if captured is None:
+                    captured = contexts.capture(conf.get().contexts)
+                calls.append(payloads.prepare(handler.job, event, handler.omitted, captured))
         if inline:
             self._inline.append(inline)
         if calls:
@@ -119,13 +122,9 @@ class Write:
     def _enqueue(self, calls: list[Call]) -> None:
         if self.using != alias():
             self._enqueue_on_commit(calls)
-        elif len(calls) > 1:
-            insert_many(calls)
-        elif self._is_last and not self._inline and not calls[0].refusal:
-            with records.committing_with_job(self.connection):
-                insert_one(calls[0])
         else:
-            insert_one(calls[0])
+            is_last = self._is_last and not self._inline
+            insert_within(calls, self.connection, may_commit=is_last)
 
     def _enqueue_on_commit(self, calls: list[Call]) -> None:
         if self._waiting is None:

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from django.db import DatabaseError, IntegrityError, connections
 from django.db.models import Model
 
 from django_jobs.events.capture import Snapshot, Write
+from django_jobs.events.handlers import Handler
 from django_jobs.events.suppression import listening
 from django_jobs.store import records
 
 Tables = tuple[type[Model], ...]
+
+
+class Plan(NamedTuple):
+    """What follows from a model and the arguments of save()."""
+
+    # Those that could fire.
+    handlers: tuple[Handler, ...]
+    must_exist: bool
+    # The record has one table, and no other model watches it.
+    is_alone: bool
+    # Where only a create can fire, Django's answer is enough and nothing is read beforehand.
+    must_read: bool
+    only_jobs: bool
 
 
 def save_base(original: Callable[..., Any], instance: Model, /, *args: Any, **kwargs: Any) -> Any:
@@ -49,28 +64,47 @@ def save_table(
 ) -> Any:
     if raw or cls is not instance._meta.concrete_model or not (handlers := listening(cls)):
         return original(instance, raw, cls, force_insert, force_update, using, update_fields)
-    model, meta, inserts = cls, cls._meta, instance._validate_force_insert(force_insert)
+    inserts = instance._validate_force_insert(force_insert)
     parents = vars(instance._state).pop("save_parents", None)
 
-    def save(inserts: Tables) -> Any:
-        inserted = parents and parents(instance, model, using, update_fields, inserts)
-        insert = bool(inserted or inserts)
-        return original(instance, False, model, insert, force_update, using, update_fields)
+    def save(missing: Tables = ()) -> Any:
+        inserted = parents and parents(instance, cls, using, update_fields, inserts + missing)
+        insert = bool(inserted or inserts or missing)
+        return original(instance, False, cls, insert, force_update, using, update_fields)
 
+    names = frozenset(update_fields or ())
+    plan = _plan(cls, handlers, instance._state.adding, bool(force_insert), force_update, names)
+    if not plan.handlers:
+        return save()
+    write = Write(cls, using, plan.handlers)
+    try:
+        with write.transaction():
+            return _save(write, plan, instance, save)
+    except Exception:
+        if write.has_savepoint and write.has_written and not write.connection.needs_rollback:
+            vars(instance._state)["undone_on"] = using
+        raise
+
+
+@lru_cache(1000)
+def _plan(
+    model: type[Model],
+    handlers: tuple[Handler, ...],
+    is_adding: bool,
+    force_insert: bool,
+    force_update: bool,
+    names: frozenset[str],
+) -> Plan:
+    meta = model._meta
     # Django inserts a new instance whose key has a default, even if given update_fields.
-    is_new = bool(force_insert) or (
-        instance._state.adding
-        and not force_update
-        and any(
-            all(f.has_default() or f.has_db_default() for f in part._meta.pk_fields)
-            for part in (model, *meta.all_parents)
-        )
-    )
-    must_exist = bool(force_update or update_fields) and not is_new
+    keys = ([*part._meta.pk_fields] for part in (model, *meta.all_parents))
+    has_default = any(all(f.has_default() or f.has_db_default() for f in key) for key in keys)
+    is_new = force_insert or (is_adding and not force_update and has_default)
+    must_exist = bool(force_update or names) and not is_new
     columns = [
         f.attname
-        for f in (meta.concrete_fields if parents or not is_new else ())
-        if not update_fields or f.name in update_fields or f.attname in update_fields
+        for f in (meta.concrete_fields if meta.parents or not is_new else ())
+        if not names or f.name in names or f.attname in names
     ]
     handlers = tuple(
         h
@@ -78,27 +112,15 @@ def save_table(
         if (columns and h.sees(columns))
         or (h.action == "create" and issubclass(model, h.model) and not must_exist)
     )
-    if not handlers:
-        return save(inserts)
-
-    write = Write(model, using, handlers)
-    try:
-        with write.transaction():
-            return _save(write, instance, lambda missing: save(inserts + missing), must_exist)
-    except Exception:
-        if write.has_savepoint and write.has_written and not write.connection.needs_rollback:
-            vars(instance._state)["undone_on"] = using
-        raise
+    is_alone = not meta.parents and all(h.model is model for h in handlers)
+    must_read = not is_alone or any(h.action == "update" for h in handlers)
+    return Plan(handlers, must_exist, is_alone, must_read, all(h.job for h in handlers))
 
 
-def _save(write: Write, instance: Model, save: Callable[[Tables], Any], must_exist: bool) -> Any:
-    model = write.model
-    only_jobs = all(handler.job for handler in write.handlers)
+def _save(write: Write, plan: Plan, instance: Model, save: Callable[[Tables], Any]) -> Any:
+    model, (_, must_exist, is_alone, must_read, only_jobs) = write.model, plan
     returning = records.Returning(model, write.connection, may_begin=only_jobs)
-    is_alone = list(write.models.values()) == [model] and not model._meta.parents
     given = dict(_root_keys(instance, model))
-    # Where only a create can fire, Django's answer is enough and nothing is read beforehand.
-    must_read = not is_alone or any(handler.action == "update" for handler in write.handlers)
     roots = given if must_read else {}
 
     if roots and is_alone and returning.lock_with_update(roots[model]):

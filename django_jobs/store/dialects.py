@@ -93,9 +93,8 @@ class Dialect:
         )
 
     def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
-        """Moments in `row` are in the form that `value` gives."""
         with db.cursor() as cursor:
-            cursor.execute(insert_statement(*row), tuple(row.values()))
+            cursor.execute(insert_statement(*row), self.values(row.values()))
             return int(cursor.lastrowid)
 
     def insert_many(self, columns: Columns) -> None:

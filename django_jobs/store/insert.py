@@ -15,9 +15,10 @@ from django_jobs.calls import Call, require_call
 from django_jobs.models import Job
 from django_jobs.models.fields import to_project, to_utc
 from django_jobs.models.job import Stage
-from django_jobs.store import clock, rows, settle
+from django_jobs.store import clock, records, rows, settle
 from django_jobs.store.announce import announce
 from django_jobs.store.connection import chunks, current, write_transaction
+from django_jobs.store.dialects import insert_statement
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
@@ -28,6 +29,8 @@ _OPTIONAL = (
 )
 _optional = attrgetter(*_OPTIONAL)
 _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
+# Up to so many jobs, an INSERT for each is quicker than one for all in a savepoint.
+_FEW = 4
 
 
 def insert_one(call: Call) -> Job:
@@ -37,6 +40,19 @@ def insert_one(call: Call) -> Job:
     job = _insert(call, db)
     announce({call.queue_name: job.state == "queued"}, db)
     return job
+
+
+def insert_within(calls: list[Call], db: BaseDatabaseWrapper, may_commit: bool) -> None:
+    """Store a write's jobs in its `atomic()` block. `may_commit` says that they end the block."""
+    if len(calls) > _FEW or any(call.refusal for call in calls):
+        insert_many(calls)
+        return
+    with db.cursor() as cursor:
+        for call in calls:
+            row = _row(call)
+            then = records.commit_clause(db) if may_commit and call is calls[-1] else ""
+            cursor.execute(insert_statement(*row) + then, rows.dialect(db).values(row.values()))
+            announce({call.queue_name: row["state"] == "queued"}, db)
 
 
 def insert_chain(links: Sequence[Call]) -> list[Job]:
@@ -81,28 +97,33 @@ def _start(call: Call, now: datetime) -> tuple[datetime, str, int, datetime | No
     return run_after, *rows.place(call, due, now)
 
 
-def _insert(call: Call, db: BaseDatabaseWrapper) -> Job:
-    now, sql = clock.now(), rows.dialect(db)
+def _row(call: Call) -> dict[str, Any]:
+    now = clock.now()
     run_after, state, stage, wake_at = _start(call, now)
     row: dict[str, Any] = {
         "name": call.name,
         "queue_name": call.queue_name,
         "payload": call.payload,
         "state": state,
-        "enqueued_at": (enqueued_at := sql.value(now)),
-        "run_after": enqueued_at if run_after is now else sql.value(run_after),
+        "enqueued_at": now,
+        "run_after": run_after,
     }
     if state != "queued":
-        row |= {"stage": stage, "wake_at": sql.value(wake_at)}
+        row |= {"stage": stage, "wake_at": wake_at}
     if (given := _optional(call)) != _USUAL:
         row |= {n: v for n, v, usual in zip(_OPTIONAL, given, _USUAL, strict=True) if v != usual}
-    row["id"] = sql.insert_one(db, row)
+    return row
+
+
+def _insert(call: Call, db: BaseDatabaseWrapper) -> Job:
+    row = _row(call)
+    row["id"] = rows.dialect(db).insert_one(db, row)
 
     # Job(...) would take a tenth as long as the INSERT itself.
     job = Job.__new__(Job)
     job.__dict__ = _BLANK | row
-    job.enqueued_at, job.run_after = to_project(now), to_project(run_after)
-    job.wake_at = wake_at and to_project(wake_at)
+    job.enqueued_at, job.run_after = to_project(job.enqueued_at), to_project(job.run_after)
+    job.wake_at = job.wake_at and to_project(job.wake_at)
     job._state = ModelState()
     job._state.adding, job._state.db = False, db.alias
     return job

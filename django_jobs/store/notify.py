@@ -15,13 +15,13 @@ def is_supported() -> bool:
     return current().vendor == "postgresql"
 
 
-def send(queue_name: str) -> None:
+def send(note: str) -> None:
     """Call this outside a transaction: one that notifies commits under a server-wide lock."""
-    run("SELECT pg_notify(%s, %s)", [_CHANNEL, queue_name])
+    run("SELECT pg_notify(%s, %s)", [_CHANNEL, note])
 
 
 def listen(timeout: float) -> Iterator[list[str]]:
-    """On this thread's connection, yield the queues that were named, at least every `timeout`."""
+    """On this thread's connection, yield the notes that were sent, at least every `timeout`."""
     run(f"LISTEN {_CHANNEL}")
     db = current()
     raw: Any = db.connection

@@ -45,7 +45,7 @@ class PostgreSQL(Dialect):
 
     def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
         with db.cursor() as cursor:
-            cursor.execute(f"{insert_statement(*row)} RETURNING id", tuple(row.values()))
+            cursor.execute(f"{insert_statement(*row)} RETURNING id", self.values(row.values()))
             return int(cursor.fetchone()[0])
 
     def insert_many(self, columns: Columns) -> None:

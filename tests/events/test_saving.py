@@ -228,11 +228,15 @@ def test_postgresql_takes_two_round_trips(log, lead, django_assert_max_num_queri
     assert [event.changes for event in log.take()] == [{}, {"n": (0, 1)}]
 
 
+@pytest.mark.parametrize("count", [1, 2, 5])
 @pytest.mark.django_db(transaction=True)
-def test_a_constraint_that_fails_at_the_commit_takes_the_job_with_it(log):
+def test_a_constraint_that_fails_at_the_commit_takes_the_jobs_with_it(log, count):
+    watch(Lead, create=[jobs.other] * (count - 1))
     with pytest.raises(IntegrityError):
         Lead.objects.create(owner_id=900_000)
     assert (Lead.objects.count(), log.take()) == (0, [])
+    lead = Lead.objects.create()
+    assert [event.pk for event in log.take()] == [lead.pk] * count
     assert connection.get_autocommit()
 
 

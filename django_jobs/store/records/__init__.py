@@ -12,7 +12,7 @@ from django_jobs.store.records.reading import (
     lock_roots,
     reader,
 )
-from django_jobs.store.records.returning import Returning, committing_with_job
+from django_jobs.store.records.returning import Returning, commit_clause
 from django_jobs.store.records.spool import Spool, chunks
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "Rows",
     "Spool",
     "chunks",
-    "committing_with_job",
+    "commit_clause",
     "is_broken",
     "is_known",
     "key_of",

@@ -29,8 +29,13 @@ class Reader:
         self._all: Any = QuerySet(model, using=connection.alias).order_by().values_list(*self.names)
         compiler = self._all.all().query.get_compiler(connection=connection)
         compiler.as_sql()
-        # The SQL and parameters of each column.
-        self.columns: list[tuple[str, Any]] = [column[1] for column in compiler.select]
+        columns = [column[1] for column in compiler.select]
+        self.table: str = connection.ops.quote_name(meta.db_table)
+        # Whether RETURNING gives what a SELECT would.
+        self.can_return = connection.vendor == "postgresql" and not (
+            meta.parents or any(params for _, params in columns)
+        )
+        self.columns: list[str] = [text for text, _ in columns]
         self._converters = compiler.get_converters([column[0] for column in compiler.select])
         self._statements: dict[tuple[type[Model], bool], tuple[str, Any]] = {}
 

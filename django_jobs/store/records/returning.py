@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from django.db.models import Model
 
-from django_jobs.store.connection import JOBS
 from django_jobs.store.records.reading import Rows, reader
 
 
@@ -32,16 +30,11 @@ class Returning:
     ) -> None:
         self.connection = connection
         self.reader = reader(model, connection)
-        self.table = connection.ops.quote_name(model._meta.db_table)
         self.then = then
-        columns = self.reader.columns
-        self.is_whole = connection.vendor == "postgresql" and not (
-            model._meta.parents or any(params for _, params in columns)
-        )
+        self.is_whole, self.columns = self.reader.can_return, self.reader.columns
         if not self.is_whole:
             has_keys = keys and connection.features.can_return_rows_from_bulk_insert
-            columns = columns[: self.reader.key_size] if has_keys else []
-        self.columns = [text for text, _ in columns]
+            self.columns = self.columns[: self.reader.key_size] if has_keys else []
         self.before: Rows = {}
         self.rows: Rows = {}
         self.keys: list[Any] = []
@@ -65,11 +58,12 @@ class Returning:
         self.connection.execute_wrappers.remove(self)
 
     def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
-        verb, found, _ = sql.partition(f" {self.table} ")
+        table = self.reader.table
+        verb, found, _ = sql.partition(f" {table} ")
         if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
             return execute(sql, params, many, context)
-        sql, returns, theirs = sql.partition(f" RETURNING {self.table}.")
-        columns = [f"{self.table}.{theirs}", *self.columns] if returns else self.columns
+        sql, returns, theirs = sql.partition(f" RETURNING {table}.")
+        columns = [f"{table}.{theirs}", *self.columns] if returns else self.columns
         sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
         if lock := verb == "UPDATE" and self._lock:
             sql, params = f"{lock[0]}; {sql}", (*lock[1], *params)
@@ -79,10 +73,10 @@ class Returning:
         result = execute(sql, params, many, context)
         cursor = context["cursor"]
         if begins:
-            cursor.nextset()
+            cursor.cursor.nextset()
         if lock:
             self.before = {self.reader.key(row): row for row in cursor.fetchall()}
-            cursor.nextset()
+            cursor.cursor.nextset()
         if size := len(self.columns):
             rows = cursor.fetchall()
             # Django fetches its own columns next.
@@ -95,15 +89,9 @@ class Returning:
         return result
 
 
-def committing_with_job(connection: Any) -> AbstractContextManager[Any]:
-    """Send COMMIT along with the job's INSERT, which must be the last statement of this block."""
-
-    def commit(execute: Any, sql: str, *rest: Any) -> Any:
-        return execute(f"{sql}; COMMIT" if sql.startswith(f"INSERT INTO {JOBS} ") else sql, *rest)
-
-    if _owns_transaction(connection) and _can_join_statements(connection):
-        return connection.execute_wrapper(commit)  # type: ignore[no-any-return]
-    return nullcontext()
+def commit_clause(connection: Any) -> str:
+    """What to add to the last statement of this `atomic()` block, to save a round trip."""
+    return "; COMMIT" if _owns_transaction(connection) and _can_join_statements(connection) else ""
 
 
 def _can_join_statements(connection: Any) -> bool:

@@ -1,0 +1,50 @@
+from types import SimpleNamespace
+
+import pytest
+
+from django_jobs.drivers import base, database
+from django_jobs.store import notify
+from tests.support import wait_for
+
+pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.django_db(transaction=True)]
+
+
+@pytest.fixture
+def notes_for(monkeypatch):
+    """What a process sends for jobs that it enqueues at these milliseconds."""
+    clock, notes = SimpleNamespace(), []
+    monkeypatch.setattr(base, "time", clock)
+    monkeypatch.setattr(database, "time", clock)
+
+    def enqueue_at(moments):
+        driver = database.DatabaseDriver()
+        for ms in moments:
+            clock.monotonic = lambda ms=ms: 100 + ms / 1000
+            monkeypatch.setattr(notify, "send", lambda note, ms=ms: notes.append((ms, note)))
+            driver.tell("default", 1)
+        return notes
+
+    return enqueue_at
+
+
+def test_a_few_jobs_at_a_time_ring_plainly(notes_for):
+    assert notes_for([0, 1, 2, 8, 9, 30]) == [(0, "default"), (8, "default"), (30, "default")]
+
+
+def test_a_loop_rings_seldom_and_says_so(notes_for):
+    notes = notes_for([*range(0, 40, 2), 200])
+    assert notes == [(0, "default"), (6, "default+"), (200, "default")]
+
+
+def test_a_worker_keeps_looking_for_as_long_as_a_loop_is_silent():
+    rings = []
+    listener = database.NotifyListener(["default"], lambda: rings.append(None))
+    listener.start()
+    try:
+        wait_for(lambda: rings or notify.send("default"))
+        before = len(rings)
+        notify.send("default+")
+        wait_for(lambda: len(rings) >= before + database.RINGS)
+    finally:
+        listener.stop()
+        listener.join()
