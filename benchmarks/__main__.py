@@ -99,6 +99,8 @@ def sections():
         "events": {
             "django_jobs": ("side_by_side", "events"),
             "django-lifecycle with django-ox": ("side_by_side", "events", "ox"),
+            "django_jobs, 2 ms away": ("side_by_side", "distant_events"),
+            "django-lifecycle with django-ox, 2 ms away": ("side_by_side", "distant_events", "ox"),
         },
         "memory": {"Worker": ("side_by_side", "memory")},
         **{

@@ -1,21 +1,18 @@
 """Our drain of empty jobs under conditions that make queues fall off a cliff."""
 
 import json
-import os
 import statistics
-import sys
 import time
 from functools import partial
 
 from django.db import connections
 
 from benchmarks.app import jobs
-from benchmarks.measuring import analyze, drain, sql, wait_until, workers
+from benchmarks.measuring import analyze, drain, slow_link, sql, wait_until, workers
 from benchmarks.queues import MANAGE, ours
 from django_jobs import enqueue_many
 from django_jobs.models import Job
 from django_jobs.store.workers import pause
-from tests.support.processes import free_port, is_listening
 
 SIZE = 150_000
 WORKER = ours.WORKERS["defaults"][0]
@@ -110,18 +107,8 @@ def an_old_snapshot():
 
 
 def five_ms_to_the_database():
-    database, port = json.loads(os.environ["BENCH_DATABASE"]), free_port()
-    proxy = [
-        sys.executable,
-        "-m",
-        "benchmarks.slow_link",
-        str(port),
-        str(database["PORT"]),
-        "0.0025",
-    ]
-    with workers([proxy]):
-        wait_until(lambda: is_listening(port))
-        return _rate(env={"BENCH_DATABASE": json.dumps(database | {"PORT": port})})
+    with slow_link(0.005) as database:
+        return _rate(env={"BENCH_DATABASE": json.dumps(database)})
 
 
 def eight_workers():

@@ -1,15 +1,17 @@
 """Timing one queue. This runs in a process of its own, on an empty database."""
 
+import json
 import os
 import random
 import statistics
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from django.db import connection
 
-from tests.support.processes import Process
+from tests.support.processes import Process, free_port, is_listening
 
 STAMPS = Path(os.environ["BENCH_STAMPS"])
 
@@ -63,6 +65,16 @@ def workers(commands, env=None):
             for command in commands
         ]
         yield processes
+
+
+@contextmanager
+def slow_link(round_trip):
+    """The database's settings, behind a proxy that adds so many seconds to each round trip."""
+    database, port = json.loads(os.environ["BENCH_DATABASE"]), free_port()
+    arguments = map(str, (port, database["PORT"], round_trip / 2))
+    with workers([[sys.executable, "-m", "benchmarks.slow_link", *arguments]]):
+        wait_until(lambda: is_listening(port))
+        yield database | {"PORT": port}
 
 
 def drain(queue, commands, fill, prepare=analyze, env=None):

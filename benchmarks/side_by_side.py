@@ -12,7 +12,16 @@ from django.conf import settings
 from django.db import connection
 
 from benchmarks.app import models, work
-from benchmarks.measuring import drain, rate_of_loop, sql, start_delays, timed, wait_until, workers
+from benchmarks.measuring import (
+    drain,
+    rate_of_loop,
+    slow_link,
+    sql,
+    start_delays,
+    timed,
+    wait_until,
+    workers,
+)
 from benchmarks.queues import MANAGE
 
 MODULES = {"ours": "ours", "pgq": "pgq"} | dict.fromkeys(
@@ -89,7 +98,7 @@ def limits():
     }
 
 
-def events():
+def events(size=300):
     """Microseconds a row. The two models take turns, so that both meet the same machine."""
 
     def change(record):
@@ -98,11 +107,11 @@ def events():
 
     def measure(model):
         records = []
-        creating = timed(lambda: records.extend(model.objects.create() for _ in range(300)))
+        creating = timed(lambda: records.extend(model.objects.create() for _ in range(size)))
         saving = timed(lambda: [change(record) for record in records])
         bulk = timed(model.objects.bulk_create, [model() for _ in range(5000)])
         loading = timed(lambda: list(model.objects.order_by("pk")[:5000]))
-        return creating / 300, saving / 300, bulk / 5000, loading / 5000
+        return creating / size, saving / size, bulk / 5000, loading / 5000
 
     rounds = [(measure(models.Plain), measure(models.Watched)) for _ in range(9)]
     figures = {}
@@ -114,6 +123,13 @@ def events():
     if settings.QUEUE != "ours":
         figures["bulk_create() watched"] = "no jobs"
     return figures
+
+
+def distant_events():
+    with slow_link(0.002) as database:
+        connection.close()
+        connection.settings_dict["PORT"] = database["PORT"]
+        return events(size=50)
 
 
 def memory():
