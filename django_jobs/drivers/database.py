@@ -11,7 +11,7 @@ from django.db import Error
 from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener, ListeningThread
 from django_jobs.store import notify
 
-# A NOTIFY takes half as long as an enqueue. So a process that enqueues in a loop adds this mark,
+# A NOTIFY takes a round trip of its own. So a process that enqueues in a loop adds this mark,
 # which no queue's name can end in, and which stands for so many rings, one COALESCE apart.
 IN_A_LOOP = "+"
 RINGS = 10
@@ -37,17 +37,18 @@ class DatabaseDriver(Driver):
     def __init__(self) -> None:
         super().__init__()
         self._told_at: dict[str, float] = {}
+        self._ring_took = 0.0
 
     def tell(self, queue_name: str, count: int) -> None:
         now = time.monotonic()
-        is_loop = now - self._told_at.get(queue_name, 0) < COALESCE / 2
-        self._told_at[queue_name] = now
-        if (
-            self.may_ring(queue_name, COALESCE * (RINGS if is_loop else 1))
-            and notify.is_supported()
-        ):
+        # The further away the database is, the slower a loop goes round.
+        is_loop = now - self._told_at.get(queue_name, 0) < max(COALESCE / 2, 3 * self._ring_took)
+        quiet_for = RINGS * COALESCE if is_loop else COALESCE
+        if self.may_ring(queue_name, quiet_for) and notify.is_supported():
             with suppress(Error):
-                notify.send(queue_name + IN_A_LOOP * is_loop)
+                notify.send(queue_name + IN_A_LOOP if is_loop else queue_name)
+            self._ring_took = time.monotonic() - now
+        self._told_at[queue_name] = time.monotonic()
 
     def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
         return (NotifyListener if notify.is_supported() else Listener)(queue_names, ring)

@@ -12,15 +12,18 @@ pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.django_db(transacti
 @pytest.fixture
 def notes_for(monkeypatch):
     """What a process sends for jobs that it enqueues at these milliseconds."""
-    clock, notes = SimpleNamespace(), []
+    clock, notes = SimpleNamespace(monotonic=lambda: 100 + clock.ms / 1000), []
     monkeypatch.setattr(base, "time", clock)
     monkeypatch.setattr(database, "time", clock)
 
-    def enqueue_at(moments):
+    def enqueue_at(moments, round_trip=0):
+        def send(note):
+            notes.append((clock.ms, note))
+            clock.ms += round_trip
+
+        monkeypatch.setattr(notify, "send", send)
         driver = database.DatabaseDriver()
-        for ms in moments:
-            clock.monotonic = lambda ms=ms: 100 + ms / 1000
-            monkeypatch.setattr(notify, "send", lambda note, ms=ms: notes.append((ms, note)))
+        for clock.ms in moments:
             driver.tell("default", 1)
         return notes
 
@@ -34,6 +37,10 @@ def test_a_few_jobs_at_a_time_ring_plainly(notes_for):
 def test_a_loop_rings_seldom_and_says_so(notes_for):
     notes = notes_for([*range(0, 40, 2), 200])
     assert notes == [(0, "default"), (6, "default+"), (200, "default")]
+
+
+def test_a_loop_is_known_on_a_slow_link_too(notes_for):
+    assert notes_for([0, 9, 15, 21, 27], round_trip=3) == [(0, "default"), (9, "default+")]
 
 
 def test_a_worker_keeps_looking_for_as_long_as_a_loop_is_silent():
