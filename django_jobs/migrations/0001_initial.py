@@ -9,7 +9,8 @@ import django_jobs.models.fields
 def leave_room_for_updates(apps: Any, schema_editor: Any) -> None:
     """A claim and an outcome each add an entry to the primary key, which would split full pages."""
     if schema_editor.connection.vendor == "postgresql":
-        schema_editor.execute("ALTER INDEX django_jobs_job_pkey SET (fillfactor = 45)")
+        # A router may have kept the table out of this database without hearing of this step.
+        schema_editor.execute("ALTER INDEX IF EXISTS django_jobs_job_pkey SET (fillfactor = 45)")
 
 
 class Migration(migrations.Migration):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from django_jobs.models import Job
 from django_jobs.store import clock, rows
+from django_jobs.store.connection import CHUNK_BYTES
 from django_jobs.store.dialects import Head
 
 LAST_RANK = 100
@@ -103,7 +104,10 @@ class Outlook:
                 if counts[name] == each
             ]
             if tickets:
-                if self._queues_compete:
+                if sum(len(ticket[PAYLOAD]) for ticket in tickets) >= CHUNK_BYTES:
+                    # It was cut short, so a queue that gave fewer jobs may still have more.
+                    self.heads = []
+                elif self._queues_compete:
                     # Only a new look can tell which priority comes after this one.
                     self.heads = sorted(head for head in self.heads if head.priority_rank == rank)
                 return tickets

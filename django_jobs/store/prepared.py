@@ -8,8 +8,11 @@ from typing import Any
 
 from django_jobs.store import connection
 
-# A plan that was made for an empty table would scan a full one. So it is made anew once it has run
-# for this many seconds in all, which is the most that a stale one can waste.
+# A plan that was made for an empty table must suit a full one, so table scans are ruled out. That
+# makes some of the claimer's other queries look costly enough to compile.
+_SETTINGS = """set_config('plan_cache_mode', 'force_generic_plan', false),
+    set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"""
+# In case it is still a poor one, a plan is made anew once it has run for this many seconds in all.
 LIFE = 0.1
 
 
@@ -37,11 +40,8 @@ def _spent_by_name(db: Any) -> dict[str, float] | None:
     db.ensure_connection()
     if getattr(db, "prepared_on", None) is not db.connection:
         # A pooler, which may give each statement another session, hands out a pid of its own.
-        is_direct = connection.fetch(
-            "SELECT set_config('plan_cache_mode', 'force_generic_plan', false)"
-            " WHERE pg_backend_pid() = %s",
-            [db.connection.info.backend_pid],
-        )
+        pid = db.connection.info.backend_pid
+        is_direct = connection.fetch(f"SELECT {_SETTINGS} WHERE pg_backend_pid() = %s", [pid])
         db.prepared_on, db.prepared = db.connection, {} if is_direct else None
     spent: dict[str, float] | None = db.prepared
     return spent

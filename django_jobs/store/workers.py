@@ -124,5 +124,6 @@ def pause(queue_name: str) -> bool:
 def resume(queue_name: str) -> bool:
     name = clean_queue_name(queue_name, "A queue's name")
     was_paused, _ = PausedQueue.objects.filter(name=name).delete()
-    announce({name: 0})
+    waiting = Job.objects.filter(state="queued", queue_name=name).count() if was_paused else 0
+    announce({name: waiting})
     return bool(was_paused)

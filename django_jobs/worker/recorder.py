@@ -19,7 +19,7 @@ from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
 
-# While more jobs are to come, plain done ones are recorded this often.
+# While more jobs are to come, plain done ones are recorded this often, and others twice as often.
 GATHER = 0.045
 
 
@@ -55,15 +55,16 @@ class Recorder(Loop):
             self._stop_unwanted()
         if self.worker.pk and self._is_time("news", 1):
             self._read_news()
+        pause = GATHER / 2 if self.pool.held else 1
         if self._pending:
-            return max(self._last.get("record", 0) + GATHER - time.monotonic(), 0.001)
-        return GATHER if self.pool.held else 1
+            pause = min(pause, self._last.get("record", 0) + GATHER - time.monotonic())
+        return pause
 
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
         is_last = len(self._pending) == self.pool.held and not self.has_backlog()
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return is_last or is_full or not all(map(_is_plain, new))
+        return bool(new) and (is_last or is_full or not all(map(_is_plain, new)))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -79,10 +80,8 @@ class Recorder(Loop):
 
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.
-        plain, others = (
-            filter(_is_plain, self._pending),
-            list(filterfalse(_is_plain, self._pending)),
-        )
+        plain = list(filter(_is_plain, self._pending))
+        others = list(filterfalse(_is_plain, self._pending))
         sets = [*connection.chunks(plain, _size), *connection.chunks(others, _size)]
         left: list[Report] = []
         try:

@@ -130,6 +130,33 @@ def test_a_prepared_statement_that_runs_long_is_planned_anew(transactional_db):
     assert manage("shell", "-v0", "-c", script).stdout == "True\n"
 
 
+@pytest.mark.only_db("postgresql")
+def test_plans_that_were_made_for_an_empty_table_walk_the_index(transactional_db):
+    script = (
+        "from django_jobs.store import claims, connection; connection.dedicate();"
+        "connection.run('VACUUM ANALYZE django_jobs_job');"
+        "outlook = claims.Outlook(['a']); outlook.look();"
+        "outlook.guess(); outlook.claim(1, 1, 1);"
+        "print(connection.fetch('EXPLAIN EXECUTE look'));"
+        "print(connection.fetch('EXPLAIN EXECUTE claim(1, 1, now(), 0, 0, $$a$$, 0, 1)'))"
+    )
+    look, claim = manage("shell", "-v0", "-c", script).stdout.splitlines()
+    for plan in (look, claim):
+        assert "using djobs_state" in plan
+        assert not re.search("(Seq|Heap) Scan on django_jobs_job|Sort", plan), plan
+
+
+def test_a_claim_that_is_cut_short_keeps_the_order_of_queues(db):
+    jobs.nothing.using(queue_name="low").enqueue()
+    enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(7))
+    outlook, taken = claims.Outlook(["default", "low"]), []
+    while len(taken) < 8:
+        if not outlook.heads:
+            outlook.look()
+        taken += [ticket[claims.QUEUE] for ticket in outlook.claim(99, claims.new_claim(), None)]
+    assert taken == ["default"] * 7 + ["low"]
+
+
 def test_a_claim_holds_a_few_megabytes_however_many_jobs_it_asks_for(db):
     enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(12))
     outlook, claimed = claims.Outlook(), []

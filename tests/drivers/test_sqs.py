@@ -65,7 +65,7 @@ def test_the_depth_follows_the_backlog_of_a_busy_worker(sqs, worker, tmp_path):
     depth_is_backlog(4)
     (tmp_path / "2").touch()
     depth_is_backlog(0)
-    assert Job.objects.exclude(state="done").get().state == "scheduled"
+    wait_for(lambda: [job.state for job in Job.objects.exclude(state="done")] == ["scheduled"])
 
 
 def test_a_pause_takes_in_requests_and_the_depth_returns_after_it(sqs, worker, tmp_path):
@@ -75,13 +75,15 @@ def test_a_pause_takes_in_requests_and_the_depth_returns_after_it(sqs, worker, t
     wait_for(lambda: sqs.depth() == 15)
     sqs.send(json.dumps({"job": jobs.offered.name}))
 
-    worker(*SMALL, "--queue", "default")
+    process = worker(*SMALL, "--queue", "default")
     wait_for(lambda: sqs.depth() == 0)
     assert Job.objects.filter(state="queued").count() == 16
 
+    assert process.stop() == 0
     resume("default")
-    wait_for(lambda: all(sqs.depth() == 15 for _ in range(10)))
+    wait_for(lambda: sqs.depth() == 16)
     (tmp_path / "go").touch()
+    worker(*SMALL)
     all_done()
 
 

@@ -228,6 +228,16 @@ def test_postgresql_takes_two_round_trips(log, lead, django_assert_max_num_queri
     assert [event.changes for event in log.take()] == [{}, {"n": (0, 1)}]
 
 
+@pytest.mark.django_db(transaction=True)
+def test_a_second_job_that_cannot_be_stored_undoes_the_write_and_the_first(log, monkeypatch):
+    watch(Lead, create=jobs.other)
+    # No execute wrapper may do this, since with one COMMIT is never sent along with an INSERT.
+    monkeypatch.setattr(jobs.other, "name", None)
+    with pytest.raises(IntegrityError):
+        Lead.objects.create()
+    assert (Lead.objects.count(), log.take()) == (0, [])
+
+
 @pytest.mark.parametrize("count", [1, 2, 5])
 @pytest.mark.django_db(transaction=True)
 def test_a_constraint_that_fails_at_the_commit_takes_the_jobs_with_it(log, count):

@@ -12,7 +12,7 @@ from django_jobs.models import Job, Worker
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
 from tests.support import wait_for
-from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, started
+from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, since, started
 
 
 @pytest.mark.once
@@ -75,6 +75,28 @@ def test_a_transaction_that_locks_a_job_delays_that_job_alone(start):
     reaches("done", running, waiting)
     assert len(notes("start")) == 21
     assert "ERROR" not in process.output
+
+
+@pytest.mark.only_db("postgresql")
+def test_the_outcome_of_a_locked_job_is_not_tried_in_a_tight_loop(start):
+    def transactions():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_stat_clear_snapshot()")
+            cursor.execute(
+                "SELECT xact_commit + xact_rollback FROM pg_stat_database"
+                " WHERE datname = current_database()"
+            )
+            return cursor.fetchone()[0]
+
+    start()
+    started(running := jobs.hold.enqueue())
+    with transaction.atomic():
+        Job.objects.select_for_update().get(pk=running.pk)
+        before, began = transactions(), time.monotonic()
+        cue()
+        let_pass(3, began)
+        assert (transactions() - before) / since(began) < 150
+    reaches("done", running)
 
 
 @pytest.mark.only_db("sqlite", "mariadb", "mysql")
