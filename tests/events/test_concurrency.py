@@ -108,7 +108,11 @@ def test_save_never_overwrites_a_row_that_it_has_not_read(log, fields, error):
 def test_save_never_overwrites_a_row_that_replaced_the_one_it_waited_for(log):
     def is_waiting():
         with connection.cursor() as cursor:
-            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+            # Other tests share the server, and may be waiting for locks of their own.
+            cursor.execute(
+                "SELECT count(*) FROM pg_locks"
+                " WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            )
             return cursor.fetchone()[0]
 
     Lead.objects.create(pk=1)
