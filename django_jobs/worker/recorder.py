@@ -19,8 +19,8 @@ from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
 
-# While more jobs are to come, plain done ones are recorded this often, and others twice as often.
-GATHER = 0.045
+# Outcomes gather for this long at most. If the worker dies meanwhile, their jobs run again.
+GATHER = 0.025
 
 
 class Recorder(Loop):
@@ -55,16 +55,14 @@ class Recorder(Loop):
             self._stop_unwanted()
         if self.worker.pk and self._is_time("news", 1):
             self._read_news()
-        pause = GATHER / 2 if self.pool.held else 1
         if self._pending:
-            pause = min(pause, self._last.get("record", 0) + GATHER - time.monotonic())
-        return pause
+            return self._last.get("record", 0) + GATHER - time.monotonic()
+        return GATHER if self.pool.held else 1
 
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
-        is_last = len(self._pending) == self.pool.held and not self.has_backlog()
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return bool(new) and (is_last or is_full or not all(map(_is_plain, new)))
+        return bool(new) and (is_full or not self.has_backlog() or not all(map(_is_plain, new)))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
