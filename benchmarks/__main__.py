@@ -96,6 +96,15 @@ def sections():
     return {
         "peers": {"Limit": ("side_by_side", "limits")}
         | {name: ("side_by_side", "peers", *peer) for name, peer in PEERS.items()},
+        "delay": {
+            f"batch {size}": (
+                "side_by_side",
+                "delay_beside_pgqueuer",
+                "ours",
+                {"BENCH_BATCH": size},
+            )
+            for size in ("10", "1000")
+        },
         "events": {
             "django_jobs": ("side_by_side", "events"),
             "django-lifecycle with django-ox": ("side_by_side", "events", "ox"),

@@ -90,16 +90,20 @@ def drain(queue, commands, fill, prepare=analyze, env=None):
         return time.time() - min(started for _, started in stamps())
 
 
-def start_delays(queue, commands, count=200):
-    """The median and the 95th percentile in ms, from calling enqueue until the job starts."""
-    dice, warm_up = random.Random(1), 20
+def start_delays(queues, commands, count=200):
+    """For each queue, the median and the 95th percentile in ms, from enqueue until the job starts.
+
+    Several queues take turns, since how quickly an idle machine wakes changes by the minute.
+    """
+    dice, warm_up, turns = random.Random(1), 20, {}
     with workers(commands):
-        for sent in range(1, count + warm_up + 1):
-            queue.enqueue("stamp", time.time())
-            if sent <= warm_up:
+        for sent, queue in enumerate(queues * (warm_up + count), 1):
+            queue.enqueue("stamp", now := time.time())
+            if sent <= warm_up * len(queues):
                 wait_until(lambda sent=sent: len(stamps()) >= sent)
+            else:
+                turns[now] = queue
             time.sleep(dice.uniform(0.01, 0.04) + (1 if sent == 1 else 0))
-        wait_until(lambda: len(stamps()) >= count + warm_up)
-        wait_until(queue.is_empty)
-    delays = [1000 * (started - sent) for sent, started in stamps()[warm_up:]]
-    return statistics.median(delays), statistics.quantiles(delays, n=20)[-1]
+        wait_until(lambda: len(stamps()) >= sent and all(queue.is_empty() for queue in queues))
+    delays = [[1000 * (at - sent) for sent, at in stamps() if turns.get(sent) is q] for q in queues]
+    return [(statistics.median(each), statistics.quantiles(each, n=20)[-1]) for each in delays]

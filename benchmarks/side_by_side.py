@@ -49,7 +49,7 @@ def peers():
     # These two come first, while no drain has left work for the database's vacuum.
     queue.is_empty()
     median, slow = min(
-        statistics.median_low(start_delays(queue, commands) for _ in range(rounds))
+        statistics.median_low(start_delays([queue], commands)[0] for _ in range(rounds))
         for commands in queue.WORKERS.values()
     )
     enqueue_one = []
@@ -69,6 +69,16 @@ def peers():
         "Delay p95, ms": slow,
         "Best settings: empty; query": f"{best}; {best_for_query}",
     }
+
+
+def delay_beside_pgqueuer():
+    from benchmarks.queues import pgq
+
+    pgq.is_empty()
+    commands = [command for each in (queue, pgq) for command in next(iter(each.WORKERS.values()))]
+    ours, theirs = start_delays([queue, pgq], commands, count=1000)
+    names = ["django_jobs p50, ms", "django_jobs p95", "PgQueuer p50", "PgQueuer p95"]
+    return dict(zip(names, ours + theirs, strict=True))
 
 
 def drain_only():
