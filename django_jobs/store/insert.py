@@ -29,7 +29,7 @@ _OPTIONAL = (
 )
 _optional = attrgetter(*_OPTIONAL)
 _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
-# Up to so many jobs, an INSERT for each is quicker than one for all in a savepoint.
+# Up to so many jobs, an INSERT for each takes no more round trips than one for all in a savepoint.
 _FEW = 4
 
 

@@ -118,7 +118,7 @@ class PostgreSQL(Dialect):
             ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.ticket_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
-        # Reading numbers of many digits would take a fifth of the statement's time.
+        # Differences are sent, which have far fewer digits for the server to read.
         first, began = jobs.ids[0], jobs.started[0]
         place = f"width_bucket(id - {first}, {_array([each - first for each in jobs.ids])})"
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from django.db.models import Model
 
+from django_jobs.store.connection import binds_on_client
 from django_jobs.store.records.reading import Rows, reader
 
 
@@ -100,11 +101,10 @@ def _can_join_statements(connection: Any) -> bool:
         connection.vendor == "postgresql"
         and connection.Database.__name__ == "psycopg"
         and not connection.execute_wrappers
-        and connection.settings_dict["OPTIONS"].keys().isdisjoint(_CHANGE_THE_PROTOCOL)
+        and binds_on_client(connection)
+        # Only the driver's own BEGIN would set it.
+        and "isolation_level" not in connection.settings_dict["OPTIONS"]
     )
-
-
-_CHANGE_THE_PROTOCOL = ("server_side_binding", "cursor_factory", "isolation_level")
 
 
 def _owns_transaction(connection: Any) -> bool:
