@@ -33,6 +33,7 @@ def encode(
 
 def decode(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded) -> Parts:
     match codec.loads(text, resolve):
+        # Most jobs come this way, where `list() as args` would be slower.
         case [args, kwargs] if type(args) is list and type(kwargs) is dict:
             return args, kwargs, {}
         case [list() as args, dict() as kwargs, dict() as envelope]:

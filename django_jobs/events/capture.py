@@ -88,9 +88,8 @@ class Write:
         self.has_written, self._is_last = True, is_last
         for table in self.models:
             old, new = before.get(table, {}), after.get(table, {})
-            rows = [(pk, old.get(pk), new.get(pk)) for pk in old | new]
-            for chunk in [rows] if is_last else records.chunks(rows):
-                self.fire(table, chunk)
+            for pks in records.chunks(old | new):
+                self.fire(table, [(pk, old.get(pk), new.get(pk)) for pk in pks])
 
     def fire(self, table: str, rows: Iterable[tuple[Any, Row | None, Row | None]]) -> None:
         reader = records.reader(self.models[table], self.connection)

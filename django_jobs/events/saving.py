@@ -97,7 +97,7 @@ def _plan(
 ) -> Plan:
     meta = model._meta
     # Django inserts a new instance whose key has a default, even if given update_fields.
-    keys = ([*part._meta.pk_fields] for part in (model, *meta.all_parents))
+    keys = (part._meta.pk_fields for part in (model, *meta.all_parents))
     has_default = any(all(f.has_default() or f.has_db_default() for f in key) for key in keys)
     is_new = force_insert or (is_adding and not force_update and has_default)
     must_exist = bool(force_update or names) and not is_new
@@ -118,10 +118,10 @@ def _plan(
 
 
 def _save(write: Write, plan: Plan, instance: Model, save: Callable[[Tables], Any]) -> Any:
-    model, (_, must_exist, is_alone, must_read, only_jobs) = write.model, plan
-    returning = records.Returning(model, write.connection, may_begin=only_jobs)
+    model, must_exist, is_alone = write.model, plan.must_exist, plan.is_alone
+    returning = records.Returning(model, write.connection, may_begin=plan.only_jobs)
     given = dict(_root_keys(instance, model))
-    roots = given if must_read else {}
+    roots = given if plan.must_read else {}
 
     if roots and is_alone and returning.lock_with_update(roots[model]):
         with returning:

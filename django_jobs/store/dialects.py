@@ -54,9 +54,6 @@ class Dialect:
     # Whether one statement can claim jobs, or record them as done, without waiting for a row lock.
     writes_alone = False
 
-    def value(self, value: Any) -> Any:
-        return to_column(value, self.vendor) if type(value) is datetime else value
-
     def values(self, values: Iterable[Any]) -> list[Any]:
         return [to_column(v, self.vendor) if type(v) is datetime else v for v in values]
 

@@ -64,6 +64,11 @@ class Report(NamedTuple):
     linked: bool = True
 
 
+def is_plain(report: Report) -> bool:
+    """Whether the job is done and no other waits for it, so that only its own row changes."""
+    return not report.linked and report.outcome.kind is Kind.DONE
+
+
 def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
     """Give a running row its next state, and say whether the attempt goes into its history.
 

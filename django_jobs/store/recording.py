@@ -17,7 +17,7 @@ from django_jobs.store import batches, clock, gate, outcomes, rows, settle
 from django_jobs.store.announce import announce_rows
 from django_jobs.store.connection import short_transaction
 from django_jobs.store.dialects import Finished
-from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report
+from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
 
 _CHANGED = (
@@ -37,7 +37,7 @@ class Recorded:
 
 def record(reports: Sequence[Report], worker_name: str) -> Recorded:
     """Record at most a chunk of outcomes, without waiting for a row lock."""
-    plain = all(not r.linked and r.outcome.kind is Kind.DONE for r in reports)
+    plain = all(map(is_plain, reports))
     if plain and rows.dialect().writes_alone:
         # A locked or cancelled row is rare, and is sorted out below.
         with suppress(OperationalError):

@@ -66,7 +66,7 @@ def _take_turn() -> bool:
 def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -> list[Any]:
     sql = rows.dialect()
     query = f"SELECT {columns} FROM {table} WHERE {moment} <= %s ORDER BY {moment}{then}"
-    return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", [sql.value(now)])
+    return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", sql.values([now]))
 
 
 def _next_to_wake(hurry: Callable[[str], bool]) -> list[int]:

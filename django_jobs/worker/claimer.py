@@ -87,7 +87,7 @@ class Claimer(Loop):
             return 0
         # With a backlog, come back in time to top up the reserve.
         pause = self._next_look(count) - time.monotonic()
-        return min(pause, max(self.pool.ample_for, 0.01) if self.outlook.heads else 1)
+        return min(pause, max(self.pool.ample_for(), 0.01) if self.outlook.heads else 1)
 
     def _next_look(self, count: int) -> float:
         soonest = self._look_by

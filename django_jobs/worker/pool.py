@@ -44,8 +44,6 @@ class Pool:
         self.failed_starts = 0
         # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
         self.attempted = self.held = 0
-        # Seconds from the last `wanted` until some child's reserve runs low.
-        self.ample_for = 0.0
 
         self._lock = threading.Lock()
         self._children: list[Ledger] = []
@@ -60,20 +58,24 @@ class Pool:
     def wanted(self, max_jobs: int | None) -> int:
         with self._lock:
             self._collect()
-            children = [child for child in self._children if child.accepts and not child.is_spare]
+            children = self._takers(spare=False)
             assigned = sum(child.open + len(child.withheld) for child in self._children)
             if self.is_draining or self.held - assigned > MAX_UNRECORDED:
                 return 0
             count = sum(child.free_threads for child in children)
             room = sum(child.room for child in children)
-            self.ample_for = min((child.ample_for for child in children), default=0) / SECOND
-            if count or not self.ample_for:
+            if count or not all(child.ample_for for child in children):
                 count = max(count, self._pace.fitting(room))
             return (
                 count
                 if max_jobs is None
                 else max(min(count, max_jobs - self.attempted - assigned), 0)
             )
+
+    def ample_for(self) -> float:
+        """Seconds until some child's reserve runs low."""
+        with self._lock:
+            return min((c.ample_for for c in self._takers(spare=False)), default=0) / SECOND
 
     def assign(self, claim: int, tickets: Sequence[RawTicket], good_until: int) -> None:
         """Hand claimed jobs to the children, and send back those that no child has room for."""
@@ -97,6 +99,9 @@ class Pool:
             self.held += len(reports)
         self.on_free()
 
+    def _takers(self, spare: bool) -> list[Ledger]:
+        return [child for child in self._children if child.accepts and child.is_spare == spare]
+
     def _place(
         self,
         claim: int,
@@ -109,7 +114,7 @@ class Pool:
         # Some slack for jobs unlike the last ones, but none in a full reserve.
         placed, rooms = 0, {child: child.room * 3 // 2 for child in self._children}
         while placed < len(tickets) and not self.is_draining:
-            children = [c for c in self._children if c.accepts and c.is_spare == spare]
+            children = self._takers(spare)
             if not children:
                 break
             child = max(children, key=lambda child: (child.free_threads, rooms[child]))

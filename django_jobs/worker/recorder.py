@@ -11,7 +11,7 @@ from django_jobs.durations import spell
 from django_jobs.loops import Loop
 from django_jobs.store import claims, clock, connection, progress, recording, workers
 from django_jobs.store.claims import ID
-from django_jobs.store.outcomes import UNWANTED, Kind, Report
+from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.progress import ProgressById
 from django_jobs.text import one_line
 from django_jobs.worker.heart import Heart
@@ -62,7 +62,7 @@ class Recorder(Loop):
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return bool(new) and (is_full or not self.has_backlog() or not all(map(_is_plain, new)))
+        return bool(new) and (is_full or not self.has_backlog() or not all(map(is_plain, new)))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -78,8 +78,8 @@ class Recorder(Loop):
 
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.
-        plain = list(filter(_is_plain, self._pending))
-        others = list(filterfalse(_is_plain, self._pending))
+        plain = list(filter(is_plain, self._pending))
+        others = list(filterfalse(is_plain, self._pending))
         sets = [*connection.chunks(plain, _size), *connection.chunks(others, _size)]
         left: list[Report] = []
         try:
@@ -144,10 +144,6 @@ class Recorder(Loop):
             else:
                 self._has_rescued = not workers.orphans(clock.after(-workers.DEAD_AFTER))
             self.on_change()
-
-
-def _is_plain(report: Report) -> bool:
-    return not report.linked and report.outcome.kind is Kind.DONE
 
 
 def _size(report: Report) -> int:

@@ -35,7 +35,7 @@ def like_a_worker(step, *args):
         try:
             return step(*args)
         except OperationalError as error:
-            if "lock" not in str(error):
+            if not store_connection.is_lock_error(error):
                 raise
 
 

@@ -32,7 +32,7 @@ class Reader:
         columns = [column[1] for column in compiler.select]
         self.table: str = connection.ops.quote_name(meta.db_table)
         # Whether RETURNING gives what a SELECT would.
-        self.can_return = connection.vendor == "postgresql" and not (
+        self.returns_whole = connection.vendor == "postgresql" and not (
             meta.parents or any(params for _, params in columns)
         )
         self.columns: list[str] = [text for text, _ in columns]

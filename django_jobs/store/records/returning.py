@@ -32,7 +32,7 @@ class Returning:
         self.connection = connection
         self.reader = reader(model, connection)
         self.then = then
-        self.is_whole, self.columns = self.reader.can_return, self.reader.columns
+        self.is_whole, self.columns = self.reader.returns_whole, self.reader.columns
         if not self.is_whole:
             has_keys = keys and connection.features.can_return_rows_from_bulk_insert
             self.columns = self.columns[: self.reader.key_size] if has_keys else []
