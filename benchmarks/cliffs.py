@@ -12,7 +12,7 @@ from benchmarks.measuring import analyze, drain, slow_link, sql, wait_until, wor
 from benchmarks.queues import MANAGE, ours
 from django_jobs import enqueue_many
 from django_jobs.models import Job
-from django_jobs.store.workers import pause
+from django_jobs.store.queues import pause
 
 SIZE = 150_000
 WORKER = ours.WORKERS["defaults"][0]

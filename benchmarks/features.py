@@ -15,9 +15,9 @@ from benchmarks.app import jobs, models
 from benchmarks.cliffs import WORKER, ballast
 from benchmarks.measuring import analyze, sql, stamps, timed, wait_until, workers
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.housekeeping import chores
+from django_jobs.housekeeping import rollup as statistics_store
+from django_jobs.housekeeping import tasks
 from django_jobs.models import Job
-from django_jobs.store import statistics as statistics_store
 from tests.support.servers import SQS
 
 
@@ -126,7 +126,7 @@ def pruning(size):
     old = _stored(size, "done", finished_at="now() - interval '8 days' - n * interval '0.1 s'")
 
     def prune():
-        while chores.prune():
+        while tasks.prune():
             pass
 
     seconds = timed(prune)
@@ -144,7 +144,7 @@ def pages():
     ballast(size // 200, "queued")
     ballast(size // 200, "scheduled", wake_at="now() + interval '1 day'")
     analyze()
-    while chores.prune() or statistics_store.roll_up():
+    while tasks.prune() or statistics_store.roll_up():
         pass
     client = Client()
     client.force_login(User.objects.create(username="admin", is_staff=True, is_superuser=True))

@@ -1,15 +1,15 @@
 """Background jobs for Django, triggered by your models and stored in your database."""
 
-from django_jobs.calls import Call
-from django_jobs.context import current_job
-from django_jobs.definitions import enqueue, enqueue_many, job
-from django_jobs.event import OMITTED, Event
+from django_jobs.api.calls import Call
+from django_jobs.api.current_job import current_job
+from django_jobs.api.definitions import enqueue, enqueue_many, job
+from django_jobs.api.limits import Limit
+from django_jobs.api.workflows import batch, chain
 from django_jobs.events import Events, On, suppress_events, watch
 from django_jobs.exceptions import Fail, PayloadError, Snooze, Stopped, UnknownJobError
-from django_jobs.limits import Limit
 from django_jobs.scheduler.declarations import schedule
+from django_jobs.serialization.event import OMITTED, Event
 from django_jobs.signals import job_failed
-from django_jobs.workflows import batch, chain
 
 __all__ = [
     "OMITTED",

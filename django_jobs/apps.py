@@ -10,10 +10,11 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import checks, conf, drivers, events  # noqa: F401
-        from django_jobs.store import announce
+        from django_jobs import checks, drivers, events  # noqa: F401
+        from django_jobs.api import conf
+        from django_jobs.store import wakeups
 
-        announce.listener = drivers.tell
+        wakeups.listener = drivers.tell
         events.install()
         if django.VERSION >= (6, 0):
             from django_jobs import backend  # noqa: F401

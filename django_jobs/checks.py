@@ -8,7 +8,7 @@ from typing import Any
 from django.core import checks
 from django.core.management import get_commands
 
-from django_jobs import conf, registry
+from django_jobs.api import conf, registry
 from django_jobs.drivers.checks import check_drivers
 from django_jobs.events.checks import check_events
 from django_jobs.exceptions import UnknownJobError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-from django_jobs.durations import seconds
+from django_jobs.utils.durations import seconds
 
 
 class Snooze(Exception):

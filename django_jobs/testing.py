@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from django_jobs.drivers import sync
-from django_jobs.worker.inline import most_runs, run_due
+from django_jobs.engine.inline import most_runs, run_due
 
 
 class EndlessJobsError(RuntimeError):

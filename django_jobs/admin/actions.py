@@ -16,10 +16,10 @@ from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin.base import log, may, require
+from django_jobs.engine import controls
 from django_jobs.models import Job
 from django_jobs.models.job import RETRIABLE, UNFINISHED
 from django_jobs.scheduler.declarations import UnknownScheduleError
-from django_jobs.store import controls
 
 
 @dataclass(frozen=True)

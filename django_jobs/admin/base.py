@@ -16,10 +16,11 @@ from django.urls import URLPattern, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.db import clock
+from django_jobs.engine import liveness
 from django_jobs.models import Job
 from django_jobs.models.base import alias
-from django_jobs.monitoring.trouble import no_worker
-from django_jobs.store import clock, workers
+from django_jobs.monitoring.diagnosis import no_worker
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -104,7 +105,7 @@ class PageAdmin(ModelAdmin):
             "sections": [
                 (name, SECTIONS[name], listed[name]) for name in SECTIONS if name in listed
             ],
-            "problems": [] if workers.live().exists() else [no_worker()],
+            "problems": [] if liveness.live().exists() else [no_worker()],
             "drawn": clock.now().isoformat(),
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
         }

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 
 from django_jobs.admin import actions
 from django_jobs.admin.base import PAGE_SIZE, PageAdmin, log
-from django_jobs.admin.listing import clean_id
+from django_jobs.admin.filters import clean_id
 from django_jobs.models import Batch
 
 

@@ -9,13 +9,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
-from django_jobs import monitoring, registry
-from django_jobs.admin import actions, shown
+from django_jobs import monitoring
+from django_jobs.admin import actions, display
 from django_jobs.admin.base import PageAdmin
-from django_jobs.admin.listing import Filters, Page, as_drawn, clean_id
+from django_jobs.admin.filters import Filters, Page, as_drawn, clean_id
+from django_jobs.api import registry
+from django_jobs.engine import liveness
 from django_jobs.models import Batch, Job, PausedQueue, State, Worker
 from django_jobs.models.job import ENDED, Stage
-from django_jobs.store import workers
 
 MOST = 100
 
@@ -45,7 +46,7 @@ class JobAdmin(PageAdmin):
             queues=sorted({given.get("queue", ""), *(queue.name for queue in queues)} - {""}),
             page=page,
             total=page.total if narrowed else counts.get(state),
-            rows=shown.load(page.ids, self.admin_site),
+            rows=display.load(page.ids, self.admin_site),
             actions=actions.offered(request, state),
         )
 
@@ -68,7 +69,7 @@ class JobAdmin(PageAdmin):
                 action=action,
                 given=filters.given,
                 everything=everything,
-                rows=[] if everything else shown.load(ids, self.admin_site),
+                rows=[] if everything else display.load(ids, self.admin_site),
                 posted=[item for item in request.POST.lists() if item[0] != "csrfmiddlewaretoken"],
             )
         elif everything:
@@ -81,7 +82,7 @@ class JobAdmin(PageAdmin):
     def get_one(self, request: HttpRequest, object_id: str) -> HttpResponse:
         wanted = [int(object_id)] if object_id.isdecimal() and len(object_id) < 19 else []
         ids = list(self.get_queryset(request).filter(pk__in=wanted).values_list("pk", flat=True))
-        if not (found := shown.load(ids, self.admin_site)):
+        if not (found := display.load(ids, self.admin_site)):
             text = _("There is no job #%s. It may have been pruned or deleted.")
             messages.warning(request, text % object_id)
             return HttpResponseRedirect(self.url("job_changelist"))
@@ -101,9 +102,9 @@ class JobAdmin(PageAdmin):
             attempts=job.history.reverse()[:MOST],
             worker=Worker.objects.filter(pk=job.worker_id or 0).first(),
             batch=Batch.objects.filter(pk=job.batch_id or 0).first(),
-            links=shown.load(_chain_around(job), self.admin_site),
+            links=display.load(_chain_around(job), self.admin_site),
             reason=reason,
-            holders=shown.load(holders, self.admin_site),
+            holders=display.load(holders, self.admin_site),
         )
 
 
@@ -124,7 +125,7 @@ def _waiting_for(job: Job) -> tuple[str, list[int]]:
     if job.state == "queued":
         if PausedQueue.objects.filter(name=job.queue_name).exists():
             return _("Its queue is paused."), []
-        if not any(worker.serves(job.queue_name) for worker in workers.live()):
+        if not any(worker.serves(job.queue_name) for worker in liveness.live()):
             return _("No live worker serves its queue."), []
         return _("It waits for a free worker."), []
     if job.state != "blocked":

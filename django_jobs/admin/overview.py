@@ -12,19 +12,19 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs import monitoring
-from django_jobs.admin import actions, shown
+from django_jobs.admin import actions, display
 from django_jobs.admin.base import PageAdmin
-from django_jobs.admin.listing import as_drawn
+from django_jobs.admin.filters import as_drawn
 from django_jobs.housekeeping import statistics
 from django_jobs.models import Job, PausedQueue, State
-from django_jobs.store import workers
+from django_jobs.store.queues import pause, resume
 
 SPANS = {"hour": _("Hour"), "day": _("Day"), "month": _("Month")}
 RUNNING_SHOWN = 8
 GROUPS_SHOWN = 200
 QUEUE_ACTIONS = {
-    "pause": ("pause_queue", workers.pause, _("Paused the queue “%s”.")),
-    "resume": ("pause_queue", workers.resume, _("Resumed the queue “%s”.")),
+    "pause": ("pause_queue", pause, _("Paused the queue “%s”.")),
+    "resume": ("pause_queue", resume, _("Resumed the queue “%s”.")),
 }
 
 # The admin's menu lists only models. In a registry of their own, these two need no migration.
@@ -52,7 +52,7 @@ class OverviewAdmin(PageAdmin):
         for pk, worker_id in Job.objects.filter(state="running").values_list("pk", "worker"):
             running.setdefault(worker_id, []).append(pk)
         ids = [pk for held in running.values() for pk in sorted(held)[:RUNNING_SHOWN]]
-        rows = shown.load(ids, self.admin_site)
+        rows = display.load(ids, self.admin_site)
         return self.render(
             request,
             "overview.html",
@@ -76,7 +76,7 @@ class OverviewAdmin(PageAdmin):
 class FailureAdmin(PageAdmin):
     def get(self, request: HttpRequest) -> HttpResponse:
         groups = monitoring.failures(GROUPS_SHOWN)
-        latest = shown.load([group.last_id for group in groups], self.admin_site)
+        latest = display.load([group.last_id for group in groups], self.admin_site)
         rows = {row.job.pk: row for row in latest}
         return self.render(
             request,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
-from django_jobs.admin import shown
+from django_jobs.admin import display
 from django_jobs.admin.base import may
-from django_jobs.admin.listing import NEWEST_FIRST
+from django_jobs.admin.filters import NEWEST_FIRST
 from django_jobs.models import Job
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class RecordJobsMixin(Base):
             # Extending whichever template was chosen keeps a project's own change form.
             response.context_data = (response.context_data or {}) | {
                 "jobs_parent": response.resolve_template(response.template_name),
-                "jobs_rows": shown.load(ids, site),
+                "jobs_rows": display.load(ids, site),
             }
             response.template_name = "admin/django_jobs/record.html"
         return response

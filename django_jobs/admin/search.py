@@ -12,11 +12,12 @@ from typing import Any
 from django.apps import apps
 from django.db.models import Max, Q, QuerySet
 
-from django_jobs import codec, registry
-from django_jobs.admin.shown import arguments_of
+from django_jobs.admin.display import arguments_of
+from django_jobs.api import registry
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import MASK, is_secret
 from django_jobs.models import Job
+from django_jobs.serialization import codec
+from django_jobs.serialization.masking import MASK, is_secret
 
 SECONDS = 1.0
 BLOCK = 1000

@@ -10,7 +10,7 @@ from typing import Any
 from django.tasks import Task, TaskResult, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 
-from django_jobs import registry
+from django_jobs.api import registry
 from django_jobs.backend.tasks import JobTask, define
 
 

@@ -15,12 +15,13 @@ from django.tasks.exceptions import InvalidTask, InvalidTaskBackend, TaskResultD
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
-from django_jobs import conf, payload, registry
+from django_jobs.api import conf, registry
 from django_jobs.backend.tasks import TaskDefinition, define
 from django_jobs.exceptions import Fail
 from django_jobs.models import Attempt, Job
 from django_jobs.models.base import alias
 from django_jobs.models.workers import INLINE
+from django_jobs.serialization import payload
 
 _USING = ("backend", "queue_name", "priority", "run_after")
 _STATUSES = {

@@ -16,17 +16,17 @@ from django.tasks.base import TaskError
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
-from django_jobs import context
+from django_jobs.api import current_job
 from django_jobs.backend import results
 from django_jobs.backend.tasks import TaskDefinition
+from django_jobs.db import clock
+from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail, Snooze
 from django_jobs.models import Attempt
 from django_jobs.models.base import alias
 from django_jobs.models.fields import to_project
 from django_jobs.models.workers import INLINE
-from django_jobs.store import clock
 from django_jobs.store.outcomes import Kind
-from django_jobs.worker.current import RunningJob
 
 
 def _leave_errors_to_us(record: logging.LogRecord) -> bool:
@@ -42,7 +42,7 @@ logging.getLogger("django.tasks").addFilter(_leave_errors_to_us)
 class Run:
     def __init__(self, definition: TaskDefinition) -> None:
         self.definition, self.function = definition, definition.task.func
-        self.job = cast(RunningJob, context.running.get())
+        self.job = cast(RunningJob, current_job.running.get())
 
     def call(self, args: Any, kwargs: Any) -> Any:
         first = self._start(args, kwargs)

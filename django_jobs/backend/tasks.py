@@ -11,9 +11,9 @@ from typing import Any, cast
 from django.tasks import Task
 from django.tasks.exceptions import InvalidTask
 
-from django_jobs import registry
-from django_jobs.definitions import JobDefinition
-from django_jobs.options import GivenOptions
+from django_jobs.api import registry
+from django_jobs.api.definitions import JobDefinition
+from django_jobs.api.options import GivenOptions
 
 _OPTIONS = [name for name in GivenOptions.__annotations__ if not hasattr(Task, name)]
 _ASKS_FOR_RETRIES = {"max_attempts", "backoff", "give_up_on"}

@@ -15,7 +15,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from django_jobs import conf
+from django_jobs.api import conf
 from django_jobs.drivers.base import Driver, Listener
 
 LOADED_AT = time.monotonic()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
-from django_jobs.loops import Loop
+from django_jobs.engine.service import Loop
 
 # A process rings a queue's bell at most this often. After a ring, workers look once at once and
 # once more when this time has passed, which finds the jobs that had no ring of their own.

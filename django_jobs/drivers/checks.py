@@ -10,9 +10,9 @@ from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import import_string
 
-from django_jobs import conf
+from django_jobs.api import conf
 from django_jobs.drivers.sqs_api import known_queues, sqs_name
-from django_jobs.suggest import did_you_mean
+from django_jobs.utils.text import did_you_mean
 
 
 def check_drivers() -> Iterator[checks.CheckMessage]:

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from django.db import Error
 
+from django_jobs.db import notify
 from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener, ListeningThread
-from django_jobs.store import notify
 
 # A NOTIFY takes a round trip of its own. So a process that enqueues in a loop adds this mark,
 # which no queue's name can end in, and which stands for so many rings, one COALESCE apart.

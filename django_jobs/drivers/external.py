@@ -6,13 +6,13 @@ import json
 import math
 from typing import Any
 
-from django_jobs import payload, registry
-from django_jobs.calls import Call
-from django_jobs.definitions import job
+from django_jobs.api import registry
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import job
+from django_jobs.drivers import receipts
 from django_jobs.exceptions import Fail
-from django_jobs.store import receipts
-from django_jobs.suggest import did_you_mean
-from django_jobs.text import one_line
+from django_jobs.serialization import payload
+from django_jobs.utils.text import did_you_mean, one_line
 
 _SHAPE = 'A request looks like {"job": "name", "args": [...], "kwargs": {...}}.'
 _KEYS = ("job", "args", "kwargs")

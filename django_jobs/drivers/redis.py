@@ -9,10 +9,10 @@ from typing import Any
 
 from django.conf import settings
 
-from django_jobs import conf
+from django_jobs.api import conf
+from django_jobs.db.connection import current, is_dedicated
 from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
-from django_jobs.drivers.outbox import RETRY_AFTER, BrokerError, Outbox, complain, setting_up
-from django_jobs.store.connection import current, is_dedicated
+from django_jobs.drivers.sender import RETRY_AFTER, BrokerError, Outbox, complain, setting_up
 
 TIMEOUT = 2
 # A job whose ring was lost must still start within 30 s.

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 
 from django.db.models import Exists
 
-from django_jobs import conf
+from django_jobs.api import conf
+from django_jobs.db.connection import current
 from django_jobs.drivers import external
 from django_jobs.drivers.base import POLL, Driver, Listener
-from django_jobs.drivers.outbox import BrokerError, Outbox, complain
+from django_jobs.drivers.sender import BrokerError, Outbox, complain
 from django_jobs.drivers.sqs_api import BATCH, LONG_POLL, READY, SQS, WAKE, known_queues
-from django_jobs.loops import Loop
+from django_jobs.engine.service import Loop
 from django_jobs.models import Job, PausedQueue
-from django_jobs.store.connection import current
 
 SWEEP = 5
 # Jobs that are enqueued within this time share a request.

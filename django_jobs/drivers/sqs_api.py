@@ -6,8 +6,8 @@ import re
 from typing import Any
 from uuid import uuid4
 
-from django_jobs import conf, registry
-from django_jobs.drivers.outbox import BrokerError, setting_up
+from django_jobs.api import conf, registry
+from django_jobs.drivers.sender import BrokerError, setting_up
 
 BATCH = 10
 LONG_POLL = 20

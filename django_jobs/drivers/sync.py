@@ -9,13 +9,14 @@ from contextvars import ContextVar
 
 from django.db.models import Q
 
-from django_jobs import conf, drivers
+from django_jobs import drivers
+from django_jobs.api import conf
+from django_jobs.db import clock
+from django_jobs.db.connection import current, is_dedicated
 from django_jobs.drivers.base import Driver
+from django_jobs.engine.inline import Ran, most_runs, run_due
 from django_jobs.models import Attempt, Job
 from django_jobs.models.workers import INLINE
-from django_jobs.store import clock
-from django_jobs.store.connection import current, is_dedicated
-from django_jobs.worker.inline import Ran, most_runs, run_due
 
 MAX_FOLLOW_UPS = 2000
 

@@ -9,6 +9,6 @@ __all__ = ["Events", "On", "install", "suppress_events", "watch"]
 def install() -> None:
     """Start seeing writes."""
     # The hooks need our tables, and users import this package before Django has loaded those.
-    from django_jobs.events import hooks
+    from django_jobs.events.orm import patches
 
-    hooks.install()
+    patches.install()

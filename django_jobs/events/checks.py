@@ -13,7 +13,7 @@ from django.db.models import Model
 from django_jobs.events import declarations
 from django_jobs.events.handlers import Handler, Misdeclared, resolve
 from django_jobs.models.base import alias
-from django_jobs.suggest import did_you_mean
+from django_jobs.utils.text import did_you_mean
 
 
 def check_events(app_configs: Sequence[AppConfig] | None, **kwargs: Any) -> list[CheckMessage]:

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Model
 from django.dispatch import Signal
 
-from django_jobs.event import Action, Event
+from django_jobs.serialization.event import Action, Event
 
 Target = str | Callable[[Event], object]
 Names = str | Iterable[str]

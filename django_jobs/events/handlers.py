@@ -14,13 +14,13 @@ from django.db import models
 from django.db.models.signals import class_prepared
 from django.utils.module_loading import import_string
 
-from django_jobs import registry
-from django_jobs.definitions import JobDefinition, signature_of
-from django_jobs.event import Action, Event
+from django_jobs.api import registry
+from django_jobs.api.definitions import JobDefinition, signature_of
 from django_jobs.events import declarations
 from django_jobs.events.declarations import Events
-from django_jobs.masking import is_secret
-from django_jobs.suggest import did_you_mean
+from django_jobs.serialization.event import Action, Event
+from django_jobs.serialization.masking import is_secret
+from django_jobs.utils.text import did_you_mean
 
 _TEXT_TYPES = {"CharField", "TextField", "UUIDField", "JSONField", "ArrayField", "HStoreField"}
 

@@ -7,17 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from django_jobs import codec, conf, context
-from django_jobs.calls import Call
-from django_jobs.definitions import JobDefinition
-from django_jobs.event import OMITTED, Event
+from django_jobs.api import conf, current_job
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import JobDefinition
 from django_jobs.exceptions import PayloadError
+from django_jobs.serialization import codec
+from django_jobs.serialization.event import OMITTED, Event
 
 
 def prepare(
     job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...], captured: dict[str, Any]
 ) -> Call:
-    trail = context.trail.get()
+    trail = current_job.trail.get()
     if omitted:
         event = _without(event, omitted)
     with suppress(PayloadError):

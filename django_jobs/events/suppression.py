@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from django.db.models import Model
 
-from django_jobs.definitions import JobDefinition
+from django_jobs.api.definitions import JobDefinition
 from django_jobs.events.declarations import Target
 from django_jobs.events.handlers import Handler, find, sharing_rows_with
 

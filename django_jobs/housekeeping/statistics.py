@@ -11,10 +11,10 @@ from typing import Any
 from django.db.models import Max, Sum
 from django.utils import timezone
 
+from django_jobs.db import clock
+from django_jobs.housekeeping.rollup import HOUR, MINUTE, PEAKS, SUMS
 from django_jobs.models import Statistic
 from django_jobs.models.fields import to_utc
-from django_jobs.store import clock
-from django_jobs.store.statistics import HOUR, MINUTE, PEAKS, SUMS
 
 # The period of the rows that each span reads, and its number of points.
 SPANS = {"hour": (MINUTE, 60), "day": (HOUR, 24), "month": (HOUR, 30)}

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from django.utils.dateparse import parse_duration
 
-from django_jobs.durations import UNITS
-from django_jobs.options import clean_queue_name
+from django_jobs.api.options import clean_queue_name
+from django_jobs.utils.durations import UNITS
 
 _MEGABYTES = {"": 1, "m": 1, "mb": 1, "mib": 1, "g": 1024, "gb": 1024, "gib": 1024}
 

@@ -10,8 +10,8 @@ from django.core.management import BaseCommand, CommandError
 from django.db import Error
 from django.db.migrations.executor import MigrationExecutor
 
-from django_jobs.store import connection
-from django_jobs.text import one_line
+from django_jobs.db import connection
+from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
 

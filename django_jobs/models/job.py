@@ -13,13 +13,14 @@ from typing import Any, ClassVar, NamedTuple
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs import codec, registry
-from django_jobs.calls import record_hash
+from django_jobs.api import registry
+from django_jobs.api.calls import record_hash
 from django_jobs.exceptions import PayloadError
-from django_jobs.masking import masked
 from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import MomentField, SparseIndex, StateIndex
-from django_jobs.payload import decode_or_empty
+from django_jobs.serialization import codec
+from django_jobs.serialization.masking import masked
+from django_jobs.serialization.payload import decode_or_empty
 
 
 class State(models.TextChoices):
@@ -60,7 +61,7 @@ class Progress(NamedTuple):
 
 def controls() -> ModuleType:
     """Every change of state is the store's work, and the store imports the models."""
-    from django_jobs.store import controls
+    from django_jobs.engine import controls
 
     return controls
 

@@ -1,6 +1,7 @@
 """How things stand, for the admin, the commands, the metrics and the alerts. It only reads."""
 
-from django_jobs.monitoring.records import Record, admin_url, record_of
+from django_jobs.monitoring.diagnosis import Problem, problems
+from django_jobs.monitoring.links import Record, admin_url, record_of
 from django_jobs.monitoring.results import Results
 from django_jobs.monitoring.status import (
     CAP,
@@ -14,7 +15,6 @@ from django_jobs.monitoring.status import (
     queues,
 )
 from django_jobs.monitoring.status import worker_statuses as workers
-from django_jobs.monitoring.trouble import Problem, problems
 
 __all__ = [
     "CAP",

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from django_jobs import conf
-from django_jobs.monitoring import status
+from django_jobs.api import conf
+from django_jobs.db.connection import chunks
+from django_jobs.monitoring import counting, status
 from django_jobs.monitoring.status import QueueStatus
 from django_jobs.scheduler.status import every_schedule
-from django_jobs.store import census
-from django_jobs.store.connection import chunks
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -79,7 +78,7 @@ def send_to_cloudwatch(namespace: str) -> int:
 
 def _measure() -> tuple[int, list[QueueStatus], dict[str, Counter[str]]]:
     workers = status.worker_statuses()
-    return sum(worker.alive for worker in workers), status.queues(workers), census.tally(STATES)
+    return sum(worker.alive for worker in workers), status.queues(workers), counting.tally(STATES)
 
 
 def _gauge(name: str, about: str, labels: list[str], values: Mapping[Any, float]) -> Metric:

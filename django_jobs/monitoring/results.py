@@ -7,9 +7,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from django_jobs import codec, payload, registry
-from django_jobs.masking import is_secret, masked, scrubber
+from django_jobs.api import registry
 from django_jobs.models import Job
+from django_jobs.serialization import codec, payload
+from django_jobs.serialization.masking import is_secret, masked, scrubber
 
 
 class Results:

@@ -10,11 +10,12 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_jobs import registry
+from django_jobs.api import registry
+from django_jobs.db import clock
+from django_jobs.engine.liveness import live
 from django_jobs.models import Job, PausedQueue, State, Worker
 from django_jobs.models.fields import to_utc
-from django_jobs.store import census, clock
-from django_jobs.store.workers import live
+from django_jobs.monitoring import counting
 
 CAP = 50_000
 # Higher, since a group beyond it would not show at all.
@@ -87,9 +88,9 @@ def count(rows: QuerySet[Any]) -> Count:
 
 
 def counts() -> dict[str, Count]:
-    found = {state: census.count(state, CAP + 1) for state in State.values if state != "done"}
+    found = {state: counting.count(state, CAP + 1) for state in State.values if state != "done"}
     most = CAP + 1 + found["failed"] + found["cancelled"]
-    found["done"], ended = census.count_done(most)
+    found["done"], ended = counting.count_done(most)
     return {
         state: Count.of(found[state], CAP, exact=state != "done" or ended < most)
         for state in State.values
@@ -121,11 +122,11 @@ def queues(
 ) -> list[QueueStatus]:
     staff = worker_statuses() if workers is None else workers
     paused = set(PausedQueue.objects.values_list("name", flat=True))
-    running, waiting = _running("queue_name"), set(census.queue_names("queued"))
+    running, waiting = _running("queue_name"), set(counting.queue_names("queued"))
     if names is None:
         names = registry.queue_names().union(
             *(paused, running, waiting),
-            *map(census.queue_names, ("scheduled", "blocked")),
+            *map(counting.queue_names, ("scheduled", "blocked")),
             *(worker.queue_names for worker in staff if worker.alive),
         )
     # Many deep queues share the time that a few would take.
@@ -133,7 +134,7 @@ def queues(
     found = []
     for name in sorted(names):
         servers = [worker for worker in staff if worker.serves(name)]
-        depth = census.count("queued", cap + 1, name) if name in waiting else 0
+        depth = counting.count("queued", cap + 1, name) if name in waiting else 0
         has_room = name not in paused and any(w.running < w.slots for w in servers)
         wait = _oldest_wait(name, has_room) if depth else 0
         found.append(
@@ -145,7 +146,9 @@ def queues(
 
 
 def failures(limit: int = 100) -> list[FailureGroup]:
-    groups = sorted(census.failure_groups(MOST_FAILURES), key=lambda group: group[4:], reverse=True)
+    groups = sorted(
+        counting.failure_groups(MOST_FAILURES), key=lambda group: group[4:], reverse=True
+    )
     exact = sum(group[2] for group in groups) < MOST_FAILURES
     latest = Job.objects.filter(pk__in=[group[5] for group in groups[:limit]])
     errors = dict(latest.values_list("pk", "last_error"))
@@ -161,6 +164,6 @@ def _running(column: str) -> Counter[Any]:
 
 def _oldest_wait(queue_name: str, has_room: bool) -> float:
     # Where a worker has room, a job with a key or a limit was waiting for that, and is let go now.
-    dues = (due for due, gated in census.front(queue_name) if not (gated and has_room))
+    dues = (due for due, gated in counting.front(queue_name) if not (gated and has_room))
     now = clock.now()
     return max((now - min(dues, default=now)).total_seconds(), 0)

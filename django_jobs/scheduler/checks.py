@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from django.core import checks
 from django.core.management import get_commands
 
-from django_jobs import conf
+from django_jobs.api import conf
 from django_jobs.scheduler import declarations
-from django_jobs.suggest import did_you_mean
+from django_jobs.utils.text import did_you_mean
 
 
 def check_schedules() -> Iterator[checks.CheckMessage]:

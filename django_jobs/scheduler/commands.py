@@ -13,10 +13,10 @@ from typing import Any
 
 from django.core.management import CommandError, call_command
 
-from django_jobs import conf
-from django_jobs.definitions import JobDefinition
-from django_jobs.masking import MASK, is_secret
-from django_jobs.options import SHAREABLE
+from django_jobs.api import conf
+from django_jobs.api.definitions import JobDefinition
+from django_jobs.api.options import SHAREABLE
+from django_jobs.serialization.masking import MASK, is_secret
 
 OPTIONS = {*SHAREABLE, "limit"}
 MAX_OUTPUT = 80_000

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django_jobs.db import clock
+from django_jobs.db.connection import write_transaction
 from django_jobs.models import Job, Schedule
-from django_jobs.scheduler import keeper, status, ticks
+from django_jobs.scheduler import maintenance, service, status, storage
 from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
-from django_jobs.store import clock, schedules
-from django_jobs.store.connection import write_transaction
 
 
 def run_now(name: str) -> Job | None:
@@ -19,9 +19,9 @@ def run_now(name: str) -> Job | None:
         raise UnknownScheduleError(f"{declaration.name} is meant for other environments.")
     with _locked(declaration) as row:
         if not declaration.chore:
-            schedules.note_outcomes(row, schedules.last_jobs([row]))
-            return ticks.enqueue(declaration, row, clock.now())
-    keeper.finish(declaration, clock.now())
+            storage.note_outcomes(row, storage.last_jobs([row]))
+            return service.enqueue(declaration, row, clock.now())
+    maintenance.finish(declaration, clock.now())
     return None
 
 
@@ -47,7 +47,7 @@ def resume(name: str) -> bool:
 def _locked(declaration: Declaration) -> Iterator[Schedule]:
     name = declaration.name
     with write_transaction():
-        schedules.create([Schedule(name=name, next_run_at=clock.now())])
-        row = schedules.lock([schedules.read([name])[name].pk], wait=True)[name]
+        storage.create([Schedule(name=name, next_run_at=clock.now())])
+        row = storage.lock([storage.read([name])[name].pk], wait=True)[name]
         yield row
         row.save()

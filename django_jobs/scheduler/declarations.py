@@ -11,13 +11,12 @@ from typing import Any, Literal
 
 from django.conf import settings
 
-from django_jobs import conf, registry
-from django_jobs.calls import Call
-from django_jobs.definitions import JobDefinition
-from django_jobs.options import Duration
+from django_jobs.api import conf, registry
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import JobDefinition
+from django_jobs.api.options import Duration
 from django_jobs.scheduler import commands, timing
-from django_jobs.suggest import did_you_mean
-from django_jobs.text import digest
+from django_jobs.utils.text import did_you_mean, digest
 
 Target = JobDefinition[..., Any] | Call | str
 CATCH_UP = ("once", "skip", "all")

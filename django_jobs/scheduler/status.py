@@ -8,15 +8,14 @@ from datetime import datetime, timedelta
 
 from django.utils.translation import gettext as _
 
-from django_jobs.durations import spell
+from django_jobs.db import clock
 from django_jobs.models import Schedule
 from django_jobs.models.job import ENDED
-from django_jobs.scheduler import declarations, keeper, ticks
+from django_jobs.scheduler import declarations, maintenance, service, storage
 from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
-from django_jobs.store import clock, schedules
-from django_jobs.store.schedules import LastJob
-from django_jobs.suggest import did_you_mean
-from django_jobs.text import one_line
+from django_jobs.scheduler.storage import LastJob
+from django_jobs.utils.durations import spell
+from django_jobs.utils.text import did_you_mean, one_line
 
 # Housekeeping can wait for a system cron that comes round only every few minutes.
 CHORE_LATE_AFTER = timedelta(minutes=10)
@@ -66,7 +65,7 @@ def in_trouble() -> list[ScheduleStatus]:
 def is_running(found: Iterable[ScheduleStatus]) -> bool:
     """Whether a scheduler is at work. Chores are never far apart, so they are its pulse."""
     chores = [each for each in found if each.builtin and not each.paused]
-    return all(each.seen and each.overdue < ticks.LATE_AFTER.total_seconds() for each in chores)
+    return all(each.seen and each.overdue < service.LATE_AFTER.total_seconds() for each in chores)
 
 
 def find(name: str) -> Declaration:
@@ -78,24 +77,24 @@ def find(name: str) -> Declaration:
 
 
 def _known() -> dict[str, Declaration]:
-    return dict(sorted(declarations.declared.items())) | keeper.housekeeping()
+    return dict(sorted(declarations.declared.items())) | maintenance.housekeeping()
 
 
 def _statuses(wanted: Collection[Declaration], with_jobs: bool = True) -> list[ScheduleStatus]:
-    rows, now = schedules.read([declaration.name for declaration in wanted]), clock.now()
-    jobs = schedules.last_jobs(rows.values() if with_jobs else ())
+    rows, now = storage.read([declaration.name for declaration in wanted]), clock.now()
+    jobs = storage.last_jobs(rows.values() if with_jobs else ())
     return [_status(d, rows.get(d.name) or Schedule(name=d.name), jobs, now) for d in wanted]
 
 
 def _status(
     declaration: Declaration, row: Schedule, jobs: Mapping[int | None, LastJob], now: datetime
 ) -> ScheduleStatus:
-    schedules.note_outcomes(row, jobs)
+    storage.note_outcomes(row, jobs)
     job, oldest = jobs.get(row.last_job_id), jobs.get(row.open_job_id)
     is_on = declaration.is_active and not row.paused
-    due = ticks.next_run(declaration, row, now)
+    due = service.next_run(declaration, row, now)
     overdue = max(now - due, timedelta()) if is_on else timedelta()
-    allowed = CHORE_LATE_AFTER if declaration.chore else ticks.LATE_AFTER
+    allowed = CHORE_LATE_AFTER if declaration.chore else service.LATE_AFTER
     queued = [each.run_after for each in (oldest, job) if each and each.state == "queued"]
     waited = now - min(queued, default=now)
     started = row.last_run_at

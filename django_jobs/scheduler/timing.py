@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from croniter import CroniterBadDateError, CroniterError, croniter
 
-from django_jobs.durations import seconds, spell
-from django_jobs.suggest import did_you_mean
+from django_jobs.utils.durations import seconds, spell
+from django_jobs.utils.text import did_you_mean
 
 INSTANT = timedelta(microseconds=1)
 _ORIGIN = datetime(2024, 1, 1, tzinfo=UTC)

@@ -9,10 +9,12 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from django_jobs.db import clock
+from django_jobs.db.base import Head
+from django_jobs.db.connection import CHUNK_BYTES
+from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
-from django_jobs.store import clock, rows
-from django_jobs.store.connection import CHUNK_BYTES
-from django_jobs.store.dialects import Head
+from django_jobs.store import rows
 
 LAST_RANK = 100
 # A claim is split over queues only as far as each can give this many.
@@ -65,7 +67,7 @@ class Outlook:
         self._seen = set(order)
 
     def look(self) -> None:
-        heads, wakes = rows.dialect().look()
+        heads, wakes = dialect().look()
         self.heads = sorted(
             (head for head in heads if self.serves(head.queue_name)),
             key=lambda head: (self.order.get(head.queue_name), head),
@@ -81,7 +83,7 @@ class Outlook:
 
     def guess(self) -> bool:
         """In place of a look, assume that there is a job in the only queue that has had any."""
-        if len(self._seen) != 1 or not rows.dialect().writes_alone:
+        if len(self._seen) != 1 or not dialect().writes_alone:
             return False
         self.heads = [Head(-LAST_RANK, 0, *self._seen)]
         return True
@@ -96,7 +98,7 @@ class Outlook:
             else:
                 heads, last_rank = self.heads[:1], LAST_RANK
             each, marks = count // len(heads), (claim, worker_id, clock.now())
-            tickets = sorted(rows.dialect().claim(heads, last_rank, each, marks))
+            tickets = sorted(dialect().claim(heads, last_rank, each, marks))
             counts, last = Counter(map(itemgetter(QUEUE), tickets)), {t[QUEUE]: t for t in tickets}
             self.heads[: len(heads)] = [
                 Head(ticket[0], ticket[ID], name)

@@ -11,14 +11,18 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
-from django_jobs.calls import Call, require_call
+from django_jobs.api.calls import Call, require_call
+from django_jobs.db import clock
+from django_jobs.db.base import insert_statement
+from django_jobs.db.connection import chunks, current, write_transaction
+from django_jobs.db.dialects import dialect
+from django_jobs.engine import finalize
+from django_jobs.events.orm import records
 from django_jobs.models import Job
 from django_jobs.models.fields import to_project, to_utc
 from django_jobs.models.job import Stage
-from django_jobs.store import clock, records, rows, settle
-from django_jobs.store.announce import announce
-from django_jobs.store.connection import chunks, current, write_transaction
-from django_jobs.store.dialects import insert_statement
+from django_jobs.store import rows
+from django_jobs.store.wakeups import announce
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
@@ -51,7 +55,7 @@ def insert_within(calls: list[Call], db: BaseDatabaseWrapper, may_commit: bool) 
         for call in calls:
             row = _row(call)
             then = records.commit_clause(db) if may_commit and call is calls[-1] else ""
-            cursor.execute(insert_statement(*row) + then, rows.dialect(db).values(row.values()))
+            cursor.execute(insert_statement(*row) + then, dialect(db).values(row.values()))
             announce({call.queue_name: row["state"] == "queued"}, db)
 
 
@@ -71,7 +75,7 @@ def insert_many(calls: Iterable[Call]) -> int:
                 chunk = [call for call in chunk if not _is_refused(call)]
             if chunk:
                 columns = _columns(chunk)
-                rows.dialect().insert_many(columns)
+                dialect().insert_many(columns)
                 states = Counter(zip(columns["queue_name"], columns["state"], strict=True))
                 for (queue_name, state), number in states.items():
                     queued[queue_name] += number if state == "queued" else 0
@@ -117,7 +121,7 @@ def _row(call: Call) -> dict[str, Any]:
 
 def _insert(call: Call, db: BaseDatabaseWrapper) -> Job:
     row = _row(call)
-    row["id"] = rows.dialect(db).insert_one(db, row)
+    row["id"] = dialect(db).insert_one(db, row)
 
     # Job(...) would take a tenth as long as the INSERT itself.
     job = Job.__new__(Job)
@@ -165,5 +169,5 @@ def _insert_failed(calls: Sequence[Call]) -> list[int]:
             cause, row.last_error = refusals[row.id]
             by_cause[cause].append(row)
         for cause, refused in by_cause.items():
-            settle.close(refused, "failed", cause)
+            finalize.close(refused, "failed", cause)
     return list(refusals)

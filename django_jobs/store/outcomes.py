@@ -6,8 +6,8 @@ import enum
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django_jobs.api.options import Options
 from django_jobs.models.job import Stage, StopRequest
-from django_jobs.options import Options
 from django_jobs.store.rows import Row
 
 MAX_SNOOZES = 1000

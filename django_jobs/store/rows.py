@@ -10,25 +10,14 @@ from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
-from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 
+from django_jobs.db import clock
+from django_jobs.db.base import commas
+from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
+from django_jobs.db.dialects import dialect
 from django_jobs.models import Attempt, Step
 from django_jobs.models.job import Stage
-from django_jobs.store import clock
-from django_jobs.store.connection import CHUNK_ROWS, JOBS, chunks, current, fetch
-from django_jobs.store.dialects import Dialect, MySQL, commas
-from django_jobs.store.postgresql import PostgreSQL
-
-_DIALECTS = {dialect.vendor: dialect for dialect in (Dialect(), MySQL(), PostgreSQL())}
-
-
-def dialect(db: BaseDatabaseWrapper | None = None) -> Dialect:
-    vendor = (db or current()).vendor
-    if vendor not in _DIALECTS:
-        raise ImproperlyConfigured(f"django_jobs needs SQLite, PostgreSQL or MySQL, not {vendor}.")
-    return _DIALECTS[vendor]
 
 
 @dataclass(slots=True)

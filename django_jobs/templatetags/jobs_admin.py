@@ -11,11 +11,11 @@ from django.utils.formats import number_format
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from django_jobs.durations import spell
+from django_jobs.db import clock
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import Count
-from django_jobs.store import clock
-from django_jobs.text import printable
+from django_jobs.utils.durations import spell
+from django_jobs.utils.text import printable
 
 register = template.Library()
 register.filter("printable", lambda text: printable(str(text)))

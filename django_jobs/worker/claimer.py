@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 
-from django_jobs import conf, drivers, registry
+from django_jobs import drivers
+from django_jobs.api import conf, registry
+from django_jobs.db import clock
 from django_jobs.drivers.base import COALESCE
-from django_jobs.loops import Loop
-from django_jobs.store import batches, claims, clock, waking
+from django_jobs.engine import execute, promote
+from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
+from django_jobs.engine.service import Loop
+from django_jobs.store import claims
 from django_jobs.store.claims import ID, NAME, QUEUE, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Report
-from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
-from django_jobs.worker import runner
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
+from django_jobs.workflows import batches
 
 # While jobs keep coming, one look serves for this long. A more urgent job may wait as much.
 FRESH = 0.05
@@ -103,7 +106,7 @@ class Claimer(Loop):
         """Look, after waking whatever is due. Returns whether more is due."""
         self._looked_at, self._look_by = time.monotonic(), 0
         self.outlook.look()
-        has_moved = self._until_wake() <= 0 and waking.advance()
+        has_moved = self._until_wake() <= 0 and promote.advance()
         if has_moved:
             self.outlook.look()
         until_wake = self._until_wake()
@@ -147,7 +150,7 @@ class Claimer(Loop):
         if unknown := {name for name in {t[NAME] for t in tickets} if not registry.find(name)}:
             now, strangers = time.monotonic_ns(), [t for t in tickets if t[NAME] in unknown]
             self.pool.report(
-                [Report(t[ID], claim, 0, now, runner.unknown(t[NAME])) for t in strangers]
+                [Report(t[ID], claim, 0, now, execute.unknown(t[NAME])) for t in strangers]
             )
             return [ticket for ticket in tickets if ticket[NAME] not in unknown]
         return tickets

@@ -11,17 +11,17 @@ import threading
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
-from django_jobs import registry
-from django_jobs.durations import spell
+from django_jobs.api import registry
+from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
 from django_jobs.store.claims import ID, NAME, SOLO, RawTicket
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
-from django_jobs.store.progress import ProgressById
-from django_jobs.store.workers import OUT_OF_TOUCH_AFTER
-from django_jobs.worker.board import BLOCK
-from django_jobs.worker.boot import Setup
-from django_jobs.worker.ledger import SECOND, Ledger, Running
-from django_jobs.worker.pace import AT_ONCE, Pace
+from django_jobs.store.steps import ProgressById
+from django_jobs.utils.durations import spell
+from django_jobs.worker.assignments import SECOND, Ledger, Running
+from django_jobs.worker.child.bootstrap import Setup
+from django_jobs.worker.prefetch import AT_ONCE, Pace
 from django_jobs.worker.process import Process
+from django_jobs.worker.shared_memory import BLOCK
 
 logger = logging.getLogger("django_jobs")
 

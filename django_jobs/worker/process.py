@@ -15,8 +15,9 @@ from typing import Any
 import psutil
 
 from django_jobs.store.outcomes import Outcome
-from django_jobs.text import printable
-from django_jobs.worker import board, boot
+from django_jobs.utils.text import printable
+from django_jobs.worker import shared_memory
+from django_jobs.worker.child import bootstrap
 
 _spawn = multiprocessing.get_context("spawn")
 
@@ -24,9 +25,9 @@ _spawn = multiprocessing.get_context("spawn")
 class Process:
     """Each pipe has a thread of its own, so a stuck child blocks nobody else."""
 
-    def __init__(self, setup: boot.Setup, threads: int, on_free: Callable[[], None]) -> None:
-        memory = board.allocate(threads)
-        self.board = board.Board(memory)
+    def __init__(self, setup: bootstrap.Setup, threads: int, on_free: Callable[[], None]) -> None:
+        memory = shared_memory.allocate(threads)
+        self.board = shared_memory.Board(memory)
         self.outcomes: dict[int, Outcome] = {}
         self.is_ready = False
         self._on_free = on_free
@@ -36,7 +37,9 @@ class Process:
         inbox, their_outbox = _spawn.Pipe(duplex=False)
         self._stacks, their_stacks = _spawn.Pipe(duplex=False)
         theirs = (their_inbox, their_outbox, their_stacks)
-        self._process = _spawn.Process(target=boot.main, args=(setup, threads, memory, *theirs))
+        self._process = _spawn.Process(
+            target=bootstrap.main, args=(setup, threads, memory, *theirs)
+        )
         self._process.start()
         for end in theirs:
             end.close()
@@ -64,7 +67,7 @@ class Process:
         found = []
         with suppress(psutil.Error):
             found = psutil.Process(self.pid).children(recursive=True)
-        for pid in psutil.pids() if boot.IS_POSIX else ():
+        for pid in psutil.pids() if bootstrap.IS_POSIX else ():
             with suppress(OSError, psutil.Error):
                 if pid != self.pid and os.getpgid(pid) == self.pid:
                     found.append(psutil.Process(pid))
@@ -74,7 +77,7 @@ class Process:
         _kill(self.subprocesses())
 
     def kill(self, ask_for_stacks: bool = False) -> None:
-        if ask_for_stacks and boot.IS_POSIX and self.is_alive():
+        if ask_for_stacks and bootstrap.IS_POSIX and self.is_alive():
             os.kill(self.pid, signal.SIGUSR2)
             if self._stacks.poll(0.2):
                 time.sleep(0.02)
@@ -86,7 +89,7 @@ class Process:
     def bury(self) -> tuple[str, str]:
         """Once it is dead: clear away what it left, and return how it died and where it was."""
         stacks = b""
-        if boot.IS_POSIX:
+        if bootstrap.IS_POSIX:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
             if self._stacks.poll():

@@ -7,14 +7,17 @@ import time
 from collections.abc import Callable
 from itertools import filterfalse
 
-from django_jobs.durations import spell
-from django_jobs.loops import Loop
-from django_jobs.store import claims, clock, connection, progress, recording, workers
+from django_jobs.db import clock, connection
+from django_jobs.db.errors import is_lock_error, is_outage
+from django_jobs.engine import liveness, record
+from django_jobs.engine.service import Loop
+from django_jobs.store import claims, steps
 from django_jobs.store.claims import ID
 from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
-from django_jobs.store.progress import ProgressById
-from django_jobs.text import one_line
-from django_jobs.worker.heart import Heart
+from django_jobs.store.steps import ProgressById
+from django_jobs.utils.durations import spell
+from django_jobs.utils.text import one_line
+from django_jobs.worker.heartbeat import Heart
 from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
@@ -73,7 +76,7 @@ class Recorder(Loop):
 
     def _save_progress(self) -> None:
         if new := {k: v for k, v in self._progress.items() if self._saved_progress.get(k) != v}:
-            progress.save_progress(new)
+            steps.save_progress(new)
         self._saved_progress, self._progress = self._progress, {}
 
     def _record_pending(self) -> None:
@@ -103,18 +106,16 @@ class Recorder(Loop):
         db = connection.current()
         raw = db.connection
         try:
-            recorded = (
-                recording.record(reports, self.worker.name) if reports else recording.Recorded()
-            )
+            recorded = record.record(reports, self.worker.name) if reports else record.Recorded()
         except Exception as error:
             # When `atomic()` loses its connection it opens another, which hides the outage.
-            if connection.is_outage(error) or raw not in (None, db.connection):
+            if is_outage(error) or raw not in (None, db.connection):
                 raise
             # One locked or unstorable job must not hold up the rest.
             if len(reports) > 1:
                 half = len(reports) // 2
                 return self._record(reports[:half] + stored) + self._record(reports[half:])
-            if connection.is_lock_error(error):
+            if is_lock_error(error):
                 return [reports[0], *stored]
             if self._is_time("complaint", 10):
                 logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
@@ -136,13 +137,13 @@ class Recorder(Loop):
             self.pool.stop(lambda job: (job.ticket[ID], job.claim) in gone, UNWANTED)
 
     def _read_news(self) -> None:
-        self.must_restart, someone_is_silent = workers.news(self.worker)
+        self.must_restart, someone_is_silent = liveness.news(self.worker)
         if someone_is_silent or not self._has_rescued or self._is_time("sweep", 60):
             if cutoff := self.heart.dead_before():
-                workers.rescue(cutoff)
+                liveness.rescue(cutoff)
                 self._has_rescued = True
             else:
-                self._has_rescued = not workers.orphans(clock.after(-workers.DEAD_AFTER))
+                self._has_rescued = not liveness.orphans(clock.after(-liveness.DEAD_AFTER))
             self.on_change()
 
 
@@ -157,7 +158,7 @@ def _in_ascii(report: Report) -> Report:
     return report._replace(outcome=report.outcome._replace(**plain))
 
 
-def _log(recorded: recording.Recorded, stored: list[Report]) -> None:
+def _log(recorded: record.Recorded, stored: list[Report]) -> None:
     for report in recorded.done + stored:
         took = spell((report.ended - report.started) / 1e9)
         logger.info("%s #%s done in %s", report.name, report.id, took)

@@ -13,14 +13,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django_jobs.loops import Loop
+from django_jobs.engine import liveness
+from django_jobs.engine.service import Loop
 from django_jobs.models import Worker
-from django_jobs.store import workers
 from django_jobs.store.outcomes import Kind, Outcome
-from django_jobs.text import one_line
-from django_jobs.worker.boot import Setup
+from django_jobs.utils.text import one_line
+from django_jobs.worker.child.bootstrap import Setup
 from django_jobs.worker.claimer import Claimer
-from django_jobs.worker.heart import Heart
+from django_jobs.worker.heartbeat import Heart
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 
@@ -98,8 +98,8 @@ class Supervisor:
         self.recorder.bell.set()
 
     def _tend(self) -> None:
-        if self.pool.silence > workers.OUT_OF_TOUCH_AFTER:
-            self.pool.stop(lambda job: workers.needs_contact(job.ticket), OUT_OF_TOUCH)
+        if self.pool.silence > liveness.OUT_OF_TOUCH_AFTER:
+            self.pool.stop(lambda job: liveness.needs_contact(job.ticket), OUT_OF_TOUCH)
         self.pool.tend()
         if self.pool.held:
             self.recorder.bell.set()

@@ -5,10 +5,11 @@ from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_jobs.housekeeping.alerts import AlertLoop, channels, loop, send_last, send_now
+from django_jobs.alerts import AlertLoop, channels, send_last, send_now, service
+from django_jobs.db import clock
 from django_jobs.models import Alert, AlertHold, Job, Schedule
 from django_jobs.scheduler import declarations
-from django_jobs.store import clock, workers
+from django_jobs.store.queues import pause
 from tests.apps.ops.helpers import doomed, make
 from tests.apps.ops.jobs import succeed
 from tests.support import manage, wait_for
@@ -18,17 +19,17 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def no_schedules(monkeypatch):
-    monkeypatch.setattr("django_jobs.monitoring.trouble.in_trouble", list)
+    monkeypatch.setattr("django_jobs.monitoring.diagnosis.in_trouble", list)
 
 
 def look():
-    loop.look_for_trouble()
+    service.look_for_trouble()
     send_now()
 
 
 def test_a_long_wait_is_mailed_once_per_episode(no_schedules, mailoutbox, signalled):
     make(age=200), make(queue="paused", age=900)
-    workers.pause("paused")
+    pause("paused")
     look()
     assert not mailoutbox
 
@@ -72,7 +73,7 @@ def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_serve
 
 def test_workers_that_notice_together_store_one_alert(transactional_db, no_schedules):
     make(age=600)
-    for thread in [loop._start(loop.look_for_trouble) for _ in range(4)]:
+    for thread in [service._start(service.look_for_trouble) for _ in range(4)]:
         thread.join()
     assert Alert.objects.count() == 1
 
@@ -82,7 +83,7 @@ def test_an_idle_loop_writes_nothing_and_seldom_reads_jobs(no_schedules):
     with CaptureQueriesContext(connection) as queries:
         for _ in range(5):
             alerter.step()
-        loop.look_for_trouble()
+        service.look_for_trouble()
     assert all("SELECT" in query["sql"] for query in queries)
     assert sum(Job._meta.db_table in query["sql"] for query in queries) == 1
 
@@ -98,7 +99,7 @@ def test_a_backend_that_hangs_is_passed_over(transactional_db, monkeypatch):
 
     monkeypatch.setattr(channels, "_send", send)
     monkeypatch.setattr(channels, "TURN", 0.3)
-    monkeypatch.setattr(loop, "TURN", 0.3)
+    monkeypatch.setattr(service, "TURN", 0.3)
     doomed().enqueue()
     alerter = AlertLoop()
     wait_for(lambda: alerter.step() and Alert.objects.exclude(sent_at=None).exists())

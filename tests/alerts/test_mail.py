@@ -7,9 +7,9 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from django_jobs import enqueue_many, job_failed
-from django_jobs.housekeeping.alerts import channels, send_last, send_now
+from django_jobs.alerts import channels, leases, send_last, send_now
+from django_jobs.db import clock
 from django_jobs.models import Alert, AlertHold, Job
-from django_jobs.store import alerts, clock
 from django_jobs.testing import run_jobs
 from tests.apps.ops.helpers import doomed, jobs
 from tests.apps.ops.jobs import explode, give_up, greet, succeed
@@ -113,7 +113,7 @@ def test_a_worker_that_will_be_replaced_leaves_the_digest(transactional_db, mail
 
 
 def test_a_last_look_that_raises_loses_no_mail(transactional_db, monkeypatch, mailoutbox):
-    monkeypatch.setattr("django_jobs.monitoring.trouble.in_trouble", lambda: 1 / 0)
+    monkeypatch.setattr("django_jobs.monitoring.diagnosis.in_trouble", lambda: 1 / 0)
     fail()
     send_last()
     assert "Down!" in mailoutbox[0].subject
@@ -132,7 +132,7 @@ def test_many_kinds_make_one_mail_of_bounded_size(mailoutbox):
 
 def test_a_turn_excludes_others_until_its_holder_is_given_up(mailoutbox):
     fail()
-    with alerts.turn("mail", channels.TURN) as is_mine:
+    with leases.turn("mail", channels.TURN) as is_mine:
         send()
         assert is_mine and not mailoutbox
         let_pass(channels.TURN)
@@ -176,7 +176,7 @@ def test_only_alerts_that_were_delivered_long_ago_are_pruned():
     Alert.objects.update(sent_at=F("sent_at") - timedelta(hours=2))
     let_pass(3 * 3600)
     fail("Unsent")
-    alerts.prune()
+    leases.prune()
     assert [alert.cause for alert in Alert.objects.all()] == ["Unsent"]
     assert not AlertHold.objects.exists()
 

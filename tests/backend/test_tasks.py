@@ -252,7 +252,7 @@ def test_a_task_with_attempts_is_ready_between_them_and_finishes_once(with_optio
 
 @with_task_options
 def test_options_survive_using_and_pickling_and_imply_no_retries(with_options):
-    from django_jobs import registry
+    from django_jobs.api import registry
 
     task = pickle.loads(pickle.dumps(with_options.only_a_timeout.using(priority=1)))
     results = [task.enqueue(), task.enqueue()]

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from django_jobs.store.workers import DEAD_AFTER
+from django_jobs.engine.liveness import DEAD_AFTER
 
 # In every 25 faults.
 TO_WORKERS = {

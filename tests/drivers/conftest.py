@@ -69,4 +69,4 @@ def redis(redis_server, settings):
 
 @pytest.fixture(autouse=True)
 def _nothing_was_complained_of(monkeypatch):
-    monkeypatch.setattr("django_jobs.drivers.outbox._complained", {})
+    monkeypatch.setattr("django_jobs.drivers.sender._complained", {})

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from django_jobs.db import notify
 from django_jobs.drivers import base, database
-from django_jobs.store import notify
 from tests.support import wait_for
 
 pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.django_db(transaction=True)]

@@ -6,9 +6,10 @@ import pytest
 from django.db import OperationalError, connection
 
 from django_jobs import drivers
+from django_jobs.db import clock
 from django_jobs.drivers import external
 from django_jobs.models import Alert, Job, Receipt
-from django_jobs.store import clock, insert
+from django_jobs.store import insert
 from django_jobs.testing import run_jobs
 from tests.apps.drivers import jobs
 from tests.drivers.helpers import SMALL, marks

@@ -9,9 +9,9 @@ import pytest
 from django.db import transaction
 
 from django_jobs import drivers, enqueue_many
-from django_jobs.drivers import outbox, sqs_api
+from django_jobs.drivers import sender, sqs_api
 from django_jobs.models import Job
-from django_jobs.store.workers import pause, resume
+from django_jobs.store.queues import pause, resume
 from tests.apps.drivers import jobs
 from tests.apps.drivers.models import Parcel
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
@@ -178,7 +178,7 @@ def test_a_missing_queue_costs_few_requests_while_the_worker_polls_the_table(sqs
 
     listener.start()
     try:
-        wait_for(lambda: rings and rings[-1] - rings[0] > 2 * outbox.RETRY_AFTER)
+        wait_for(lambda: rings and rings[-1] - rings[0] > 2 * sender.RETRY_AFTER)
     finally:
         listener.stop()
         listener._receivers["default"].join()
@@ -188,7 +188,7 @@ def test_a_missing_queue_costs_few_requests_while_the_worker_polls_the_table(sqs
 
 
 def test_an_outage_leaves_no_flood_of_messages_behind(sqs, proxy, caplog, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_HELD", 20)
+    monkeypatch.setattr(sender, "MOST_HELD", 20)
     sqs.create()
     proxy.refuse("SendMessageBatch", "InternalError")
     drivers.tell("default", 1)

@@ -5,8 +5,8 @@ import pytest
 from django.db import connection, transaction
 from django.db.models import F
 
+from django_jobs.db.connection import dedicate
 from django_jobs.models import Job
-from django_jobs.store.connection import dedicate
 from django_jobs.testing import run_jobs
 from tests.apps.drivers import jobs
 from tests.apps.drivers.models import Mark

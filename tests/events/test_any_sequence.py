@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from django.db import DatabaseError, transaction
 
-from django_jobs.store.records import spool
+from django_jobs.events.orm import spool
 from tests.apps.events.models import twin, watched
 from tests.events.replay import Replica, stored
 from tests.events.writes import WRITES

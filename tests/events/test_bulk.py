@@ -8,8 +8,8 @@ from django.db.models import Count, F, Max, OuterRef, Subquery, Value
 from django.db.models.functions import Concat, Now
 
 from django_jobs import On, suppress_events, watch
+from django_jobs.events.orm import spool
 from django_jobs.models import Job
-from django_jobs.store.records import spool
 from tests.apps.events import jobs
 from tests.apps.events.models import Account, Label, Lead, Owner, Plain, Sample, Seat
 

@@ -10,8 +10,8 @@ from django.db import connection, migrations, transaction
 from django.db.migrations.state import ProjectState
 
 from django_jobs import Events, On, suppress_events, watch
+from django_jobs.events.orm import spool
 from django_jobs.models import Job
-from django_jobs.store.records import spool
 from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
 from tests.apps.events.models import NOTE, Cafe, Label, Lead, Place, Plain

@@ -6,7 +6,7 @@ from django.db.models import F
 from django.db.transaction import TransactionManagementError
 
 from django_jobs import On, watch
-from django_jobs.store.records.reading import Reader
+from django_jobs.events.orm.reading import Reader
 from tests.apps.events.models import NOTE, Lead, Owner, Plain
 
 

@@ -10,8 +10,8 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy
 
 from django_jobs import On, watch
-from django_jobs.event import OMITTED
 from django_jobs.models import Job
+from django_jobs.serialization.event import OMITTED
 from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
 from tests.apps.events.fields import Point

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
+from django_jobs.db import clock
 from django_jobs.models import Job
-from django_jobs.store import clock
 
 DAY = 86400
 

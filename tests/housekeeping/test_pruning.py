@@ -7,13 +7,13 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from django_jobs import batch, chain
-from django_jobs.housekeeping import chores, statistics
+from django_jobs.db import clock
+from django_jobs.db.connection import dedicate
+from django_jobs.housekeeping import ended as walk
+from django_jobs.housekeeping import pruning, statistics, tasks
 from django_jobs.models import Attempt, Batch, Job, Schedule, Statistic, Step, Worker
 from django_jobs.scheduler import controls, status
-from django_jobs.scheduler.keeper import Keeper
-from django_jobs.store import clock, pruning
-from django_jobs.store import ended as walk
-from django_jobs.store.connection import dedicate
+from django_jobs.scheduler.maintenance import Keeper
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
 from tests.housekeeping.ages import DAY, ended
@@ -33,7 +33,7 @@ def small(monkeypatch):
 def later(request):
     def prune_after(**span):
         request.getfixturevalue("time").pass_(**span)
-        assert not chores.prune()
+        assert not tasks.prune()
         return sorted(Job.objects.values_list("state", flat=True))
 
     return prune_after
@@ -119,7 +119,7 @@ def test_a_long_prune_takes_turns_and_goes_on_at_once(small, monkeypatch):
     keeper, left = Keeper(), []
     for name in keeper.chores.keys() - {"housekeeping.prune"}:
         controls.pause(name)
-    monkeypatch.setattr(chores.statistics, "roll_up", lambda: False)
+    monkeypatch.setattr(tasks.rollup, "roll_up", lambda: False)
     while keeper.step() <= 0:
         left.append(Job.objects.count())
     assert left == [25, 15, 5, 0]

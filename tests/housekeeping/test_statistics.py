@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
-from django_jobs.housekeeping import chores, statistics
+from django_jobs.db import clock
+from django_jobs.housekeeping import rollup as store
+from django_jobs.housekeeping import statistics, tasks
 from django_jobs.models import Job, Statistic
-from django_jobs.store import clock
-from django_jobs.store import statistics as store
 from tests.apps.scheduled.jobs import report
 from tests.housekeeping.ages import DAY, ended
 from tests.scheduler.conftest import NOON, time  # noqa: F401
@@ -38,7 +38,7 @@ def test_counts_and_times_by_hour_queue_and_name_outlive_the_jobs(settings, wait
     assert (minute.start, minute.done) == (NOON - timedelta(minutes=10), 2)
 
     wait(days=8)
-    chores.prune()
+    tasks.prune()
     assert Job.objects.get().state == "failed"
     assert Statistic.objects.count() == 2
     point = statistics.totals("month", "default")
@@ -65,7 +65,7 @@ def test_every_job_is_counted_once_however_late_its_outcome_is_recorded(
         for job_id, end in list(running.items()):
             if end < clock.now() and (step > 40 or rng.random() < 0.4):
                 Job.objects.filter(pk=job_id).update(state="done", finished_at=running.pop(job_id))
-        rng.choice([store.roll_up, chores.prune])()
+        rng.choice([store.roll_up, tasks.prune])()
     assert statistics.totals("hour").done == statistics.totals("day").done == total
 
 

@@ -3,7 +3,7 @@ from django.contrib.auth.models import Permission, User
 from django.core.management import CommandError
 from prometheus_client.parser import text_string_to_metric_families
 
-from django_jobs.store import clock
+from django_jobs.db import clock
 from django_jobs.views import metrics
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
 

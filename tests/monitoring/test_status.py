@@ -2,9 +2,10 @@ import pytest
 from django.contrib.auth.models import User
 
 from django_jobs import enqueue_many, monitoring
+from django_jobs.db import clock
 from django_jobs.models import Alert, Job, State
 from django_jobs.models.job import Stage
-from django_jobs.store import clock, workers
+from django_jobs.store.queues import pause
 from tests.apps.ops.helpers import doomed, make, make_worker
 from tests.apps.ops.jobs import greet, succeed
 
@@ -43,7 +44,7 @@ def test_a_queue_is_unserved_only_if_jobs_wait_and_it_is_not_paused():
     make_worker(queues="default")
     make_worker(queues="mail", silent_for=25)
     make(), make(queue="mail"), make(queue="paused", age=400), make("scheduled", "later")
-    workers.pause("paused")
+    pause("paused")
     assert problems() == [("unserved_queue", "mail")]
     assert queue("paused").paused and queue("later").depth == 0
 

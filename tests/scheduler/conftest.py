@@ -4,10 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from django_jobs import payload, registry
+from django_jobs.api import registry
+from django_jobs.db import clock
 from django_jobs.models import Job
 from django_jobs.scheduler import declarations
-from django_jobs.store import clock
+from django_jobs.serialization import payload
 
 NOON = datetime(2027, 3, 1, 12, tzinfo=UTC)
 REPORT = "tests.apps.scheduled.jobs.report"
@@ -20,7 +21,9 @@ def own_schedules(monkeypatch):
     monkeypatch.setattr(registry, "definitions", dict(registry.definitions))
     monkeypatch.setattr(sys, "stdout", sys.stdout)
     # Schedules are declared while the apps load, and so are their commands' jobs.
-    monkeypatch.setattr("django_jobs.definitions.JobDefinition._check_findable", lambda self: None)
+    monkeypatch.setattr(
+        "django_jobs.api.definitions.JobDefinition._check_findable", lambda self: None
+    )
 
 
 class Clock:

@@ -7,8 +7,8 @@ from django.core.management import CommandError, call_command
 from django_jobs import schedule
 from django_jobs.models import Job
 from django_jobs.scheduler import controls, status
-from django_jobs.scheduler.keeper import Keeper
-from django_jobs.scheduler.ticks import Ticker
+from django_jobs.scheduler.maintenance import Keeper
+from django_jobs.scheduler.service import Ticker
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
 from tests.support import manage

@@ -7,9 +7,10 @@ from time import sleep
 import pytest
 from django.db import connection
 
+from django_jobs.db import clock
 from django_jobs.models import Job, Schedule, Worker
-from django_jobs.scheduler import standin
-from django_jobs.store import clock, workers
+from django_jobs.store.queues import pause
+from django_jobs.worker import promoter
 from tests.apps.scheduled.jobs import hog, report
 from tests.scheduler.conftest import REPORT, due_times, timetable
 from tests.support import manage, wait_for
@@ -78,7 +79,7 @@ def test_from_system_cron(transactional_db):
 
 @pytest.mark.once
 def test_a_busy_worker_on_another_queue_still_schedules_and_keeps_house(worker):
-    workers.pause("default")
+    pause("default")
     busy = hog.using(queue_name="other").enqueue()
     project = timetable(tick={"job": REPORT, "every": 1})
     process = worker("--processes=1", "--queue=other", **project)
@@ -106,11 +107,11 @@ def test_a_scheduler_rides_out_a_database_crash(private_db, spawn):
 
 
 def test_a_scheduler_rescues_jobs_only_after_it_has_long_seen_the_silence(time, monkeypatch):
-    monkeypatch.setattr(standin.time, "time", clock.timestamp)
+    monkeypatch.setattr(promoter.time, "time", clock.timestamp)
     gone = Worker.objects.create(name="gone", started_at=time.now, heartbeat_at=time.now)
     job = report.enqueue()
     Job.objects.update(state="running", worker=gone, claim=1, attempts=1, started_at=time.now)
-    loop = standin.StandIn()
+    loop = promoter.StandIn()
     for seconds in (60, 2, 60, *[2] * 9):
         time.pass_(seconds=seconds)
         loop.step()

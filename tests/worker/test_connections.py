@@ -7,8 +7,8 @@ import pytest
 from django.db import connection
 
 from django_jobs import batch, chain, enqueue_many
+from django_jobs.engine.liveness import DEAD_AFTER
 from django_jobs.models import Job, Worker
-from django_jobs.store.workers import DEAD_AFTER
 from tests.apps.worker import jobs
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import cue, notes

@@ -7,8 +7,9 @@ import pytest
 from django.utils import timezone
 
 from django_jobs import enqueue_many
+from django_jobs.engine import liveness
 from django_jobs.models import Job, Worker
-from django_jobs.store import workers
+from django_jobs.store.queues import pause, resume
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, directory, notes
 from tests.support import ROOT, manage, wait_for
@@ -98,7 +99,7 @@ def test_restart_finishes_the_jobs_and_comes_back_on_new_code(start, release, tm
     process = start(**release)
     started(running := jobs.hold.enqueue())
     (tmp_path / "release/jobs.py").write_text(RELEASE.format(22))
-    assert workers.request_restart() == 1
+    assert liveness.request_restart() == 1
     process.wait_for_output("it is to restart")
     cue()
     assert reaches("done", enqueue_as("release.jobs.version")).result == 22
@@ -138,12 +139,12 @@ def test_a_paused_queue_starts_nothing_until_it_is_resumed(start):
     start()
     running = jobs.hold.enqueue()
     started(running)
-    assert workers.pause(" Default ")
+    assert pause(" Default ")
     paused = jobs.quick.enqueue()
     cue()
     reaches("done", running, jobs.quick.using(queue_name="other").enqueue())
     assert fresh(paused).state == "queued"
-    assert workers.resume("default")
+    assert resume("default")
     reaches("done", paused)
 
 

@@ -7,8 +7,10 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
+from django_jobs.db import clock
+from django_jobs.engine import liveness, record
 from django_jobs.models import Job, Worker
-from django_jobs.store import claims, clock, recording, workers
+from django_jobs.store import claims
 from django_jobs.store.outcomes import DONE, Kind, Outcome, Report
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
@@ -37,7 +39,7 @@ def test_jobs_of_a_frozen_worker_move_within_25_seconds_and_its_stale_runs_stop(
     for row in (plain, keyed):
         assert started(row, times=2).at - stopped < 25
     lost = Worker.objects.get(name__endswith=f":{frozen.pid}")
-    assert fresh(plain).started_at - lost.heartbeat_at >= timedelta(seconds=workers.DEAD_AFTER)
+    assert fresh(plain).started_at - lost.heartbeat_at >= timedelta(seconds=liveness.DEAD_AFTER)
     cue("commit")
     child.resume()
     frozen.signal(signal.SIGCONT)
@@ -50,7 +52,7 @@ def test_jobs_of_a_frozen_worker_move_within_25_seconds_and_its_stale_runs_stop(
     assert (long.attempts, len(notes("start", long))) == (1, 1)
     assert abs(long.finished_at - timezone.now()) < timedelta(minutes=1)
     assert fresh(delayed).state == "scheduled"
-    wait_for(lambda: workers.live().filter(lost_at=None).count() == 2)
+    wait_for(lambda: liveness.live().filter(lost_at=None).count() == 2)
     assert atomic.result == "awarded"
 
 
@@ -59,7 +61,7 @@ def test_a_child_gives_up_a_key_in_time_when_its_supervisor_is_frozen(start):
     process = start()
     child = started(jobs.hold_key.enqueue()).pid
     process.signal(signal.SIGSTOP)
-    wait_for(lambda: not jobs.is_running(child), timeout=workers.DEAD_AFTER)
+    wait_for(lambda: not jobs.is_running(child), timeout=liveness.DEAD_AFTER)
 
 
 @pytest.mark.only_db("postgresql")
@@ -69,7 +71,7 @@ def test_the_heart_beats_while_a_migration_locks_the_job_table(start):
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("LOCK TABLE django_jobs_job")
         cue()
-        later = clock.after(workers.BEAT_EVERY + 1)
+        later = clock.after(liveness.BEAT_EVERY + 1)
         wait_for(lambda: Worker.objects.get().heartbeat_at > later)
     assert reaches("done", row).attempts == 1
 
@@ -78,7 +80,7 @@ def test_the_heart_beats_while_a_migration_locks_the_job_table(start):
 def test_an_atomic_job_whose_own_lock_keeps_out_the_heartbeat_is_left_to_finish(start, points):
     row = jobs.award_in_order.enqueue(cue="go")
     start()
-    let_pass(workers.DEAD_AFTER + 1, started(row).at)
+    let_pass(liveness.DEAD_AFTER + 1, started(row).at)
     cue()
     assert (reaches("done", row).attempts, len(notes("start")), points()) == (1, 1, 1)
 
@@ -106,9 +108,9 @@ def test_a_burst_rescues_the_jobs_of_a_dead_worker(start):
 def test_an_outcome_from_a_worker_that_was_given_up_changes_nothing(db, outcome, linked):
     row = jobs.quick.enqueue()
     late = Report(row.id, claimed_by_the_dead(), 1, time.monotonic_ns(), outcome, "", linked)
-    workers.rescue(clock.after(-workers.DEAD_AFTER))
+    liveness.rescue(clock.after(-liveness.DEAD_AFTER))
     claimed_by_the_dead()
     before = Job.objects.values().get()
-    assert recording.record([late], "gone:1") == recording.Recorded()
-    assert not recording.record_atomically(late._replace(outcome=DONE))
+    assert record.record([late], "gone:1") == record.Recorded()
+    assert not record.record_atomically(late._replace(outcome=DONE))
     assert Job.objects.values().get() == before

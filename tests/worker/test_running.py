@@ -7,7 +7,7 @@ import pytest
 from django.db import OperationalError, connection, transaction
 
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.loops import Loop
+from django_jobs.engine.service import Loop
 from django_jobs.models import Job, Worker
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes

@@ -1,1 +1,1 @@
-from tests.keys.support import later, ran  # noqa: F401
+from tests.concurrency.support import later, ran  # noqa: F401

@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 import pytest
 
 from django_jobs import batch, chain, enqueue_many
+from django_jobs.db import clock
+from django_jobs.engine import promote
 from django_jobs.models import Batch, Job
 from django_jobs.models.job import ENDED
-from django_jobs.store import clock, waking
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome
 from tests.apps.keys import jobs
-from tests.keys.support import ERROR, FATAL, end, start
+from tests.concurrency.support import ERROR, FATAL, end, start
 
 KINDS = [
     *(jobs.plain, jobs.unique, jobs.debounced, jobs.ordered, jobs.once),
@@ -70,7 +71,7 @@ class World:
 
     def do_wait(self):
         self.later(25)
-        waking.advance()
+        promote.advance()
 
     def do_control(self):
         getattr(self.some(), self.random.choice(["cancel", "retry", "retry", "run_now"]))()

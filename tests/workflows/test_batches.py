@@ -2,12 +2,12 @@ import pytest
 from asgiref.sync import async_to_sync
 
 from django_jobs import Fail, batch, chain
+from django_jobs.db import clock
 from django_jobs.models import Alert, Batch, GateTimer, Job
-from django_jobs.store import clock
 from django_jobs.store.outcomes import UNSTARTED
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
-from tests.keys.support import ERROR, FATAL, counts, end, open_gate, start, states
+from tests.concurrency.support import ERROR, FATAL, counts, end, open_gate, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 

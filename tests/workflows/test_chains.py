@@ -5,7 +5,7 @@ from django_jobs import Fail, batch, chain
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
-from tests.keys.support import ERROR, end, start, states
+from tests.concurrency.support import ERROR, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 

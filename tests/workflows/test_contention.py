@@ -9,11 +9,12 @@ import pytest
 from django.db import OperationalError, connection, transaction
 
 from django_jobs import batch, chain, enqueue_many
+from django_jobs.db import connection as store_connection
+from django_jobs.db.errors import is_lock_error
 from django_jobs.models import Batch, Job
-from django_jobs.store import connection as store_connection
 from django_jobs.store.outcomes import DONE
 from tests.apps.keys import jobs
-from tests.keys.support import FATAL, end, start, states
+from tests.concurrency.support import FATAL, end, start, states
 from tests.support import wait_for
 
 pytestmark = [
@@ -35,7 +36,7 @@ def like_a_worker(step, *args):
         try:
             return step(*args)
         except OperationalError as error:
-            if not store_connection.is_lock_error(error):
+            if not is_lock_error(error):
                 raise
 
 

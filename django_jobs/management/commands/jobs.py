@@ -8,8 +8,8 @@ from django.db import Error
 
 from django_jobs.management.commands import runworker
 from django_jobs.management.startup import require_database
-from django_jobs.management.subcommands import changing, inspecting, probing, schedule, workers
-from django_jobs.management.subcommands.base import Output
+from django_jobs.management.subcommands import actions, health, schedule, status, workers
+from django_jobs.management.subcommands.output import Output
 
 
 class Command(BaseCommand):
@@ -17,7 +17,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
-        for module in (inspecting, changing, workers, probing, schedule):
+        for module in (status, actions, workers, health, schedule):
             module.register(subparsers)
 
     def get_check_kwargs(self, options: dict[str, Any]) -> Any:

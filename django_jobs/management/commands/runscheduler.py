@@ -7,12 +7,11 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from django_jobs.housekeeping import alerts
+from django_jobs import alerts
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.scheduler import standin
-from django_jobs.scheduler.keeper import Keeper
-from django_jobs.scheduler.ticks import Ticker
-from django_jobs.worker import logs
+from django_jobs.scheduler.maintenance import Keeper
+from django_jobs.scheduler.service import Ticker
+from django_jobs.worker import logs, promoter
 
 logger = logging.getLogger("django_jobs")
 
@@ -35,7 +34,7 @@ class Command(LongRunningCommand):
 def _run_once() -> None:
     try:
         Ticker().run_round()
-        while standin.wake():
+        while promoter.wake():
             pass
         Keeper().run_round()
     finally:
@@ -44,7 +43,7 @@ def _run_once() -> None:
 
 def _run_until_stopped() -> None:
     ticker, alerter = Ticker(), alerts.AlertLoop()
-    loops = [ticker, Keeper(), standin.StandIn(), alerter]
+    loops = [ticker, Keeper(), promoter.StandIn(), alerter]
     alerts.warn_if_unheard()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

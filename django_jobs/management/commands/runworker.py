@@ -8,16 +8,16 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import connections
 
-from django_jobs import conf
+from django_jobs import alerts
+from django_jobs.api import conf
+from django_jobs.db import connection
 from django_jobs.drivers import sync
-from django_jobs.housekeeping import alerts
 from django_jobs.management import arguments
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.scheduler.keeper import Keeper
-from django_jobs.scheduler.ticks import Ticker
-from django_jobs.store import connection
+from django_jobs.scheduler.maintenance import Keeper
+from django_jobs.scheduler.service import Ticker
 from django_jobs.worker import logs, restart
-from django_jobs.worker.boot import Setup
+from django_jobs.worker.child.bootstrap import Setup
 from django_jobs.worker.supervisor import Plan, Supervisor
 
 logger = logging.getLogger("django_jobs")

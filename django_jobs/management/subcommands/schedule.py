@@ -10,12 +10,12 @@ from typing import Any
 from django.apps import apps
 from django.core.management import CommandError
 
-from django_jobs.durations import spell
-from django_jobs.management.subcommands.base import Options, Output, add, plural
+from django_jobs.management.subcommands.output import Options, Output, add, plural
 from django_jobs.scheduler import controls, status
 from django_jobs.scheduler.declarations import UnknownScheduleError
 from django_jobs.scheduler.status import ScheduleStatus
-from django_jobs.suggest import did_you_mean
+from django_jobs.utils.durations import spell
+from django_jobs.utils.text import did_you_mean
 
 STARTER = '''\
 """What runs at set times. Every worker reads this file when it starts."""

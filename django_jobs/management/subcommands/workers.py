@@ -7,11 +7,12 @@ from typing import Any
 from django.core.management import CommandError
 
 from django_jobs import monitoring
+from django_jobs.engine import liveness
 from django_jobs.management import arguments
 from django_jobs.management.commands import runworker
-from django_jobs.management.subcommands.base import Options, Output, add, plural
-from django_jobs.store import workers
-from django_jobs.suggest import did_you_mean
+from django_jobs.management.subcommands.output import Options, Output, add, plural
+from django_jobs.store import queues
+from django_jobs.utils.text import did_you_mean
 
 
 def register(subparsers: Any) -> None:
@@ -27,7 +28,7 @@ def register(subparsers: Any) -> None:
 def pause(out: Output, options: Options) -> None:
     names, known = _names(options)
     for name in names:
-        is_new = workers.pause(name)
+        is_new = queues.pause(name)
         out.line(f'The queue "{name}" {"is paused" if is_new else "was paused already"}.')
         if name not in known:
             out.stderr.write(f'Nothing uses the queue "{name}" yet.{did_you_mean(name, known)}')
@@ -40,14 +41,12 @@ def resume(out: Output, options: Options) -> None:
         if name not in known:
             raise CommandError(f'There is no queue "{name}".{did_you_mean(name, known)}')
     for name in names:
-        out.line(
-            f'The queue "{name}" {"is resumed" if workers.resume(name) else "was not paused"}.'
-        )
+        out.line(f'The queue "{name}" {"is resumed" if queues.resume(name) else "was not paused"}.')
     out.report({"resumed": names})
 
 
 def restart(out: Output, options: Options) -> None:
-    count = workers.request_restart()
+    count = liveness.request_restart()
     out.report({"restarting": count})
     out.line(f"Asked {plural(count, 'worker')} to restart." if count else "No worker is alive.")
 

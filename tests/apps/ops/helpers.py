@@ -4,8 +4,8 @@ from io import StringIO
 
 from django.core.management import call_command
 
+from django_jobs.db import clock
 from django_jobs.models import Job, Worker
-from django_jobs.store import clock
 from tests.apps.ops.jobs import succeed
 
 

@@ -1,0 +1,156 @@
+"""The two ways out for an alert. Each is marked only after it was delivered: at least once."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from django.core import mail
+from django.db import Error
+
+from django_jobs.alerts import email, leases
+from django_jobs.api import conf
+from django_jobs.models import Alert, Job
+from django_jobs.signals import job_failed
+from django_jobs.store.rows import ids_of
+from django_jobs.utils.text import digest, one_line
+
+logger = logging.getLogger("django_jobs")
+
+# How long a worker may take to deliver before another one steps in.
+TURN = 60
+SMTP_TIMEOUT = 15
+# Keeps a storm in which every failure is of a new kind to a few mails.
+MAIL_GAP = 2
+DIGEST_EVERY = 300
+# A kind of failure is news again when it was last mailed this long ago.
+NEWS_AFTER = 3600
+
+
+class Channel:
+    name: str
+    retry_at = _backoff = 0.0
+
+    def is_due(self) -> bool:
+        raise NotImplementedError
+
+    def deliver(self) -> None:
+        raise NotImplementedError
+
+    def send(self) -> bool:
+        """Deliver what is due, and log any error. True means that another worker has the turn."""
+        try:
+            if not self.is_due():
+                return False
+            with leases.turn(self.name, TURN) as is_mine:
+                if is_mine and self.is_due():
+                    self.deliver()
+        except Exception as error:
+            self._backoff = min(self._backoff * 2 + 1, 30)
+            self.retry_at = time.monotonic() + self._backoff
+            logger.warning(
+                "An alert's %s could not be sent, and will be tried again. %s",
+                self.name,
+                one_line(f"{type(error).__name__}: {error}", 300),
+                exc_info=not isinstance(error, OSError | Error),
+            )
+            return False
+        self._backoff = 0
+        return not is_mine
+
+
+class Mail(Channel):
+    """Every mail accounts for all alerts that wait. News sets one off, or else the digest."""
+
+    name = "mail"
+    has_sent = skips_gap = sends_all = False
+
+    def is_due(self) -> bool:
+        waiting = Alert.objects.filter(sent_at=None)
+        if not waiting.exists():
+            return False
+        if self.sends_all:
+            return True
+        held = leases.held()
+        if "gap" in held and not self.skips_gap:
+            return False
+        kinds = waiting.values_list("name", "cause").distinct()
+        return "digest" not in held or any(_key(*kind) not in held for kind in kinds)
+
+    def deliver(self) -> None:
+        groups, held = email.gather(), leases.held()
+        if recipients := conf.get().alert_emails:
+            groups.sort(key=lambda group: _key(group.name, group.cause) in held)
+            _send(email.write(groups, recipients))
+        for group in groups:
+            leases.mark(group.ids, "sent_at")
+        leases.hold((_key(g.name, g.cause) for g in groups if g.is_failure), NEWS_AFTER)
+        leases.hold(["digest"], DIGEST_EVERY)
+        leases.hold(["gap"], MAIL_GAP)
+        self.has_sent = True
+
+
+class Signal(Channel):
+    name = "signal"
+
+    def is_due(self) -> bool:
+        return Alert.objects.filter(signalled_at=None).exists()
+
+    def deliver(self) -> None:
+        deadline = time.monotonic() + TURN / 2
+        for ids in ids_of(Alert.objects.filter(signalled_at=None)):
+            if not job_failed.has_listeners(Job):
+                leases.mark(ids, "signalled_at")
+                continue
+            for alert in Alert.objects.filter(pk__in=ids).order_by("pk"):
+                if time.monotonic() > deadline:
+                    return
+                _tell_receivers(_failed_job(alert))
+                leases.mark([alert.pk], "signalled_at")
+
+
+def send_now() -> None:
+    """Send all alerts from the caller's thread, where no worker will come to send a digest."""
+    letters = Mail()
+    letters.sends_all = True
+    letters.send()
+    Signal().send()
+
+
+def _key(name: str, cause: str) -> str:
+    return f"kind:{digest(f'{name} {cause}')}"
+
+
+def _send(message: mail.EmailMessage) -> None:
+    mailers = getattr(mail, "mailers", None)
+    backend = mailers.default if mailers else mail.get_connection()
+    # Django would wait for ever on a server that accepts and never answers.
+    if getattr(backend, "timeout", 0) is None:
+        backend.timeout = SMTP_TIMEOUT  # type: ignore[union-attr]
+    backend.send_messages([message])
+
+
+def _tell_receivers(job: Job) -> None:
+    def is_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    # Django's log would mail ADMINS once for each failure while a pager is down.
+    thread, djangos_log = threading.get_ident(), logging.getLogger("django.dispatch")
+    djangos_log.addFilter(is_elsewhere)
+    try:
+        answers = job_failed.send_robust(Job, job=job)
+    finally:
+        djangos_log.removeFilter(is_elsewhere)
+    for _receiver, answer in answers:
+        if isinstance(answer, Exception):
+            logger.error("A receiver of job_failed raised for job %s.", job.pk, exc_info=answer)
+
+
+def _failed_job(alert: Alert) -> Job:
+    """The job, or what is known of it if someone has deleted it since."""
+    with suppress(Job.DoesNotExist):
+        return Job.objects.get(pk=alert.job_id or 0)
+    known = {"name": alert.name, "cause": alert.cause, "attempts": alert.attempts}
+    return Job(id=alert.job_id, state="failed", last_error=alert.error, **known)

@@ -1,0 +1,121 @@
+"""The thread that sends alerts, and looks out for problems that fail no job."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from django.db import connections
+
+from django_jobs.alerts import leases
+from django_jobs.alerts.channels import TURN, Channel, Mail, Signal
+from django_jobs.db import clock, connection
+from django_jobs.engine.service import Loop
+from django_jobs.models import Alert
+from django_jobs.monitoring import counting, diagnosis, queues
+from django_jobs.utils.text import digest, printable
+
+logger = logging.getLogger("django_jobs")
+
+POLL_EVERY = 1
+LOOK_EVERY = 60
+# Each thread that hangs for good keeps a database connection.
+MOST_THREADS = 3
+
+
+class AlertLoop(Loop):
+    """Delivers in passing threads, so that a silent mail server holds up nothing else."""
+
+    def __init__(self) -> None:
+        super().__init__("alerter")
+        self.mail = Mail()
+        self.threads: dict[Channel, list[threading.Thread]] = {self.mail: [], Signal(): []}
+        self._began: dict[Channel, float] = {}
+        # A worker that has just started gets time to catch up.
+        self._look_at = time.monotonic() + LOOK_EVERY
+
+    def step(self) -> float:
+        now = time.monotonic()
+        for channel, threads in self.threads.items():
+            threads[:] = [thread for thread in threads if thread.is_alive()]
+            is_stuck = now - self._began.get(channel, now) > TURN and len(threads) < MOST_THREADS
+            if (is_stuck or not threads) and now >= channel.retry_at and channel.is_due():
+                self._began[channel] = now
+                threads.append(_start(channel.send))
+        if now >= self._look_at:
+            self._look_at = now + LOOK_EVERY
+            look_for_trouble()
+        return POLL_EVERY
+
+
+def look_for_trouble() -> None:
+    """Store an alert for each late schedule and long wait that is new, and drop old alerts."""
+    waiting = list(counting.queue_names("queued"))
+    found = [
+        *diagnosis.long_waits(queues(names=waiting) if waiting else []),
+        *diagnosis.late_schedules(),
+    ]
+    now = clock.now()
+    leases.track_episodes(
+        {
+            digest(f"{problem.kind} {problem.subject}"): Alert(
+                name=problem.subject,
+                cause=problem.kind,
+                error=printable(f"{problem.message}\n{problem.hint}", 1000),
+                created_at=now,
+                signalled_at=now,
+            )
+            for problem in found
+        }
+    )
+    leases.prune()
+
+
+def send_last(
+    loop: AlertLoop | None = None, *, look: bool = True, final: bool = False, patience: float = 30
+) -> None:
+    """Stop the loop and send what is due before the process exits, within `patience` seconds.
+
+    `final` says that no worker may come after this one, so nothing can wait for a digest.
+    """
+    loop, deadline = loop or AlertLoop(), time.monotonic() + patience
+    loop.stop()
+
+    def finish(channel: Channel) -> None:
+        if loop.is_alive():
+            loop.join()
+        for thread in loop.threads[channel]:
+            thread.join()
+        if channel is loop.mail:
+            loop.mail.skips_gap, loop.mail.sends_all = True, final or loop.mail.has_sent
+            try:
+                if look:
+                    look_for_trouble()
+            except Exception:
+                logger.exception("Could not look for late work.")
+        # One delivery only: other workers may go on failing jobs for as long as this one waits.
+        while channel.send() and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    for thread in [_start(finish, channel) for channel in loop.threads]:
+        thread.join(max(deadline - time.monotonic(), 0))
+
+
+def warn_if_unheard() -> None:
+    for problem in diagnosis.unheard():
+        logger.warning("%s %s", problem.message, problem.hint)
+
+
+def _start(function: Callable[..., object], *args: object) -> threading.Thread:
+    def run() -> None:
+        connection.dedicate()
+        try:
+            function(*args)
+        finally:
+            connections.close_all()
+
+    thread = threading.Thread(target=run, name="alert", daemon=True)
+    thread.start()
+    return thread

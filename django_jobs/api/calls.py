@@ -1,0 +1,73 @@
+"""A job that is ready to be stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from asgiref.sync import sync_to_async
+from django.db import models
+
+from django_jobs.serialization import payload
+from django_jobs.utils.text import digest
+
+if TYPE_CHECKING:
+    from django_jobs.models import Job
+
+
+@dataclass(slots=True)
+class Call:
+    """What `prepare()` returns. Most fields are the job table's columns of the same name."""
+
+    name: str
+    queue_name: str
+    priority_rank: int
+    payload: str = field(repr=False)
+    # A moment, or seconds from when it is enqueued.
+    run_after: datetime | float | None = None
+    record_hash: str | None = None
+    event_action: str = ""
+    key_hash: str | None = None
+    limit_hash: str | None = None
+    debounce: float | None = None
+    batch_id: int | None = None
+    chain_id: int | None = None
+    chain_index: int = 0
+    chain_length: int = 1
+    is_current: bool = True
+    # A cause and a message, if the job is to be stored as failed.
+    refusal: tuple[str, str] | None = None
+
+    def enqueue(self) -> Job:
+        # Jobs are defined in modules that may be imported before Django has loaded any model.
+        import django_jobs.store.insert
+
+        return django_jobs.store.insert.insert_one(self)
+
+    async def aenqueue(self) -> Job:
+        return await sync_to_async(self.enqueue)()
+
+    def with_envelope(self, **entries: Any) -> Call:
+        args, kwargs, envelope = payload.decode(self.payload)
+        return replace(self, payload=payload.encode(args, kwargs, envelope | entries))
+
+
+def require_call(value: object, where: str) -> Call:
+    if not isinstance(value, Call):
+        raise TypeError(
+            f"{where} takes calls, such as my_job.prepare(...), not {type(value).__name__}."
+        )
+    return value
+
+
+def record_hash(model: type[models.Model], pk: Any) -> str:
+    """The same for a record whether it is seen through its model, a proxy, a parent or a child."""
+    meta = (model._meta.concrete_model or model)._meta
+    while (link := meta.pk.remote_field) and link.parent_link:
+        meta = link.model._meta.concrete_model._meta  # type: ignore[union-attr]
+    if type(pk) is int:
+        return digest(f"{meta.label_lower} {pk}")
+    values = pk if isinstance(pk, tuple | list) else [pk]
+    parts = [str(f.to_python(value)) for f, value in zip(meta.pk_fields, values, strict=False)]
+    return digest(f"{meta.label_lower} {chr(0).join(parts)}")

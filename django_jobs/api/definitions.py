@@ -1,0 +1,295 @@
+"""`@job`, and the ways to enqueue one."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+
+from asgiref.sync import markcoroutinefunction, sync_to_async
+from django.apps import apps
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from django_jobs.api import conf, contexts, current_job, keys, limits, registry
+from django_jobs.api.calls import Call, record_hash
+from django_jobs.api.options import (
+    Duration,
+    GivenOptions,
+    Options,
+    clean,
+    clean_priority,
+    clean_queue_name,
+)
+from django_jobs.exceptions import PayloadError, UnknownJobError
+from django_jobs.serialization import codec, payload
+from django_jobs.serialization.event import Event
+from django_jobs.utils.durations import seconds
+from django_jobs.utils.text import did_you_mean
+
+if TYPE_CHECKING:
+    from django_jobs.models import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation may name something that is imported only for type checkers.
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature_of = inspect.signature
+
+
+class JobDefinition(Generic[P, R]):
+    """A function that workers can run. Calling it is a plain call."""
+
+    def __init__(self, function: Callable[P, R], given: GivenOptions) -> None:
+        if isinstance(function, staticmethod | classmethod):
+            function = function.__func__
+        if not callable(function) or not hasattr(function, "__qualname__"):
+            raise TypeError(f"@job goes on a function, and takes options by name: {function!r}.")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.path = f"{function.__module__}.{function.__qualname__}"
+        self.signature = signature_of(function)
+        self.is_async = inspect.iscoroutinefunction(function)
+        try:
+            self._given = clean(given)
+            self.name: str = self._given.get("name", self.path)
+            self._check_definition()
+            registry.register(self, [self.name, *self._given.get("aliases", ())])
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.path}: {error}") from None
+        if self.is_async:
+            markcoroutinefunction(self)
+        self.loaded_at_startup = not apps.ready
+        self._overrides: dict[str, Any] = {}
+        self._run_after: datetime | float | None = None
+        self._shapes: set[tuple[Any, ...]] = set()
+        self._findable = False
+        self._resolved: tuple[conf.Settings | None, Options] = (None, Options())
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @property
+    def options(self) -> Options:
+        config = conf.get()
+        if self._resolved[0] is not config:
+            values = config.defaults | self._given
+            if route := config.route(self.name):
+                values["queue_name"] = route
+            if self.is_async:
+                values["atomic"] = False
+            self._resolved = (config, Options(**values | self._overrides))
+        return self._resolved[1]
+
+    @property
+    def template_fields(self) -> set[str]:
+        key, limit = self._given.get("key"), self._given.get("limit")
+        return (limits.template_fields(key) if key else set()) | (limit.fields if limit else set())
+
+    @property
+    def may_take_event(self) -> bool:
+        """Whether its first parameter is annotated as an Event, or else is called `event`."""
+        for first in self.signature.parameters.values():
+            if first.annotation is first.empty:
+                return first.name in ("event", "evt", "ev", "e")
+            return first.name == "event" or "Event" in str(first.annotation)
+        return False
+
+    def using(
+        self,
+        *,
+        queue_name: str | None = None,
+        priority: int | None = None,
+        run_after: Duration | datetime | None = None,
+    ) -> Self:
+        """The same job, to be enqueued on another queue, with another priority or for later."""
+        other = copy.copy(self)
+        other._overrides = dict(self._overrides)
+        other._resolved = (None, self._resolved[1])
+        if queue_name is not None:
+            other._overrides["queue_name"] = clean_queue_name(queue_name)
+        if priority is not None:
+            other._overrides["priority"] = clean_priority(priority, "priority")
+        if run_after is not None:
+            other._run_after = _clean_run_after(run_after)
+        return other
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return self.prepare(*args, **kwargs).enqueue()
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return await sync_to_async(self.enqueue)(*args, **kwargs)
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
+        """A call for `enqueue_many`, `chain`, `batch` or `schedule`. It stores nothing yet."""
+        captured = contexts.capture(conf.get().contexts)
+        return self.build(args, kwargs, captured, current_job.trail.get())
+
+    def build(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        captured: dict[str, Any],
+        trail: tuple[str, ...] = (),
+    ) -> Call:
+        """`prepare`, with the given surroundings in place of the caller's."""
+        if not self._findable:
+            self._check_findable()
+        self.check_arguments(args, kwargs)
+        options = self.options
+        subject = _subject(args, kwargs)
+        envelope: dict[str, Any] = {"context": captured} if captured else {}
+        if type(subject) is Event:
+            trail = (*trail, self.name)
+        if trail:
+            envelope["trail"] = list(trail)
+        try:
+            text = payload.encode(args, kwargs, envelope, conf.get().max_payload)
+        except PayloadError as error:
+            self._blame(error, self.named(args, kwargs) | captured)
+
+        call = Call(self.name, options.queue_name, -options.priority, text, self._run_after)
+        if isinstance(subject, Event):
+            call.record_hash = record_hash(subject.model, subject.pk)
+            call.event_action = subject.action
+        elif subject is not None:
+            call.record_hash = record_hash(subject._meta.model, subject.pk)
+        if len(trail) > current_job.MAX_HOPS:
+            call.refusal = ("Handler loop", current_job.describe_loop(trail))
+        if options.limit or options.keyed:
+            try:
+                keys.assign(call, self, self.named(args, kwargs, defaults=True), subject, captured)
+            except ValueError as error:
+                # A write never fails because of what the row holds.
+                if not isinstance(subject, Event):
+                    raise ValueError(f"Cannot enqueue {self.name}. {error}") from error
+                call.refusal = ("Bad key", str(error))
+        return call
+
+    def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """Raise TypeError unless the function accepts these arguments."""
+        shape = (len(args), *kwargs)
+        if shape not in self._shapes:
+            try:
+                self.signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self.name}{self._parameters()}: {error}.") from None
+            if len(self._shapes) < 1000:
+                self._shapes.add(shape)
+
+    def named(self, args: Any, kwargs: dict[str, Any], *, defaults: bool = False) -> dict[str, Any]:
+        """The arguments by name. Raises TypeError if the function does not accept them."""
+        bound = self.signature.bind(*args, **kwargs)
+        if defaults:
+            bound.apply_defaults()
+        named: dict[str, Any] = {}
+        for name, value in bound.arguments.items():
+            spread = self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            named.update(value if spread else {name: value})
+        return named
+
+    def _blame(self, error: PayloadError, named: dict[str, Any]) -> NoReturn:
+        sizes = {}
+        for name, value in named.items():
+            try:
+                sizes[name] = len(codec.dumps(value, conf.get().max_payload))
+            except PayloadError as own_error:
+                culprit, error = name, own_error
+                break
+        else:
+            culprit = max(sizes, key=sizes.__getitem__, default="")
+        raise PayloadError(f'Cannot enqueue {self.name} with this "{culprit}": {error}.') from None
+
+    def _parameters(self) -> str:
+        return f"({', '.join(self.signature.parameters)})"
+
+    def _check_definition(self) -> None:
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise TypeError("A generator cannot be a job, since calling it runs none of its code.")
+        if self.is_async and self._given.get("atomic"):
+            raise ValueError("atomic=True needs a plain def: Django has no async transactions.")
+        parameters = self.signature.parameters
+        owner = self.function.__qualname__.rpartition(".")[0]
+        if owner and not owner.endswith(">") and next(iter(parameters), "") in ("self", "cls"):
+            raise TypeError("A method cannot be a job. Make it a function or a @staticmethod.")
+        if (key := (self._given.get("key") or "").strip()) in parameters:
+            raise ValueError(f'key="{key}" is one key for all calls. Write "{{{key}}}".')
+        if self.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            return
+        for name in sorted(self.template_fields - parameters.keys()):
+            raise ValueError(
+                f'Its key or limit reads "{{{name}}}", which is not one of its arguments '
+                f"{self._parameters()}.{did_you_mean(name, parameters)} "
+                "To read an event's data, annotate the first parameter with Event."
+            )
+
+    def _check_findable(self) -> None:
+        module = self.function.__module__
+        importable = self.name == self.path and registry.in_project(self.name.rpartition(".")[0])
+        importable = importable and "." not in self.function.__qualname__
+        if module == "__main__" or not (self.loaded_at_startup or importable):
+            raise UnknownJobError(
+                f"No worker could find {self.path}. Define it at the top level of an installed "
+                "app's jobs.py, or of a module that jobs.py imports."
+            )
+        self._findable = True
+
+
+@overload
+def job(function: Callable[P, R], /, **options: Unpack[GivenOptions]) -> JobDefinition[P, R]: ...
+@overload
+def job(**options: Unpack[GivenOptions]) -> Callable[[Callable[P, R]], JobDefinition[P, R]]: ...
+def job(function: Any = None, /, **options: Unpack[GivenOptions]) -> Any:
+    """Make a function a job."""
+    if function is None:
+        return lambda function: JobDefinition(function, options)
+    return JobDefinition(function, options)
+
+
+def enqueue(name: str | JobDefinition[..., Any], /, *args: Any, **kwargs: Any) -> Job:
+    """Enqueue a job by its name."""
+    if not isinstance(name, str | JobDefinition):
+        raise TypeError(f"enqueue() takes a job's name, not {name!r}. Is its @job missing?")
+    return (registry.get(name) if isinstance(name, str) else name).enqueue(*args, **kwargs)
+
+
+def enqueue_many(calls: Iterable[Call], /) -> int:
+    """Enqueue all of the calls or none of them, and return how many there were."""
+    from django_jobs.store.insert import insert_many
+
+    return insert_many(calls)
+
+
+def _subject(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event | models.Model | None:
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, (Event, models.Model)):
+            return value
+    return None
+
+
+def _clean_run_after(value: object) -> datetime | float:
+    if not isinstance(value, datetime):
+        # `deadline - now()` may come out negative, which means that the job is due.
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        return seconds(0 if isinstance(value, int | float) and value < 0 else value, "run_after")
+    if not 1970 < value.year < 9999:
+        raise ValueError(f"run_after must be between the years 1971 and 9998, not {value}.")
+    if timezone.is_aware(value):
+        return value
+    if settings.USE_TZ:
+        raise ValueError(f"run_after={value} has no time zone. Pass it through make_aware().")
+    return value.replace(tzinfo=timezone.get_default_timezone())

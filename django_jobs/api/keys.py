@@ -1,0 +1,64 @@
+"""Working out which key and which limit a call belongs to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+from django_jobs.api import conf, limits
+from django_jobs.api.calls import Call, record_hash
+from django_jobs.serialization import codec
+from django_jobs.serialization.event import Event
+from django_jobs.utils.text import digest
+
+if TYPE_CHECKING:
+    from django_jobs.api.definitions import JobDefinition
+
+# The first letter of a hash says what it stands for.
+KEY, LIMIT = "k", "l"
+
+
+def assign(
+    call: Call,
+    definition: JobDefinition[..., Any],
+    named: dict[str, Any],
+    subject: object,
+    captured: dict[str, Any],
+) -> None:
+    """Set the call's hashes. Raises ValueError if a template cannot be filled."""
+    options, active = definition.options, conf.get().contexts
+    scoped = {n: v for n, v in captured.items() if getattr(active.get(n), "scoped", False)}
+    scope = codec.fingerprint(scoped) if scoped else ""
+    values = named | subject.data if isinstance(subject, Event) else named
+    if limit := options.limit:
+        name = "".join(text for _, text in limits.fill(limit.name, values))
+        # A limit with a fixed name guards one thing, such as an API, for all scopes together.
+        call.limit_hash = _hash(LIMIT, scope if limit.fields else "", name)
+    if options.keyed:
+        if options.key is not None:
+            parts = [_distinct(*piece) for piece in limits.fill(options.key, values)]
+        elif isinstance(subject, Event):
+            parts = [subject.using, call.record_hash]
+        else:
+            parts = [_all_arguments(definition, named)]
+        call.key_hash = _hash(KEY, scope, definition.name, *parts)
+        call.debounce = options.debounce
+
+
+def _distinct(value: Any, text: str) -> str | None:
+    """Jobs that share a key by accident would lose work, so order 1 is not lead 1."""
+    if isinstance(value, models.Model):
+        return record_hash(value._meta.model, value.pk)
+    return None if value is None else text
+
+
+def _all_arguments(definition: JobDefinition[..., Any], named: dict[str, Any]) -> str:
+    # A default need not be storable, and leaving it out equals passing it.
+    usual = {name: p.default for name, p in definition.signature.parameters.items()}
+    return codec.fingerprint({n: v for n, v in named.items() if n not in usual or v != usual[n]})
+
+
+def _hash(kind: str, *parts: str | None) -> str:
+    # As a list, so that "{a}{b}" is not the same for 1 and 23 as for 12 and 3.
+    return kind + digest(codec.to_json(parts))[1:]

@@ -1,0 +1,108 @@
+"""Limits, and the templates that name limits and keys."""
+
+from __future__ import annotations
+
+import enum
+import re
+import string
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from django.db import models
+
+from django_jobs.serialization import codec
+from django_jobs.utils.durations import UNITS
+
+_RATE = re.compile(r"(\d+|\d{1,3}(?:[,_]\d{3})+)\s*(?:/|per\s)\s*(\d*)\s*([a-z]+)")
+_formatter = string.Formatter()
+
+
+def template_fields(template: object) -> set[str]:
+    """The names that a template reads: `{"order"}` for "{order.shop_id}"."""
+    if not isinstance(template, str) or not template.strip():
+        raise TypeError(f'A key or limit is named by text such as "{{shop_id}}", not {template!r}.')
+    try:
+        fields = [field for _, field, _, _ in _parse(template) if field is not None]
+    except ValueError as error:
+        raise ValueError(f"The template {template!r} is malformed: {error}.") from None
+    names = {re.split(r"[.\[]", field)[0] for field in fields}
+    if not all(name.isidentifier() for name in names):
+        raise ValueError(
+            f'The template {template!r} must name what it reads, as "{{shop_id}}" does.'
+        )
+    return names
+
+
+def fill(template: str, values: Mapping[str, Any]) -> list[tuple[Any, str]]:
+    """The template piece by piece: each value that it reads or its own text, and that as text."""
+    try:
+        return list(_pieces(template, values))
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"The template {template!r} cannot be filled: {error!r}.") from error
+
+
+@cache
+def _parse(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
+    return [
+        (text, field and field.strip(), spec and spec.strip(), conversion)
+        for text, field, spec, conversion in _formatter.parse(template.strip())
+    ]
+
+
+def _pieces(template: str, values: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
+    for text, field, spec, conversion in _parse(template):
+        yield text, text
+        if field is not None:
+            value = _formatter.convert_field(_formatter.get_field(field, (), values)[0], conversion)
+            if callable(value):
+                raise TypeError(f"{field} is a method, and a template calls nothing")
+            yield value, format(value, spec) if spec else _spell(value)
+
+
+def _spell(value: Any) -> str:
+    """The same text for equal values."""
+    if isinstance(value, enum.Enum):
+        return _spell(value.value)
+    # A record's str() need not be unique, and a container's depends on its order.
+    if isinstance(value, models.Model):
+        return str(value.pk)
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        return codec.fingerprint(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value.astimezone(UTC))
+    return str(value)
+
+
+class Limit:
+    """Caps how many jobs run at once, or start in any one period, across all workers."""
+
+    def __init__(self, name: str, *, concurrency: int | None = None, rate: str | None = None):
+        self.name = name
+        self.fields = template_fields(name)
+        # Limits with one pattern can come out under one name, whatever their fields are called.
+        self.pattern = "".join(text + "{}" * bool(field) for text, field, _, _ in _parse(name))
+        self.concurrency = concurrency
+        self.rate = rate
+        if concurrency is None and rate is None:
+            raise ValueError(f"Limit({name!r}) needs concurrency=, rate= or both.")
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise ValueError(
+                f"Limit({name!r}): concurrency must be a whole number from 1, not {concurrency!r}."
+            )
+        self.starts, self.period = (0, 0) if rate is None else self._read(rate)
+
+    def __repr__(self) -> str:
+        return f"Limit({self.name!r}, concurrency={self.concurrency}, rate={self.rate!r})"
+
+    def _read(self, rate: str) -> tuple[int, int]:
+        match = _RATE.fullmatch(str(rate).strip().lower())
+        if match and match[3] in UNITS:
+            starts, period = int(match[1].replace(",", "")), int(match[2] or 1) * UNITS[match[3]]
+            if starts and 0 < period <= 366 * 86400:
+                return starts, period
+        raise ValueError(
+            f'Limit({self.name!r}): write the rate like "10/s", "100/m", "5/15m", "1000/h" '
+            f'or "50/d", not {rate!r}.'
+        )

@@ -1,0 +1,1 @@
+"""Connections, the clock, and the SQL that differs between databases."""

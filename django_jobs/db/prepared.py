@@ -1,0 +1,47 @@
+"""Prepared statements on PostgreSQL, which takes longer to plan a small claim than to make it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from django_jobs.db import connection
+
+# A plan that was made for an empty table must suit a full one, so table scans are ruled out. That
+# makes some of the claimer's other queries look costly enough to compile.
+_SETTINGS = """set_config('plan_cache_mode', 'force_generic_plan', false),
+    set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"""
+# In case it is still a poor one, a plan is made anew once it has run for this many seconds in all.
+LIFE = 0.1
+
+
+def fetch(name: str, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+    """`name` must always come with the same `sql`."""
+    spent = _spent_by_name(connection.current())
+    if spent is None:
+        return connection.fetch(sql, params)
+    if spent.get(name, LIFE) >= LIFE:
+        numbers = tuple(f"${number + 1}" for number in range(len(params)))
+        forget = f"DEALLOCATE {name}; " if name in spent else ""
+        connection.run(f"{forget}PREPARE {name} AS {sql % numbers}")
+        spent[name] = 0
+    began = time.monotonic()
+    arguments = f"({', '.join(['%s'] * len(params))})" if params else ""
+    rows = connection.fetch(f"EXECUTE {name}{arguments}", params)
+    spent[name] += time.monotonic() - began
+    return rows
+
+
+def _spent_by_name(db: Any) -> dict[str, float] | None:
+    """How long each statement of this session has run. None if it cannot keep any."""
+    if not (connection.is_dedicated(db) and connection.binds_on_client(db)):
+        return None
+    db.ensure_connection()
+    if getattr(db, "prepared_on", None) is not db.connection:
+        # A pooler, which may give each statement another session, hands out a pid of its own.
+        pid = db.connection.info.backend_pid
+        is_direct = connection.fetch(f"SELECT {_SETTINGS} WHERE pg_backend_pid() = %s", [pid])
+        db.prepared_on, db.prepared = db.connection, {} if is_direct else None
+    spent: dict[str, float] | None = db.prepared
+    return spent

@@ -1,0 +1,94 @@
+"""Running jobs in the caller's thread and transaction, for tests and the sync driver."""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from django.conf import settings
+from django.utils import timezone, translation
+
+from django_jobs import alerts
+from django_jobs.api import current_job
+from django_jobs.db.connection import current, write_transaction
+from django_jobs.engine import execute, promote, record
+from django_jobs.engine.running_job import RunningJob
+from django_jobs.exceptions import Fail
+from django_jobs.models import Job
+from django_jobs.models.workers import INLINE
+from django_jobs.store import claims
+from django_jobs.store.outcomes import Kind, Outcome, Report
+
+
+class Ran(NamedTuple):
+    job_id: int
+    name: str
+    state: str
+    error: BaseException | None
+
+
+def most_runs(follow_ups: int) -> int:
+    """How many runs are plausible for the jobs that wait now. More of them is an endless loop."""
+    return Job.objects.filter(finished_at=None).count() * 10 + follow_ups
+
+
+def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
+    """Run jobs one by one until none is due. With `scheduled`, delays pass in their order."""
+    outlook = claims.Outlook(serves=serves)
+    while True:
+        outlook.look()
+        if outlook.is_due and promote.advance():
+            continue
+        claim = claims.new_claim()
+        if tickets := outlook.claim(1, claim, None):
+            yield _run(RunningJob(claims.Ticket(*tickets[0]), claim))
+        elif not (scheduled and outlook.wake_at and promote.advance(hurry=serves)):
+            alerts.send_now()
+            return
+
+
+def _run(job: RunningJob) -> Ran:
+    db = current()
+    enclosed = db.in_atomic_block
+    with translation.override(settings.LANGUAGE_CODE), timezone.override(None):
+        outcome = contextvars.copy_context().run(_run_afresh, job, enclosed)
+    if outcome.kind is Kind.UNKNOWN:
+        # There is no deploy to wait for: this process's code is the only code.
+        outcome = outcome._replace(kind=Kind.FATAL)
+    job.save_progress()
+    ticket, state = job.ticket, "done"
+    report = Report(ticket.id, job.claim, job.started, time.monotonic_ns(), outcome, ticket.name)
+    while (recorded := record.record([report], INLINE)).deferred:
+        time.sleep(0.01)
+    for _, row in recorded.others:
+        state = row.state
+    if isinstance(job.error, KeyboardInterrupt):
+        raise job.error
+    if state == "failed":
+        alerts.send_now()
+    error = job.error or (Fail(recorded.others[0][1].last_error) if state == "failed" else None)
+    return Ran(ticket.id, ticket.name, state, error)
+
+
+def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
+    current_job.trail.set(())
+    if not enclosed:
+        return execute.run(job)
+    # Inside a test's transaction, a job's database error must not take the test down with it,
+    # and its on_commit callbacks would otherwise never run.
+    db = current()
+    waiting = len(db.run_on_commit)
+    with write_transaction():
+        outcome = execute.run(job)
+        if db.vendor == "postgresql" and not db.is_usable():
+            db.set_rollback(True)
+    while len(db.run_on_commit) > waiting:
+        _, callback, robust = db.run_on_commit.pop(waiting)
+        try:
+            callback()
+        except Exception as error:
+            execute.logger.exception("An on_commit callback of %s raised.", job.ticket.name)
+            job.error = job.error or (None if robust else error)
+    return outcome

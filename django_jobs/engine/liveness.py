@@ -1,0 +1,114 @@
+"""Workers' heartbeats, taking jobs back from those that fell silent, and pausing queues."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
+
+from django_jobs.api import registry
+from django_jobs.db import clock
+from django_jobs.db.connection import chunks, current
+from django_jobs.engine import record
+from django_jobs.models import Job, Worker
+from django_jobs.models.fields import to_utc
+from django_jobs.store.claims import NAME, STAGE, RawTicket
+from django_jobs.store.outcomes import Kind, Outcome, Report
+
+BEAT_EVERY = 4
+# A worker stops its jobs that hold a key or a limit before anyone may hand those to another.
+OUT_OF_TOUCH_AFTER = 15
+DEAD_AFTER = 20
+
+
+def live() -> QuerySet[Worker]:
+    return Worker.objects.filter(heartbeat_at__gt=clock.after(-DEAD_AFTER))
+
+
+def silent(cutoff: datetime) -> QuerySet[Worker]:
+    """The workers not heard from since `cutoff`, whose jobs nobody has rescued yet."""
+    return Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff)
+
+
+def needs_contact(ticket: RawTicket) -> bool:
+    """Whether the job must stop when its worker is out of touch."""
+    if not ticket[STAGE]:
+        return False
+    # On SQLite an atomic job's own write lock keeps out the heartbeat, and every rival too.
+    return not (current().vendor == "sqlite" and registry.options_of(ticket[NAME]).atomic)
+
+
+def name_of(worker_id: int | None) -> str | None:
+    """None once the worker has left or been forgotten."""
+    return Worker.objects.filter(pk=worker_id or 0).values_list("name", flat=True).first()
+
+
+def beat(worker: Worker) -> None:
+    """Store the worker or its heartbeat. One that was given up for dead or forgotten comes back."""
+    worker.heartbeat_at = clock.now()
+    alive = {"heartbeat_at": worker.heartbeat_at, "lost_at": None}
+    if not (worker.pk and Worker.objects.filter(pk=worker.pk).update(**alive)):
+        worker.started_at = worker.started_at or worker.heartbeat_at
+        worker.save(force_insert=True)
+
+
+def leave(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).delete()
+
+
+def news(worker: Worker) -> tuple[bool, bool]:
+    """Whether this worker is asked to restart, and whether another has just fallen silent."""
+    cutoff = clock.after(-DEAD_AFTER)
+    found = Worker.objects.filter(lost_at=None).values_list(
+        "id", "restart_requested", "heartbeat_at"
+    )
+    restart = any(asked for worker_id, asked, _ in found if worker_id == worker.pk)
+    return restart, any(to_utc(heard) <= cutoff for _, _, heard in found)
+
+
+def request_restart() -> int:
+    """Ask every worker, also one that is out of touch for now. Returns how many are alive."""
+    Worker.objects.update(restart_requested=True)
+    return live().count()
+
+
+def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int]]]:
+    """For each worker not heard from since `cutoff`, the id and claim of the jobs that it holds."""
+    # Jobs first: a worker that starts between the two reads must not look dead.
+    running = list(
+        Job.objects.filter(state="running").values_list(
+            "id", "claim", "worker", "name", "started_at"
+        )
+    )
+    alive = set(Worker.objects.filter(heartbeat_at__gt=cutoff).values_list("id", flat=True))
+    now = clock.now()
+    found: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
+    for job_id, claim, worker_id, name, started_at in running:
+        # The sync driver runs jobs with no worker, so only their timeout tells that they are gone.
+        if worker_id is None and started_at:
+            timeout = registry.options_of(name).timeout or 86400
+            if now < to_utc(started_at) + timedelta(seconds=timeout):
+                continue
+        if worker_id not in alive:
+            found[worker_id].append((job_id, claim or 0))
+    return found
+
+
+def rescue(cutoff: datetime) -> None:
+    """Retry or fail the jobs of the workers that have not been heard from since `cutoff`.
+
+    The caller fixes it while in touch: an outage in the middle of this must not move it on.
+    """
+    unfinished = []
+    for worker_id, jobs in orphans(cutoff).items():
+        name = name_of(worker_id) or ""
+        error = f"Its worker {name or 'process'} stopped answering while it held this job."
+        lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()
+        reports = (Report(job_id, claim, 0, now, lost) for job_id, claim in jobs)
+        if sum(len(record.record(chunk, name).deferred) for chunk in chunks(reports)):
+            unfinished.append(worker_id or 0)
+    rescued = silent(cutoff).exclude(pk__in=unfinished)
+    if rescued.exists():
+        rescued.update(lost_at=clock.now())

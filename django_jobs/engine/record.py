@@ -1,0 +1,158 @@
+"""Writing outcomes, many at a time, each only if its claim still holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from operator import itemgetter
+
+from django.db import OperationalError
+
+from django_jobs.api import registry
+from django_jobs.concurrency import admission
+from django_jobs.db import clock
+from django_jobs.db.base import Finished
+from django_jobs.db.connection import short_transaction
+from django_jobs.db.dialects import dialect
+from django_jobs.engine import finalize
+from django_jobs.models import Attempt
+from django_jobs.models.job import ENDED, Stage, StopRequest
+from django_jobs.store import outcomes, rows
+from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
+from django_jobs.store.rows import Row
+from django_jobs.store.wakeups import announce_rows
+from django_jobs.workflows import batches
+
+_CHANGED = (
+    *rows.PLACE,
+    *("claim", "attempts", "snoozes", "refunds", "solo", "last_error", "cause"),
+    *("run_after", "started_at", "finished_at"),
+)
+
+
+@dataclass
+class Recorded:
+    done: list[Report] = field(default_factory=list)
+    others: list[tuple[Report, Row]] = field(default_factory=list)
+    # Someone else has these rows locked. Try again.
+    deferred: list[Report] = field(default_factory=list)
+
+
+def record(reports: Sequence[Report], worker_name: str) -> Recorded:
+    """Record at most a chunk of outcomes, without waiting for a row lock."""
+    plain = all(map(is_plain, reports))
+    if plain and dialect().writes_alone:
+        # A locked or cancelled row is rare, and is sorted out below.
+        with suppress(OperationalError):
+            if _finish(reports, alone=True) == len(reports):
+                return Recorded(done=list(reports))
+    with short_transaction():
+        if plain:
+            return _record_plain(reports)
+        if _finish_members(reports) == len(reports):
+            return Recorded(done=list(reports))
+        locked = rows.lock_with_batches({report.id for report in reports}, wait=False)
+        return _record(reports, locked, worker_name)
+
+
+def record_atomically(report: Report) -> bool:
+    """Mark a job as done in the caller's transaction, unless it was taken away or cancelled."""
+    if not report.linked and dialect().writes_alone:
+        return bool(_finish([report], alone=True))
+    locked = rows.lock_with_batches([report.id], wait=True)
+    wanted = [r for r in locked if r.claim == report.claim and r.stop_request == StopRequest.NONE]
+    return bool(wanted and _record([report], wanted, "").done)
+
+
+def _finish_members(reports: Sequence[Report]) -> int:
+    """Many done members of one batch need no more than plain jobs do, and a count."""
+    if len(reports) < 10 or not dialect().writes_alone:
+        return 0
+    if any(report.outcome.kind is not Kind.DONE for report in reports):
+        return 0
+    if (batch_id := batches.lock_sole([report.id for report in reports])) is None:
+        return 0
+    count = _finish(reports, alone=True)
+    batches.count([(batch_id, "done")] * count)
+    return count
+
+
+def _record_plain(reports: Sequence[Report]) -> Recorded:
+    lock = dialect().for_update(wait=False)
+    claims = dict(rows.select("id, claim", [report.id for report in reports], lock))
+    done = [report for report in reports if claims.get(report.id) == report.claim]
+    _finish(done)
+    return Recorded(done, [], _still_claimed([r for r in reports if r.id not in claims]))
+
+
+def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> Recorded:
+    by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
+    recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
+    changed, ran, left_gate, history = [], [], [], []
+    for report in reports:
+        row = by_id.get(report.id)
+        if row is None or row.claim != report.claim:
+            continue
+        outcome, was_through = report.outcome, row.stage == Stage.THROUGH
+        if report.started:
+            row.started_at = datetime.fromtimestamp((report.started + offset) / 1e9, UTC)
+        if outcome.kind is Kind.DONE:
+            row.state, row.stage, row.claim = "done", Stage.OUTSIDE, None
+            recorded.done.append(report)
+        else:
+            ended_at = datetime.fromtimestamp((report.ended + offset) / 1e9, UTC)
+            number, started_at = row.attempts, row.started_at or ended_at
+            if outcome.kind is Kind.UNSTARTED and _batch_has_stopped(row):
+                outcome = Outcome(Kind.EXPIRED, *finalize.BATCH_FAILED)
+            if outcomes.apply(row, outcome, registry.options_of(row.name), now):
+                history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
+            row.finished_at = ended_at if row.state in ENDED else None
+            recorded.others.append((report, row))
+        changed.append(row)
+        if was_through and row.state != "queued":
+            left_gate.append(row)
+            if outcome.kind not in NOT_STARTED:
+                ran.append(row)
+
+    _finish(recorded.done)
+    rows.save([row for _, row in recorded.others], *_CHANGED)
+    Attempt.objects.bulk_create(history)
+    admission.leave(left_gate, ran)
+    announce_rows(row for row in changed if row.state not in ENDED)
+    finalize.settle([row for row in changed if row.state in ENDED])
+    return recorded
+
+
+def _finish(reports: Sequence[Report], alone: bool = False) -> int:
+    if not reports:
+        return 0
+    ids, claims, started, ended, endings, *_ = zip(*sorted(reports, key=itemgetter(0)), strict=True)
+    jobs = Finished(ids, claims, started, ended, [ending.result_json for ending in endings])
+    return dialect().finish(jobs, clock.monotonic_offset(), alone)
+
+
+def _still_claimed(reports: list[Report]) -> list[Report]:
+    claims = dict(rows.select("id, claim", [report.id for report in reports]))
+    return [report for report in reports if claims.get(report.id) == report.claim]
+
+
+def _batch_has_stopped(row: Row) -> bool:
+    has_started = row.attempts > 1 or row.snoozes or row.refunds or row.chain_index
+    return row.is_current and not has_started and bool(batches.stopped([row.batch_id]))
+
+
+def _attempt(
+    row: Row, outcome: Outcome, number: int, worker: str, started: datetime, ended: datetime
+) -> Attempt:
+    return Attempt(
+        job_id=row.id,
+        number=number,
+        worker_name=worker,
+        started_at=started,
+        finished_at=ended,
+        exception_path=outcome.exception_path,
+        error=row.last_error,
+        traceback=outcome.traceback,
+    )

@@ -1,0 +1,124 @@
+"""Learning what Django's own statements wrote, in as few round trips as the database allows."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from django.db.models import Model
+
+from django_jobs.db.connection import binds_on_client
+from django_jobs.events.orm.reading import Rows, reader
+
+
+class Returning:
+    """While it is open, Django's own INSERT or UPDATE of this table also tells us what it wrote.
+
+    That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
+    SELECT gives, so it is the keys at most, and only if `keys` asks for them.
+
+    `may_begin` sends BEGIN along with the statement. The driver then believes itself in autocommit
+    and declares cursors WITH HOLD, which cannot lock rows, so it is not for inline handlers.
+    """
+
+    def __init__(
+        self,
+        model: type[Model],
+        connection: Any,
+        *,
+        keys: bool = False,
+        then: str = "",
+        may_begin: bool = False,
+    ) -> None:
+        self.connection = connection
+        self.reader = reader(model, connection)
+        self.then = then
+        self.is_whole, self.columns = self.reader.returns_whole, self.reader.columns
+        if not self.is_whole:
+            has_keys = keys and connection.features.can_return_rows_from_bulk_insert
+            self.columns = self.columns[: self.reader.key_size] if has_keys else []
+        self.before: Rows = {}
+        self.rows: Rows = {}
+        self.keys: list[Any] = []
+        self.row_count = self.first_id = 0
+        self._can_join = self.is_whole and _can_join_statements(connection)
+        self._may_begin = may_begin and self._can_join
+        self._lock: tuple[str, Any] | None = None
+
+    def lock_with_update(self, key: Any) -> bool:
+        """If it can, lock the row and read it into `before` in the UPDATE's own round trip."""
+        if self._can_join and self.reader.key_size == 1:
+            self._lock = self.reader.select_one(key, self.reader.model, lock=True)
+        return self._lock is not None
+
+    def __enter__(self) -> Self:
+        # Outermost, to see the SQL before another wrapper has added a comment to it.
+        self.connection.execute_wrappers.insert(0, self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.connection.execute_wrappers.remove(self)
+
+    def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
+        table = self.reader.table
+        verb, found, _ = sql.partition(f" {table} ")
+        if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
+            return execute(sql, params, many, context)
+        sql, returns, theirs = sql.partition(f" RETURNING {table}.")
+        columns = [f"{table}.{theirs}", *self.columns] if returns else self.columns
+        sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
+        if lock := verb == "UPDATE" and self._lock:
+            sql, params = f"{lock[0]}; {sql}", (*lock[1], *params)
+        if begins := self._may_begin and _take_over_begin(self.connection):
+            sql = f"BEGIN; {sql}"
+
+        result = execute(sql, params, many, context)
+        cursor = context["cursor"]
+        if begins:
+            cursor.cursor.nextset()
+        if lock:
+            self.before = {self.reader.key(row): row for row in cursor.fetchall()}
+            cursor.cursor.nextset()
+        if size := len(self.columns):
+            rows = cursor.fetchall()
+            # Django fetches its own columns next.
+            cursor.fetchall = lambda: [row[:-size] for row in rows]
+            cursor.fetchone = lambda: rows[0][:-size] if rows else None
+            ours = {self.reader.key(row[-size:]): row[-size:] for row in rows}
+            self.keys, self.rows = list(ours), ours if self.is_whole else {}
+        elif self.connection.vendor == "mysql":
+            self.row_count, self.first_id = cursor.rowcount, cursor.lastrowid
+        return result
+
+
+def commit_clause(connection: Any) -> str:
+    """What to add to the last statement of this `atomic()` block, to save a round trip."""
+    return "; COMMIT" if _owns_transaction(connection) and _can_join_statements(connection) else ""
+
+
+def _can_join_statements(connection: Any) -> bool:
+    """Psycopg 3 can, where it binds the parameters itself and no other wrapper reads results."""
+    return bool(
+        connection.vendor == "postgresql"
+        and connection.Database.__name__ == "psycopg"
+        and not connection.execute_wrappers
+        and binds_on_client(connection)
+        # Only the driver's own BEGIN would set it.
+        and "isolation_level" not in connection.settings_dict["OPTIONS"]
+    )
+
+
+def _owns_transaction(connection: Any) -> bool:
+    return bool(connection.commit_on_exit and not connection.savepoint_ids)
+
+
+def _take_over_begin(connection: Any) -> bool:
+    """Keep the driver from sending BEGIN by itself, if it has yet to.
+
+    It still sends COMMIT or ROLLBACK, and Django ends the block in autocommit anyway.
+    """
+    driver = connection.connection
+    idle = connection.Database.pq.TransactionStatus.IDLE
+    if not _owns_transaction(connection) or driver.pgconn.transaction_status != idle:
+        return False
+    driver.autocommit = True
+    return True

@@ -1,0 +1,149 @@
+"""Deleting old jobs that are done or cancelled, a chunk to a transaction."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from django_jobs.db import clock
+from django_jobs.db.connection import (
+    CHUNK_BYTES,
+    CHUNK_ROWS,
+    chunks,
+    current,
+    fetch,
+    short_transaction,
+)
+from django_jobs.db.dialects import dialect
+from django_jobs.housekeeping import ended
+from django_jobs.models import Batch, Bookmark, Job, Schedule
+from django_jobs.models.fields import to_utc
+from django_jobs.scheduler import storage
+from django_jobs.store import rows
+
+WINDOW = 10_000
+# With more old jobs than this that must stay, runs go on from a bookmark, and only one an hour
+# starts from the beginning to see whether they still must.
+FEW = 1000
+START_OVER_AFTER = 3600
+
+
+def prune(cutoff: datetime, spared: set[int]) -> bool:
+    """Delete the jobs that ended by `cutoff` and may go. Returns whether there are more."""
+    deadline, bookmarks = time.monotonic() + ended.TURN, Bookmark.objects.filter(name="prune")
+    mark = bookmarks.filter(created_at__gt=clock.after(-START_OVER_AFTER)).first()
+    after = to_utc(mark.reached) if mark else ended.BEGINNING
+    pruner, kept = _Pruner(cutoff, spared), 0
+    while after < cutoff:
+        edge, count = ended.window(after, cutoff, WINDOW)
+        kept += count - pruner.clear(after, edge, has_jobs=count > 0)
+        after = edge
+        if time.monotonic() > deadline:
+            break
+    if mark:
+        bookmarks.update(reached=after)
+    elif kept > FEW:
+        values = {"reached": after, "created_at": clock.now()}
+        if not bookmarks.update(**values):
+            Bookmark.objects.bulk_create([Bookmark(name="prune", **values)], ignore_conflicts=True)
+    return after < cutoff
+
+
+class _Pruner:
+    def __init__(self, cutoff: datetime, spared: set[int]) -> None:
+        self.cutoff, self.spared = cutoff, spared
+        self.must_stay = Q(finished_at=None) | Q(finished_at__gt=cutoff) | Q(state="failed")
+        self.must_stay |= Q(pk__in=spared)
+        self.last_jobs: set[Any] = set(Schedule.objects.values_list("last_job_id", flat=True))
+
+    def clear(self, after: datetime, until: datetime, has_jobs: bool) -> int:
+        count = self._loners(after, until) + self._chains(after, until) if has_jobs else 0
+        return count + self._batches(after, until)
+
+    def _loners(self, after: datetime, until: datetime) -> int:
+        query, params = ended.within("id, state", after, until)
+        query += " AND state <> 'failed' AND batch_id IS NULL AND chain_id IS NULL"
+        count = 0
+        for chunk in chunks(fetch(f"{query} ORDER BY finished_at", params)):
+            with _chunk_transaction():
+                # Done is final, but a cancelled job may have been retried just now.
+                ids = [job_id for job_id, state in chunk if state == "done"]
+                ids += self._lock([job_id for job_id, state in chunk if state != "done"])
+                count += self._remove(set(ids) - self.spared)
+        return count
+
+    def _chains(self, after: datetime, until: datetime) -> int:
+        query, params = ended.within("DISTINCT chain_id, chain_length", after, until)
+        found = fetch(f"{query} AND chain_id IS NOT NULL AND batch_id IS NULL", params)
+        count = 0
+        for chunk in chunks(found, lambda chain: _weight(chain[1])):
+            links = Job.objects.filter(chain_id__in=[chain_id for chain_id, _ in chunk])
+            chain_of = dict(links.values_list("id", "chain_id"))
+            with _chunk_transaction():
+                held = {chain_of[job_id] for job_id in chain_of.keys() - self._lock(chain_of)}
+                count += self._remove([i for i, chain in chain_of.items() if chain not in held])
+        return count
+
+    def _batches(self, after: datetime, until: datetime) -> int:
+        due = Batch.objects.filter(finished_at__gt=after, finished_at__lte=until)
+        found = due.values_list("id", "total")
+        count = 0
+        for chunk in chunks(found, lambda batch: _weight(batch[1] + 1)):
+            ids = {batch_id for batch_id, _ in chunk}
+            members = Job.objects.filter(batch__in=ids)
+            ids -= set(members.filter(self.must_stay).values_list("batch", flat=True).distinct())
+            count += self._empty(due.filter(pk__in=ids)) if ids else 0
+        return count
+
+    def _empty(self, batches: QuerySet[Batch]) -> int:
+        """Delete batches, each after its jobs. One that is retried meanwhile no longer matches."""
+        count = 0
+        while True:
+            with _chunk_transaction():
+                ids = list(batches.select_for_update().order_by("pk").values_list("id", flat=True))
+                if not ids:
+                    return count
+                members = Job.objects.filter(batch__in=ids).order_by("batch_id", "id")
+                found = list(members.values_list("id", flat=True)[:CHUNK_ROWS])
+                locked = self._lock(found)
+                count += self._remove(locked)
+                if len(locked) < len(found):
+                    return count
+                if len(found) < CHUNK_ROWS:
+                    dialect().delete(Batch._meta.db_table, ids)
+                    return count
+
+    def _lock(self, ids: Collection[int]) -> set[int]:
+        """Those of the jobs that may go, and that nobody else has locked."""
+        sql = dialect()
+        found = rows.select(f"id, state, {sql.moment('finished_at')}", ids, sql.for_update(False))
+        return {
+            job_id
+            for job_id, state, at in found
+            if state in ("done", "cancelled") and clock.read(at) <= self.cutoff
+        } - self.spared
+
+    def _remove(self, ids: Collection[int]) -> int:
+        if last_jobs := self.last_jobs.intersection(ids):
+            storage.let_go_of(last_jobs)
+        return rows.remove(ids)
+
+
+def _weight(jobs: int) -> int:
+    """What makes `chunks` end a chunk at about as many jobs as it would plain rows."""
+    return jobs * CHUNK_BYTES // CHUNK_ROWS
+
+
+@contextmanager
+def _chunk_transaction() -> Iterator[None]:
+    began = time.monotonic()
+    with short_transaction():
+        yield
+    # SQLite's writers poll for the lock, and would never find it free.
+    if current().vendor == "sqlite":
+        time.sleep((time.monotonic() - began) / 2)

@@ -1,0 +1,75 @@
+"""Clearing away what is no longer needed. Each chore returns whether it has more to do at once."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from django.conf import settings
+from django.db import connections, router
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from django_jobs.api import conf
+from django_jobs.db import clock
+from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
+from django_jobs.housekeeping import ended, pruning, rollup
+from django_jobs.models import Job, Schedule, Statistic, Worker
+from django_jobs.scheduler import declarations
+
+WORKERS_KEPT_FOR = 3600
+# This process may lack a schedule that others have, so only one that nobody moves on is removed.
+SCHEDULES_KEPT_FOR = 86400
+
+
+def prune() -> bool:
+    cutoff = clock.after(-conf.get().keep_done)
+    # No job may go before it is counted.
+    is_counting = rollup.counted()[0] < cutoff and rollup.roll_up()
+    counted_until, uncounted = rollup.counted()
+    has_more = pruning.prune(min(cutoff, counted_until), uncounted)
+    for period, kept_for in rollup.KEPT_FOR.items():
+        old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))
+        has_more |= _delete(old)
+    return has_more or is_counting
+
+
+def forget() -> bool:
+    dead = Worker.objects.filter(heartbeat_at__lt=clock.after(-WORKERS_KEPT_FOR))
+    if dead.exists():
+        # Its row is what tells the others that these jobs need a rescue.
+        running = Job.objects.filter(state="running", worker__isnull=False)
+        _delete(dead.exclude(pk__in=set(running.values_list("worker", flat=True))))
+    known = [name for name, declaration in declarations.declared.items() if declaration.is_active]
+    stale = Schedule.objects.filter(paused=False, next_run_at__lt=clock.after(-SCHEDULES_KEPT_FOR))
+    return _delete(stale.exclude(name__in=known).exclude(name__startswith="housekeeping."))
+
+
+def clear_sessions() -> bool:
+    from django.contrib.sessions.backends.db import SessionStore
+
+    store = import_module(settings.SESSION_ENGINE).SessionStore
+    if (
+        getattr(store.clear_expired, "__func__", None)
+        is vars(SessionStore)["clear_expired"].__func__
+    ):
+        # Django's own is one DELETE, which after years without any would lock the table for long.
+        model = store.get_model_class()
+        sessions = model._base_manager.using(router.db_for_write(model))
+        # If that is not the queue's database, nothing else looks after this idle connection.
+        drop_if_broken(connections[sessions.db])
+        return _delete(sessions.filter(expire_date__lt=timezone.now()))
+    with suppress(NotImplementedError):
+        store.clear_expired()
+    return False
+
+
+def _delete(rows: QuerySet[Any]) -> bool:
+    deadline = time.monotonic() + ended.TURN
+    while keys := list(rows.values_list("pk", flat=True)[:CHUNK_ROWS]):
+        rows.filter(pk__in=keys).delete()
+        if time.monotonic() > deadline:
+            return True
+    return False

@@ -1,0 +1,157 @@
+"""`jobs status`, `list`, `failed` and `show`."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from textwrap import indent
+from typing import Any
+
+from django.core.management import CommandError
+
+from django_jobs import monitoring
+from django_jobs.engine.liveness import name_of
+from django_jobs.exceptions import PayloadError
+from django_jobs.management import arguments
+from django_jobs.management.subcommands import filters
+from django_jobs.management.subcommands.output import Options, Output, add, plain
+from django_jobs.models import Job, State
+from django_jobs.models.fields import to_utc
+from django_jobs.models.job import JobQuerySet
+from django_jobs.monitoring import counting
+from django_jobs.utils.durations import spell
+
+_SUMMARY = ("id", "name", "queue_name", "state", "attempts", "last_error", "cause")
+_TIMES = ("enqueued_at", "run_after", "started_at", "finished_at")
+_LINKS = ("priority", "batch_id", "chain_id", "merged_into_id")
+_LIST = ["queue_name", "state", "enqueued_at", "last_error"]
+_FAILED = ["attempts", "finished_at", "last_error"]
+_ATTEMPT = ("number", "worker_name", "started_at", "finished_at", "error", "traceback")
+
+
+def register(subparsers: Any) -> None:
+    add(subparsers, "status", status, "Show problems, counts, queues and workers.", reports=True)
+    listing = add(subparsers, "list", list_jobs, "List jobs, newest first.", reports=True)
+    filters.add_filters(listing, state=True)
+    failing = add(subparsers, "failed", failed, "Show failed jobs and their causes.", reports=True)
+    for parser in (listing, failing):
+        parser.add_argument("--limit", type=arguments.count, default=25, help="Default: 25.")
+    showing = add(subparsers, "show", show, "Show one job with its attempts.", reports=True)
+    showing.add_argument("id", type=filters.job_id)
+
+
+def status(out: Output, options: Options) -> None:
+    workers, tally = monitoring.workers(), counting.tally(State.values)
+    queues = [
+        replace(queue, depth=monitoring.Count(tally["queued"][queue.name]))
+        for queue in monitoring.queues(workers)
+    ]
+    counts = {state: by_queue.total() for state, by_queue in tally.items()}
+    problems = monitoring.problems(workers, queues)
+    out.report({"problems": problems, "counts": counts, "queues": queues, "workers": workers})
+
+    for text in [f"! {p.message} {p.hint}" for p in problems] or ["No problems."]:
+        out.line(text)
+    out.line()
+    out.table([state.capitalize() for state in counts], [list(counts.values())])
+    out.line()
+    waits = {q.name: spell(q.oldest_wait) for q in queues if q.depth}
+    out.table(
+        ["Queue", "Queued", "Running", "Oldest wait", "Paused", "Served"],
+        ([q.name, q.depth, q.running, waits.get(q.name), q.paused, q.served] for q in queues),
+    )
+    out.line()
+    out.table(
+        ["Worker", "Alive", "Queues", "Slots", "Running", "Last heard from"],
+        (
+            [w.name, w.alive, ", ".join(w.queue_names) or "all", w.slots, w.running, w.heartbeat_at]
+            for w in workers
+        ),
+        empty="No workers.",
+    )
+
+
+def list_jobs(out: Output, options: Options) -> None:
+    out.report(_print_jobs(out, filters.filtered(options), options["limit"], _LIST))
+
+
+def failed(out: Output, options: Options) -> None:
+    groups = monitoring.failures(options["limit"])
+    out.table(
+        ["Failed", "Job", "Cause", "First", "Last"],
+        ([g.count, g.name, g.cause, g.first_at, g.last_at] for g in groups),
+        empty="No failed jobs.",
+    )
+    jobs = []
+    if groups:
+        out.line()
+        jobs = _print_jobs(out, Job.objects.filter(state="failed"), options["limit"], _FAILED)
+    out.report({"groups": [plain(g) | {"exact": g.count.exact} for g in groups], "jobs": jobs})
+
+
+def show(out: Output, options: Options) -> None:
+    job = Job.objects.filter(pk=options["id"]).first()
+    if job is None:
+        raise CommandError(f"There is no job {options['id']}. It may have been pruned.")
+    record, results = monitoring.record_of(job), monitoring.Results(job)
+    facts = _read(job, *_SUMMARY, *_TIMES, *_LINKS) | {
+        "worker": name_of(job.worker_id),
+        "record": record and str(record),
+        "arguments": job.shown_arguments,
+        "progress": job.progress and job.progress._asdict(),
+        "result": _stored(results, job.result_json),
+        "steps": [
+            {"name": step.name, "result": _stored(results, step.result_json, step.name)}
+            for step in job.steps.all()
+        ],
+    }
+    history = [_read(attempt, *_ATTEMPT) for attempt in job.history.all()]
+    out.report(facts | {"history": history})
+
+    shown = ((name, value) for name, value in facts.items() if value not in (None, "", [], {}))
+    out.table(["", ""], ([_label(name), _text(value)] for name, value in shown))
+    for attempt in history:
+        took = spell(max((attempt["finished_at"] - attempt["started_at"]).total_seconds(), 0))
+        out.line(f"\nAttempt {attempt['number']} failed after {took} on {attempt['worker_name']}:")
+        out.line(indent(attempt["traceback"].rstrip() or attempt["error"], "    "))
+
+
+def _print_jobs(out: Output, jobs: JobQuerySet, limit: int, columns: list[str]) -> list[Options]:
+    newest = jobs.only(*_SUMMARY, *_TIMES).order_by("-pk")[: min(limit, 2**31) + 1]
+    found = [_read(job, *_SUMMARY, *_TIMES) for job in newest]
+    out.table(
+        ["Id", "Job", *map(_label, columns)],
+        ([str(job["id"]), job["name"], *map(job.get, columns)] for job in found[:limit]),
+        empty="No jobs match.",
+    )
+    if found[limit:]:
+        out.line(f"These are the newest {limit:,}. Pass --limit for more.")
+    return found[:limit]
+
+
+def _read(row: object, *names: str) -> dict[str, Any]:
+    values = {name: getattr(row, name) for name in names}
+    return {name: to_utc(v) if isinstance(v, datetime) else v for name, v in values.items()}
+
+
+def _stored(results: monitoring.Results, text: str | None, step: str | None = None) -> Any:
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {results.scrub(key): scrubbed(item) for key, item in value.items()}
+        return list(map(scrubbed, value)) if isinstance(value, list) else results.scrub(value)
+
+    with suppress(PayloadError):
+        value = results.load(text or "null", step)
+        safe = scrubbed(as_json := plain(value))
+        return value if safe == as_json else safe
+
+
+def _label(name: str) -> str:
+    return name.removesuffix("_id").removesuffix("_name").replace("_", " ").capitalize()
+
+
+def _text(value: object) -> object:
+    is_ready = isinstance(value, str | datetime)
+    return value if is_ready else json.dumps(plain(value), ensure_ascii=False)

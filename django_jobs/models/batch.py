@@ -1,0 +1,86 @@
+"""Batches, and the gate's own records."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, ClassVar
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs.models.base import QueueModel, QueueQuerySet
+from django_jobs.models.fields import MomentField, SparseIndex
+from django_jobs.models.job import Job, JobQuerySet
+
+
+class BatchQuerySet(QueueQuerySet["Batch"]):
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Delete the batches with their jobs, and enqueue none of their callbacks."""
+        counts: Counter[str] = Counter()
+        all_ids = sorted(self.values_list("pk", flat=True))
+        for start in range(0, len(all_ids), 500):
+            ids = all_ids[start : start + 500]
+            Batch.objects.filter(pk__in=ids).update(callbacks_json="{}")
+            counts.update(Job.objects.filter(batch__in=ids).delete()[1])
+            # Given a list, MariaDB may scan, and wait for a batch that is still being created.
+            for batch_id in ids:
+                counts.update(QueueQuerySet(Batch).filter(pk=batch_id).delete()[1])
+        return counts.total(), dict(counts)
+
+    delete.alters_data = delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+BatchManager = models.Manager.from_queryset(BatchQuerySet)
+
+
+class Batch(QueueModel):
+    name = models.CharField(_("name"), max_length=255, default="")
+    allow_failures = models.BooleanField(_("allow failures"), default=False)
+    total = models.IntegerField(_("total"), default=0)
+    done = models.IntegerField(_("done"), default=0)
+    failed = models.IntegerField(_("failed"), default=0)
+    cancelled = models.IntegerField(_("cancelled"), default=0)
+    # It has met a failure that it does not allow, and no member has been retried since.
+    is_stopped = models.BooleanField(default=False)
+    # The callbacks that have not been enqueued yet.
+    callbacks_json = models.TextField(default="{}")
+    created_at = MomentField(_("created at"))
+    finished_at = MomentField(_("finished at"), null=True)
+
+    objects: ClassVar[BatchManager[Batch]] = BatchManager()
+
+    class Meta(QueueModel.Meta):
+        verbose_name = _("batch")
+        verbose_name_plural = _("batches")
+        default_permissions = ("view",)
+        # Pruning.
+        indexes = (SparseIndex(fields=["finished_at"], name="djobs_batch_finished"),)
+
+    def __str__(self) -> str:
+        return f"{self.name or _('batch')} #{self.pk}"
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        return Batch.objects.filter(pk=self.pk).delete()
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.done - self.failed - self.cancelled
+
+    @property
+    def members(self) -> JobQuerySet:
+        """Its jobs without its callbacks."""
+        return Job.objects.filter(batch=self).exclude(is_current=False, chain_id=None)
+
+    def cancel(self) -> int:
+        """Cancel the members that have not ended, and return how many jobs that was."""
+        count = self.members.cancel()
+        self.refresh_from_db()
+        return count
+
+    def retry(self) -> int:
+        """Retry the failed and cancelled members, and return how many jobs that was."""
+        count = self.members.retry()
+        self.refresh_from_db()
+        return count
+
+    delete.alters_data = retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]

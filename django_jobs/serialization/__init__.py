@@ -1,0 +1,1 @@
+"""How values are stored, and how secrets in them are hidden."""

@@ -1,0 +1,244 @@
+"""How values travel: as ASCII JSON, where `{"$": tag, "v": ...}` stands for what JSON lacks."""
+
+from __future__ import annotations
+
+import base64
+import enum
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.apps import apps
+from django.db import models, router
+from django.utils.functional import Promise
+
+from django_jobs.exceptions import MissingRecordError, PayloadError
+from django_jobs.serialization.event import OMITTED, Event
+
+MAX_DEPTH = 100
+UNLIMITED = 2**62
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_plain = json.JSONDecoder()
+_ONLY_TEXT = frozenset({str})
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A record that was passed to a job or returned by one."""
+
+    label: str
+    pk: Any
+    using: str
+
+    def __repr__(self) -> str:
+        return f"<{self.label} {self.pk}>"
+
+    def load(self) -> models.Model:
+        try:
+            manager = apps.get_model(self.label)._base_manager
+        except LookupError:
+            raise MissingRecordError(f"The model {self.label} no longer exists.") from None
+        record: models.Model | None = manager.using(self.using).filter(pk=self.pk).first()
+        if record is None:
+            # This goes into logs and mails, and a key of text may be a session's or a token.
+            shown = f"{self.label} {self.pk}" if isinstance(self.pk, int | UUID) else self.label
+            raise MissingRecordError(f"The record {shown} no longer exists.")
+        return record
+
+    def load_if_present(self) -> models.Model | Reference:
+        try:
+            return self.load()
+        except MissingRecordError:
+            return self
+
+
+class Packer:
+    """Turns values into what JSON can hold, giving up as soon as they outgrow the limit."""
+
+    __slots__ = ("limit", "room")
+
+    def __init__(self, limit: int = UNLIMITED) -> None:
+        self.limit = self.room = limit
+
+    def pack(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        self.room -= len(value) + 1 if kind is str or kind is bytes else 1
+        if self.room < 0:
+            raise too_large(self.limit)
+        if kind is str:
+            if value.isascii() or _is_plain(value):
+                return value
+            return _tag("str", _to_base64(value.encode(errors="surrogatepass")))
+        if kind is int:
+            # Python refuses to write or read an integer of thousands of decimal digits.
+            return value if value.bit_length() < 2000 else _tag("int", hex(value))
+        if value is None or kind is bool or kind is float:
+            return value
+        if kind in _SCALARS:
+            return {"$": kind.__name__.lower(), "v": _SCALARS[kind](value)}
+        if depth >= MAX_DEPTH:
+            raise PayloadError(f"it contains itself or is nested over {MAX_DEPTH} levels deep")
+        return self._pack_compound(value, depth + 1)
+
+    def _pack_compound(self, value: Any, depth: int) -> Any:
+        kind, pack = type(value), self.pack
+        if kind is dict:
+            keys = "".join(value) if _ONLY_TEXT.issuperset(map(type, value)) else None
+            if keys is None or "$" in value or not (keys.isascii() or _is_plain(keys)):
+                return _tag("dict", [[pack(k, depth), pack(v, depth)] for k, v in value.items()])
+            self.room -= len(keys)
+            return {key: pack(item, depth) for key, item in value.items()}
+        if kind is list:
+            return [pack(item, depth) for item in value]
+        if kind is tuple:
+            return _tag("tuple", [pack(item, depth) for item in value])
+        if kind is set or kind is frozenset:
+            return _tag(kind.__name__, sorted((pack(item, depth) for item in value), key=to_json))
+        if kind is Event:
+            pk, data = pack(value.pk, depth), self._pack_compound(value.data, depth + 1)
+            changes = pack(value.changes, depth) if value.changes else {}
+            parts = [value.action, value.label, pk, data, changes, value.omitted, value.using]
+            return _tag("event", parts)
+        if value is OMITTED:
+            return _tag("omitted", None)
+        if isinstance(value, enum.Enum):
+            return pack(value.value, depth)
+        if isinstance(value, str | Promise):
+            return pack(str.__str__(str(value)), depth)
+        if isinstance(value, models.Model):
+            value = _refer_to(value)
+        if isinstance(value, Reference):
+            return _tag("record", [value.label, pack(value.pk, depth), value.using])
+        for base, write in _SCALARS.items():
+            if isinstance(value, base):
+                return _tag(base.__name__.lower(), write(value))
+        raise PayloadError(
+            f"a value of type {value.__class__.__qualname__} cannot be stored. Use JSON values, "
+            "tuple, set, bytes, Decimal, UUID, dates, times, timedelta or a saved model instance"
+        )
+
+
+def too_large(limit: int) -> PayloadError:
+    return PayloadError(
+        f"it takes the payload over MAX_PAYLOAD ({limit:,} bytes). "
+        "Store the data elsewhere and pass its id"
+    )
+
+
+def dumps(value: Any, limit: int = UNLIMITED) -> str:
+    text = to_json(Packer(limit).pack(value))
+    if len(text) > limit:
+        raise too_large(limit)
+    return text
+
+
+def fingerprint(value: Any) -> str:
+    """The same text for equal values, whatever the order of their dicts."""
+
+    def in_order(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("$") == "dict":
+            node["v"].sort(key=_sorted_json)
+        return node
+
+    return _sorted_json(json.loads(dumps(value), object_hook=in_order))
+
+
+def loads(text: str, resolve: Callable[[Reference], Any] = Reference.load) -> Any:
+    """Read what `dumps` wrote. `resolve` says what stands in the place of a record."""
+    try:
+        if '"$"' not in text:
+            return _plain.raw_decode(text.lstrip())[0]
+        return json.loads(text, object_hook=partial(_untag, resolve))
+    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
+        raise PayloadError(f"The stored data cannot be read ({type(error).__name__}).") from error
+
+
+def unloaded(reference: Reference) -> Reference:
+    """For `loads`: leave records as references, without a query."""
+    return reference
+
+
+def _is_plain(text: str) -> bool:
+    # JSON would join two lone surrogates into one character.
+    return not re.search("[\ud800-\udbff][\udc00-\udfff]", text)
+
+
+def _tag(name: str, value: Any) -> dict[str, Any]:
+    return {"$": name, "v": value}
+
+
+def _untag(resolve: Callable[[Reference], Any], node: dict[str, Any]) -> Any:
+    if "$" not in node:
+        return node
+    value = _READERS[node["$"]](node["v"])
+    return resolve(value) if type(value) is Reference else value
+
+
+def _refer_to(record: models.Model) -> Reference:
+    meta = record._meta
+    if record.pk is None or record._state.adding:
+        raise PayloadError(f"this {meta.object_name} is not saved, so no worker could load it")
+    pk = record.pk
+    if not isinstance(pk, (int, str, tuple, *_SCALARS)):
+        pk = meta.pk.value_to_string(record)
+    return Reference(meta.label_lower, pk, router.db_for_write(meta.model, instance=record))
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _write_clock(value: datetime | time) -> list[Any]:
+    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    return [value.isoformat(), zone, value.fold]
+
+
+def _read_clock(kind: type[datetime | time], parts: list[Any]) -> datetime | time:
+    text, zone, fold = parts
+    value = kind.fromisoformat(text)
+    return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+
+
+def _read_event(parts: list[Any]) -> Event:
+    action, label, pk, data, changes, omitted, using = parts
+    return Event(action, label, pk, data, changes, tuple(omitted), using)
+
+
+# A datetime is also a date, so it comes first.
+_SCALARS: dict[type, Callable[[Any], Any]] = {
+    datetime: _write_clock,
+    date: date.isoformat,
+    time: _write_clock,
+    timedelta: lambda value: [value.days, value.seconds, value.microseconds],
+    Decimal: str,
+    UUID: str,
+    bytes: _to_base64,
+}
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "datetime": lambda parts: _read_clock(datetime, parts),
+    "date": date.fromisoformat,
+    "time": lambda parts: _read_clock(time, parts),
+    "timedelta": lambda parts: timedelta(*parts),
+    "decimal": Decimal,
+    "uuid": lambda text: UUID(str(text)),
+    "bytes": base64.b64decode,
+    "str": lambda text: base64.b64decode(text).decode(errors="surrogatepass"),
+    "int": lambda text: int(text, 16),
+    "dict": dict,
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "omitted": lambda _: OMITTED,
+    "event": _read_event,
+    "record": lambda parts: Reference(*parts),
+}

@@ -1,0 +1,195 @@
+"""The supervisor's account of one child: what it was given, what it runs and what has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import monotonic_ns
+from typing import NamedTuple
+
+from django_jobs.engine.execute import log_failure
+from django_jobs.store.claims import ATTEMPT, ID, NAME, RawTicket, is_linked
+from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
+from django_jobs.store.steps import ProgressById
+from django_jobs.worker.prefetch import BUDGET, LOW
+from django_jobs.worker.process import Process
+from django_jobs.worker.shared_memory import BLOCK
+
+SECOND = 1_000_000_000
+# A child starts a job within this time or never, so it can be taken back without a word.
+LEASE = SECOND // 4
+MARGIN = SECOND // 50
+
+
+@dataclass(eq=False)
+class Parcel:
+    first_slot: int
+    claim: int
+    tickets: Sequence[RawTicket]
+    costs: Sequence[int]
+    start_by: int
+    open: list[int]
+
+
+class Running(NamedTuple):
+    slot: int
+    claim: int
+    ticket: RawTicket
+    started: int
+
+
+class Ledger:
+    def __init__(self, process: Process, threads: int, is_spare: bool = False) -> None:
+        self.process, self.board = process, process.board
+        self.threads = threads
+        # A spare child has one thread, and runs only the jobs that must run alone.
+        self.is_spare = is_spare
+        # A retired child gets no more jobs. Once it has none, it is dismissed: told to exit.
+        self.is_retired = self.is_dismissed = False
+        # It has yet to get to jobs that were taken back, so new ones would only lapse too.
+        self.is_behind = False
+        self.has_loaded = self.has_worked = False
+        self.last_busy = monotonic_ns()
+        self.kill_at: int | None = None
+        self.was_killed = False
+
+        self.parcels: list[Parcel] = []
+        self.running: list[Running] = []
+        self.open = self.load = 0
+        self.stopping: dict[int, Outcome] = {}
+        # Outcomes of stopped jobs. A retry must not start while anything of theirs may still run.
+        self.withheld: list[Report] = []
+        self.progress: ProgressById = {}
+        self._free_blocks = list(range(0, self.board.slots, BLOCK))
+
+    @property
+    def accepts(self) -> bool:
+        is_able = self.process.is_ready and not (self.is_retired or self.is_behind)
+        return is_able and bool(self._free_blocks)
+
+    @property
+    def free_threads(self) -> int:
+        return max(self.threads - self.open, 0)
+
+    @property
+    def room(self) -> int:
+        return max(self.threads * BUDGET - self.load, 0)
+
+    @property
+    def ample_for(self) -> int:
+        return max(self.load // self.threads - LOW, 0)
+
+    def give(
+        self, claim: int, tickets: Sequence[RawTicket], costs: Sequence[int], good_until: int
+    ) -> None:
+        self.last_busy = monotonic_ns()
+        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, good_until)
+        self.process.send("run", first_slot, claim, start_by, tickets)
+        indexes = list(range(len(tickets)))
+        self.parcels.append(Parcel(first_slot, claim, tickets, costs, start_by, indexes))
+        self.open += len(tickets)
+        self.load += sum(costs)
+        self.has_worked = True
+
+    def stop(self, job: Running, reason: Outcome, patience: float) -> None:
+        """Raise in the job, and have the process killed if that has not worked in time."""
+        if job.slot not in self.stopping:
+            self.stopping[job.slot] = reason
+            self.process.send("stop", job.slot, reason)
+        self.is_retired = True
+        self._kill_within(patience)
+
+    def dismiss(self, patience: float) -> None:
+        """Let it exit by itself, so that its exit handlers run, such as Sentry's last upload."""
+        if self.withheld:
+            self.process.kill_subprocesses()
+        self.process.send("exit")
+        self.is_retired = self.is_dismissed = True
+        self._kill_within(patience)
+
+    def collect(self, is_dead: bool = False) -> list[Report]:
+        """Read the board, and return the outcomes that are new."""
+        now, reports = monotonic_ns(), []
+        self.running, self.open, self.load, self.is_behind = [], 0, 0, False
+        for parcel in self.parcels[:]:
+            reports += self._collect(parcel, now, is_dead or now > parcel.start_by + MARGIN)
+        if self.open:
+            self.last_busy = now
+        return reports
+
+    def account_for_death(self, how: str, stacks: str) -> list[Report]:
+        reports, now = self.collect(is_dead=True), monotonic_ns()
+        for job in self.running:
+            outcome = self.stopping.get(job.slot) or self._blame(how)
+            outcome = outcome._replace(traceback=stacks)
+            job_id, name = job.ticket[ID], job.ticket[NAME]
+            if outcome.kind is not Kind.INTERRUPTED:
+                log_failure(name, job_id, job.ticket[ATTEMPT], outcome)
+            reports.append(Report(job_id, job.claim, job.started, now, outcome, name))
+        return reports + self.withheld
+
+    def _kill_within(self, seconds: float) -> None:
+        deadline = monotonic_ns() + int(seconds * SECOND)
+        self.kill_at = min(self.kill_at or deadline, deadline)
+
+    def _blame(self, how: str) -> Outcome:
+        if self.was_killed:
+            error = "Its process was killed in order to stop another job."
+            return Outcome(Kind.INTERRUPTED, "Interrupted", error)
+        if len(self.running) == 1:
+            return Outcome(Kind.CRASH, f"Process {how.partition(',')[0]}", f"Its process {how}.")
+        error = f"Its process {how}. It was running {len(self.running)} jobs."
+        return Outcome(Kind.SUSPECT, f"Process {how.partition(',')[0]}", error)
+
+    def _collect(self, parcel: Parcel, now: int, has_lapsed: bool) -> list[Report]:
+        first, claim, tickets = parcel.first_slot, parcel.claim, parcel.tickets
+        span = slice(first, first + len(tickets))
+        ended, started = self.board.ended[span].tolist(), self.board.started[span].tolist()
+        if any(self.board.total[span]):
+            self._note_progress(parcel)
+        outcomes, still_open = self.process.outcomes, []
+        reports: list[Report] = []
+        for index in parcel.open:
+            end = ended[index]
+            if end > 0:
+                ticket = tickets[index]
+                outcome = outcomes.pop(first + index, DONE) if outcomes else DONE
+                values = (
+                    ticket[ID],
+                    claim,
+                    started[index],
+                    end,
+                    outcome,
+                    ticket[NAME],
+                    is_linked(ticket),
+                )
+                stopped = self.stopping.pop(first + index, None)
+                (self.withheld if stopped else reports).append(tuple.__new__(Report, values))
+            elif end < 0 or (has_lapsed and not started[index]):
+                self.stopping.pop(first + index, None)
+                reports.append(Report(tickets[index][ID], claim, 0, now, UNSTARTED))
+            else:
+                still_open.append(index)
+                if started[index]:
+                    self.running.append(
+                        Running(first + index, claim, tickets[index], started[index])
+                    )
+                    self.load += max(min(now - started[index], BUDGET) - parcel.costs[index], 0)
+        parcel.open = still_open
+        self.open += len(still_open)
+        self.load += sum(map(parcel.costs.__getitem__, still_open))
+        # The child writes to every slot in the end, even to one that was taken back.
+        if all(ended):
+            self.parcels.remove(parcel)
+            self.board.wipe(first, len(tickets))
+            self._free_blocks.append(first)
+        elif has_lapsed and not started[-1]:
+            self.is_behind = True
+        return reports
+
+    def _note_progress(self, parcel: Parcel) -> None:
+        for index in parcel.open:
+            slot = parcel.first_slot + index
+            if total := self.board.total[slot]:
+                job_id = parcel.tickets[index][ID]
+                self.progress[job_id] = (parcel.claim, self.board.done[slot], total - 1)

@@ -1,0 +1,37 @@
+"""What `runscheduler` does in the workers' place, so that jobs become queued with none running."""
+
+from __future__ import annotations
+
+import time
+
+from django_jobs.db import clock
+from django_jobs.engine import liveness, promote
+from django_jobs.engine.liveness import BEAT_EVERY, DEAD_AFTER
+from django_jobs.engine.service import Loop
+from django_jobs.store import claims
+
+
+class StandIn(Loop):
+    def __init__(self) -> None:
+        super().__init__("stand-in")
+        self._probed_at = self._trusted_from = 0.0
+
+    def step(self) -> float:
+        cutoff = clock.after(-DEAD_AFTER)
+        silent = liveness.silent(cutoff)
+        # Silence proves nothing until we ourselves have long been able to write to the same rows.
+        if silent.exists() and silent.update(lost_at=None):
+            now = time.time()
+            if not 0 <= now - self._probed_at < BEAT_EVERY:
+                self._trusted_from = now + DEAD_AFTER
+            self._probed_at = now
+            if now >= self._trusted_from:
+                liveness.rescue(cutoff)
+        return 0 if wake() else 1
+
+
+def wake() -> bool:
+    """Move on some of the jobs whose time has come, and say whether there were any."""
+    outlook = claims.Outlook()
+    outlook.look()
+    return outlook.is_due and promote.advance()

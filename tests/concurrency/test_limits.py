@@ -1,0 +1,148 @@
+import pytest
+
+from django_jobs import batch, chain, enqueue_many
+from django_jobs.models import GateTimer, Job
+from django_jobs.store.queues import pause, resume
+from django_jobs.testing import run_jobs
+from tests.apps.keys import jobs
+from tests.apps.keys.models import Deal
+from tests.concurrency.support import ERROR, FATAL, end, open_gate, start, states
+
+pytestmark = pytest.mark.usefixtures("ran")
+
+
+def test_jobs_share_a_limit_however_they_are_enqueued(ran):
+    jobs.pair.enqueue()
+    jobs.also_pair.enqueue(key="1")
+    enqueue_many([jobs.pair.prepare(), jobs.also_pair.prepare()])
+    chain(jobs.pair.prepare(), jobs.pair.prepare()).enqueue()
+    batch([jobs.pair.prepare()], then=jobs.pair.prepare()).enqueue()
+    sizes = []
+    while running := start():
+        assert start() == []
+        sizes.append(len(running))
+        end(running)
+    assert (sizes, set(states())) == ([2, 2, 2, 2], {"done"})
+    assert set(Job.objects.values_list("attempts", flat=True)) == {1}
+
+
+def test_a_full_limit_delays_nobody_else():
+    enqueue_many(jobs.pair.prepare() for _ in range(50))
+    start()
+    others = [jobs.pair.enqueue(key=2), jobs.plain.enqueue()]
+    assert start() == others
+
+
+def test_an_event_names_its_limit_by_its_data():
+    Deal.objects.bulk_create([Deal(tenant_id=tenant) for tenant in (1, 1, 2)])
+    Deal.objects.update(stage=1)
+    assert [row.args[0].data["tenant_id"] for row in start()] == [1, 2]
+
+
+def test_the_most_urgent_job_gets_the_free_place():
+    enqueue_many(jobs.pair.prepare() for _ in range(4))
+    running = start()
+    urgent = jobs.pair.using(priority=1).enqueue()
+    end(running[:1])
+    assert start() == [urgent]
+
+
+def test_a_job_gives_up_its_place_between_attempts_and_waits_again(later):
+    rows = [jobs.pair.enqueue() for _ in range(4)]
+    failing, fatal = start()
+    end([failing], ERROR)
+    end([fatal], FATAL)
+    running = start()
+    later(20)
+    fatal.retry()
+    assert (running, start()) == (rows[2:], [])
+    end(running)
+    assert start() == rows[:2]
+
+
+def test_a_job_keeps_its_key_while_it_waits_for_its_limit():
+    rows = [jobs.ordered_alone.enqueue(key=key) for key in (1, 2)]
+    rows.append(jobs.ordered_alone.using(priority=9).enqueue(key=2))
+    for row in rows:
+        running = start()
+        assert running == [row]
+        end(running)
+
+
+def test_a_rate_counts_every_start_for_a_period(later):
+    enqueue_many(jobs.metered.prepare() for _ in range(9))
+    failed, deleted, done = start()
+    end([failed], ERROR)
+    end([deleted, done])
+    deleted.delete()
+    later(55)
+    assert start() == []
+    later(6)
+    assert len(start()) == 3
+
+
+def test_a_long_job_counts_from_its_start(later):
+    enqueue_many(jobs.metered.prepare() for _ in range(9))
+    start()
+    later(61)
+    assert len(start()) == 3
+
+
+def test_an_idle_rate_saves_nothing_up(later):
+    jobs.metered.enqueue()
+    end(start())
+    later(600)
+    enqueue_many(jobs.metered.prepare() for _ in range(9))
+    assert len(start()) == 3
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_jobs_do_not_pile_up_behind_a_rate_while_nobody_takes_them(later, paused):
+    enqueue_many(jobs.metered.prepare() for _ in range(9))
+    if paused:
+        pause("default")
+    for _ in range(3):
+        open_gate()
+        later(70)
+    resume("default")
+    running = start()
+    assert len(running) == 3
+    end(running)
+    later(55)
+    assert start() == []
+
+
+def test_a_cancelled_job_uses_none_of_the_rate_and_strands_nobody(later):
+    rows = [jobs.metered.enqueue() for _ in range(6)]
+    open_gate()
+    rows[0].cancel()
+    running = start()
+    assert running == rows[1:4]
+    end(running)
+    open_gate()
+    rows[4].cancel()
+    later(61)
+    assert start() == rows[5:]
+
+
+def test_a_long_rate_keeps_its_count_in_few_rows(later):
+    gate_hash = jobs.generous.enqueue().limit_hash
+    end(start())
+    first = GateTimer.objects.get(starts=1).due_at
+    GateTimer.objects.bulk_create(
+        GateTimer(gate_hash=gate_hash, due_at=first, starts=1) for _ in range(295)
+    )
+    enqueue_many(jobs.generous.prepare() for _ in range(10))
+    running = start()
+    assert len(running) == 4
+    end(running)
+    later(3590)
+    assert start() == []
+    assert GateTimer.objects.count() < 10
+    later(50)
+    assert len(start()) == 6
+
+
+def test_run_jobs_keeps_to_a_rate_unless_it_ignores_delays():
+    enqueue_many(jobs.metered.prepare() for _ in range(5))
+    assert (run_jobs(), run_jobs(scheduled=True)) == (3, 2)

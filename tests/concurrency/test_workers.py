@@ -1,0 +1,71 @@
+"""Several real workers, and the start and end times that their jobs recorded."""
+
+from itertools import pairwise
+
+import pytest
+
+from django_jobs import batch, chain, enqueue_many
+from django_jobs.engine import liveness
+from django_jobs.models import Job
+from tests.apps.keys import jobs
+from tests.concurrency.support import counts, states
+from tests.support import wait_for
+
+
+def wait_until_all_have_ended():
+    wait_for(lambda: not Job.objects.filter(finished_at=None).exists(), timeout=90)
+
+
+def spans(definition, key=None):
+    rows = Job.objects.filter(name=definition.name, state="done").order_by("pk")
+    return [row.result for row in rows if key is None or row.args[0] == key]
+
+
+def most_at_once(spans):
+    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+
+
+def is_in_turn(spans):
+    return all(before[1] <= after[0] for before, after in pairwise(spans))
+
+
+def test_three_workers_exceed_no_limit_break_no_order_and_call_back_once(worker):
+    for _ in range(3):
+        worker("--processes", "1", "--threads", "4", "--no-scheduler")
+    wait_for(lambda: liveness.live().count() == 3, timeout=90)
+
+    enqueue_many(jobs.timed_rate.prepare() for _ in range(30))
+    links = chain(jobs.timed_atomic.prepare() for _ in range(10)).enqueue()
+    members = [jobs.timed.prepare("member", 0.05) for _ in range(20)]
+    group = batch(members, then=jobs.timed.prepare("then"), finally_=jobs.timed.prepare("finally"))
+    group = group.enqueue()
+    for _ in range(10):
+        for key in (1, 2):
+            jobs.timed_ordered.enqueue(key, 0.01)
+            jobs.timed_pair.enqueue(key, 0.1)
+            newest = jobs.timed_unique.enqueue(key, 0.02)
+    wait_until_all_have_ended()
+
+    for key in (1, 2):
+        assert len(spans(jobs.timed_ordered, key)) == len(spans(jobs.timed_pair, key)) == 10
+        assert is_in_turn(spans(jobs.timed_ordered, key))
+        assert is_in_turn(spans(jobs.timed_unique, key))
+        assert most_at_once(spans(jobs.timed_pair, key)) <= 2
+    assert Job.objects.filter(key_hash=newest.key_hash, started_at__gt=newest.enqueued_at).exists()
+    starts = sorted(start for start, _ in spans(jobs.timed_rate))
+    assert len(starts) == 30
+    assert all(eleventh - first >= 1 for first, eleventh in zip(starts, starts[10:], strict=False))
+    assert states(links) == ["done"] * 10 and is_in_turn(spans(jobs.timed_atomic))
+    assert counts(group) == (20, 0, 0, 0)
+    last_end = max(end for _, end in spans(jobs.timed, "member"))
+    for name in ("then", "finally"):
+        assert [start >= last_end for start, _ in spans(jobs.timed, name)] == [True]
+
+
+@pytest.mark.usefixtures("transactional_db")
+def test_a_crash_or_a_timeout_frees_the_key_and_settles_the_chain_and_the_batch(worker):
+    members = [chain(jobs.holder.prepare(how), jobs.timed.prepare()) for how in ("exit", "hang")]
+    group = batch([*members, jobs.holder.prepare("return")], allow_failures=True).enqueue()
+    assert worker("--burst", "--processes", "1", "--no-scheduler").wait(90) == 0
+    assert states() == ["failed", "cancelled", "failed", "cancelled", "done"]
+    assert counts(group) == (1, 2, 0, 0)

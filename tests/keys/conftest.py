@@ -1,1 +1,0 @@
-from tests.keys.support import later, ran  # noqa: F401
