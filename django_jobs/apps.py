@@ -14,7 +14,7 @@ class JobsConfig(AppConfig):
         from django_jobs.api import conf
         from django_jobs.store import wakeups
 
-        wakeups.listener = drivers.tell
+        wakeups.listener = drivers.notify
         events.install()
         if django.VERSION >= (6, 0):
             from django_jobs import backend  # noqa: F401

@@ -34,7 +34,7 @@ elif settings.QUEUE == "ox":
     class Watched(LifecycleModelMixin, SixFields):
         @hook(AFTER_CREATE)
         @hook(AFTER_UPDATE, when="score", has_changed=True)
-        def tell(self):
+        def notify(self):
             from benchmarks.queues.django_tasks import JOBS
 
             JOBS["empty"].enqueue(self.pk)

@@ -113,9 +113,9 @@ class Signal(Channel):
 
 def send_now() -> None:
     """Send all alerts from the caller's thread, where no worker will come to send a digest."""
-    letters = Mail()
-    letters.sends_all = True
-    letters.send()
+    mailer = Mail()
+    mailer.sends_all = True
+    mailer.send()
     Signal().send()
 
 

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks, write_transaction
-from django_jobs.models import Alert, AlertHold
+from django_jobs.models import Alert, Lease
 from django_jobs.models.fields import to_utc
 from django_jobs.store.rows import ids_of
 
@@ -22,15 +22,15 @@ _EPISODE, _OPEN = "episode:", 365 * 86400
 
 
 def held() -> set[str]:
-    return set(AlertHold.objects.filter(until__gt=clock.now()).values_list("key", flat=True))
+    return set(Lease.objects.filter(until__gt=clock.now()).values_list("key", flat=True))
 
 
 def hold(keys: Iterable[str], seconds: float) -> None:
     until = clock.after(seconds)
     for chunk in chunks(sorted(keys)):
-        AlertHold.objects.filter(key__in=chunk).update(until=until)
-        holds = [AlertHold(key=key, until=until) for key in chunk]
-        AlertHold.objects.bulk_create(holds, ignore_conflicts=True)
+        Lease.objects.filter(key__in=chunk).update(until=until)
+        holds = [Lease(key=key, until=until) for key in chunk]
+        Lease.objects.bulk_create(holds, ignore_conflicts=True)
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def turn(key: str, seconds: float) -> Iterator[bool]:
         yield mine is not None
     finally:
         if mine:
-            AlertHold.objects.filter(key=key, until=mine).update(until=clock.after(-seconds))
+            Lease.objects.filter(key=key, until=mine).update(until=clock.after(-seconds))
 
 
 def mark(ids: Iterable[int], column: str) -> None:
@@ -54,7 +54,7 @@ def mark(ids: Iterable[int], column: str) -> None:
 def track_episodes(problems: Mapping[str, Alert]) -> None:
     """Given all that is wrong now, by key, store the alert of each problem that has just begun."""
     soon = clock.after(EPISODE_GAP)
-    episodes = AlertHold.objects.filter(key__startswith=_EPISODE)
+    episodes = Lease.objects.filter(key__startswith=_EPISODE)
     still_open = {row.key for row in episodes if to_utc(row.until) > soon}
     present = {_EPISODE + key: alert for key, alert in problems.items()}
     hold(still_open - present.keys(), EPISODE_GAP)
@@ -73,15 +73,15 @@ def prune() -> None:
     cutoff = clock.after(-KEEP_SENT)
     for ids in ids_of(Alert.objects.filter(sent_at__lt=cutoff).exclude(signalled_at=None)):
         Alert.objects.filter(pk__in=ids).delete()
-    if (over := AlertHold.objects.filter(until__lt=cutoff)).exists():
+    if (over := Lease.objects.filter(until__lt=cutoff)).exists():
         over.delete()
 
 
 def _create(key: str) -> None:
-    AlertHold.objects.get_or_create(key=key, defaults={"until": clock.after(-60)})
+    Lease.objects.get_or_create(key=key, defaults={"until": clock.after(-60)})
 
 
 def _take(key: str, seconds: float) -> datetime | None:
     until = clock.after(seconds)
-    free = AlertHold.objects.filter(key=key, until__lte=clock.now())
+    free = Lease.objects.filter(key=key, until__lte=clock.now())
     return until if free.update(until=until) else None

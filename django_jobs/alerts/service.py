@@ -12,7 +12,7 @@ from django.db import connections
 from django_jobs.alerts import leases
 from django_jobs.alerts.channels import TURN, Channel, Mail, Signal
 from django_jobs.db import clock, connection
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Alert
 from django_jobs.monitoring import counting, diagnosis, queues
 from django_jobs.utils.text import digest, printable
@@ -25,7 +25,7 @@ LOOK_EVERY = 60
 MOST_THREADS = 3
 
 
-class AlertLoop(Loop):
+class AlertService(Service):
     """Delivers in passing threads, so that a silent mail server holds up nothing else."""
 
     def __init__(self) -> None:
@@ -46,11 +46,11 @@ class AlertLoop(Loop):
                 threads.append(_start(channel.send))
         if now >= self._look_at:
             self._look_at = now + LOOK_EVERY
-            look_for_trouble()
+            look_for_problems()
         return POLL_EVERY
 
 
-def look_for_trouble() -> None:
+def look_for_problems() -> None:
     """Store an alert for each late schedule and long wait that is new, and drop old alerts."""
     waiting = list(counting.queue_names("queued"))
     found = [
@@ -74,13 +74,17 @@ def look_for_trouble() -> None:
 
 
 def send_last(
-    loop: AlertLoop | None = None, *, look: bool = True, final: bool = False, patience: float = 30
+    loop: AlertService | None = None,
+    *,
+    look: bool = True,
+    final: bool = False,
+    patience: float = 30,
 ) -> None:
     """Stop the loop and send what is due before the process exits, within `patience` seconds.
 
     `final` says that no worker may come after this one, so nothing can wait for a digest.
     """
-    loop, deadline = loop or AlertLoop(), time.monotonic() + patience
+    loop, deadline = loop or AlertService(), time.monotonic() + patience
     loop.stop()
 
     def finish(channel: Channel) -> None:
@@ -92,7 +96,7 @@ def send_last(
             loop.mail.skips_gap, loop.mail.sends_all = True, final or loop.mail.has_sent
             try:
                 if look:
-                    look_for_trouble()
+                    look_for_problems()
             except Exception:
                 logger.exception("Could not look for late work.")
         # One delivery only: other workers may go on failing jobs for as long as this one waits.

@@ -59,12 +59,12 @@ class Options:
     external: bool = False
 
     @property
-    def folds(self) -> bool:
+    def merges(self) -> bool:
         return self.unique or self.debounce is not None
 
     @property
     def keyed(self) -> bool:
-        return self.folds or self.ordered or self.once_per is not None
+        return self.merges or self.ordered or self.once_per is not None
 
     def delay_after(self, attempt: int) -> float:
         """Seconds between this failed attempt and the next one."""
@@ -103,7 +103,7 @@ def clean_queue_name(value: object, what: str = "queue_name") -> str:
 
 
 def _refuse_contradictions(options: Options) -> None:
-    modes = [options.folds, options.ordered, options.once_per is not None]
+    modes = [options.merges, options.ordered, options.once_per is not None]
     if sum(modes) > 1:
         raise ValueError(
             "Choose one of unique (or debounce), ordered and once_per: the first merges waiting "

@@ -62,12 +62,12 @@ class Run:
 
     def _start(self, args: Any, kwargs: Any) -> list[TaskContext[..., Any]]:
         """Returns what the function takes before its arguments."""
-        job, ticket = self.job, self.job.ticket
+        job, claimed = self.job, self.job.claimed
         task = results.as_enqueued(self.definition, job.envelope)
         self.sender = type(task.get_backend())
-        enqueued_at = to_project(clock.read(ticket.enqueued_at))
-        self.result = results.ready(task, ticket.id, enqueued_at, args, kwargs)
-        history = list(Attempt.objects.filter(job=ticket.id)) if job.attempt > 1 else []
+        enqueued_at = to_project(clock.read(claimed.enqueued_at))
+        self.result = results.ready(task, claimed.id, enqueued_at, args, kwargs)
+        history = list(Attempt.objects.filter(job=claimed.id)) if job.attempt > 1 else []
         worker = INLINE if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
         results.add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
         results.update(self.result, status=TaskResultStatus.RUNNING)

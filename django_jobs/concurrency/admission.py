@@ -17,13 +17,13 @@ from django_jobs.api import registry
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
-from django_jobs.models import GateTimer
+from django_jobs.models import Timer
 from django_jobs.models.job import Stage
 from django_jobs.store.outcomes import DEPLOY_WINDOW
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce
+from django_jobs.store.wakeups import notify
 
-TIMERS = GateTimer._meta.db_table
+TIMERS = Timer._meta.db_table
 # A claimed job starts within this time, or not at all.
 START_SLACK = timedelta(seconds=0.5)
 # Seconds until the gate comes back for a row that someone else has locked.
@@ -47,11 +47,11 @@ class Pass:
     now: datetime
     # For a queue, whether to ignore debouncing and rates.
     hurry: Callable[[str], bool]
-    timers: list[GateTimer] = field(default_factory=list)
+    timers: list[Timer] = field(default_factory=list)
 
     def call_back(self, gate: str, delay: float, job_id: int | None = None) -> None:
         due = self.now + timedelta(seconds=delay)
-        self.timers.append(GateTimer(gate_hash=gate, due_at=due, job_id=job_id))
+        self.timers.append(Timer(gate_hash=gate, due_at=due, job_id=job_id))
 
     def knows(self, row: Row, gate: str) -> bool:
         """During a deploy, leave a new job to a worker that knows its options."""
@@ -72,10 +72,10 @@ def leave(left: Sequence[Row], ran: Sequence[Row] = ()) -> None:
         if row.limit_hash and limit and limit.rate:
             started_by = min(now, (row.started_at or now) + START_SLACK)
             starts[row.limit_hash, started_by + timedelta(seconds=limit.period)] += 1
-    GateTimer.objects.bulk_create(
-        GateTimer(gate_hash=gate, due_at=due, starts=count) for (gate, due), count in starts.items()
+    Timer.objects.bulk_create(
+        Timer(gate_hash=gate, due_at=due, starts=count) for (gate, due), count in starts.items()
     )
-    announce({row.queue_name: 0 for row in left})
+    notify({row.queue_name: 0 for row in left})
 
 
 def remove_timers(ids: Collection[int]) -> None:

@@ -11,7 +11,7 @@ from django_jobs.engine import finalize
 from django_jobs.models.job import Stage
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 
 # The most jobs of one key that are folded or dropped in one pass.
 WINDOW = 200
@@ -22,20 +22,20 @@ def hand_on(turn: Pass, keys: Collection[str]) -> set[str]:
     fronts, cut_short = _fronts(keys)
     lines = _lock(turn, fronts)
     options = {key: options_of(line[-1].name) for key, line in lines.items()}
-    folded = merging.fold([lines[key] for key in lines if options[key].folds], turn.now)
+    merged = merging.merge([lines[key] for key in lines if options[key].merges], turn.now)
     dropped = merging.drop(turn, {k: _waiting(lines[k]) for k in lines if options[k].once_per})
     # Newer arguments may wait beyond the window.
-    still_folding = cut_short & {row.key_hash for row in folded}
+    still_merging = cut_short & {row.key_hash for row in merged}
 
     moved = []
     for key, line in lines.items():
-        is_free = options[key].once_per or (_waits(fronts[key][0]) and key not in still_folding)
+        is_free = options[key].once_per or (_waits(fronts[key][0]) and key not in still_merging)
         if is_free and (waiting := _waiting(line)):
             moved.append(_give_key(turn, waiting[0]))
     rows.save(moved, *rows.PLACE)
-    announce_rows(moved)
+    notify_rows(moved)
     # This calls the gate back to their keys, for whatever waits beyond the window.
-    finalize.close(folded + dropped, "cancelled", merging.MERGED)
+    finalize.close(merged + dropped, "cancelled", merging.MERGED)
     return {row.limit_hash for row in moved if row.limit_hash}
 
 
@@ -83,4 +83,4 @@ def _waits(job: Front) -> bool:
 
 def _thins(job: Front) -> bool:
     options = options_of(job.name)
-    return options.folds or options.once_per is not None
+    return options.merges or options.once_per is not None

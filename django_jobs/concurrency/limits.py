@@ -13,12 +13,12 @@ from django_jobs.api import registry
 from django_jobs.api.limits import Limit
 from django_jobs.concurrency import admission
 from django_jobs.concurrency.admission import Pass
-from django_jobs.models import GateTimer, Job
+from django_jobs.models import Job, Timer
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import Stage
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 
 # Every pass reads a limit's queued jobs, so a generous rate does not queue all that it could.
 MAX_QUEUED = 1000
@@ -89,7 +89,7 @@ def _through(gates: Collection[str]) -> dict[str, list[datetime | None]]:
 
 def _spent(now: datetime, limits: Mapping[str, Limit]) -> dict[str, Spent]:
     spent = {}
-    counting = GateTimer.objects.filter(due_at__gt=now, starts__gt=0)
+    counting = Timer.objects.filter(due_at__gt=now, starts__gt=0)
     totals = counting.filter(gate_hash__in=limits).values_list("gate_hash")
     for name, starts, first, timers in totals.annotate(Sum("starts"), Min("due_at"), Count("id")):
         spent[name] = Spent(starts, to_utc(first))
@@ -98,15 +98,15 @@ def _spent(now: datetime, limits: Mapping[str, Limit]) -> dict[str, Spent]:
     return spent
 
 
-def _condense(timers: QuerySet[GateTimer], width: float) -> None:
+def _condense(timers: QuerySet[Timer], width: float) -> None:
     """Join the timers of each slice into its last one, so that no start lapses early."""
-    joined: dict[float, GateTimer] = {}
+    joined: dict[float, Timer] = {}
     found = list(timers.order_by("due_at").values_list("id", "gate_hash", "due_at", "starts"))
     for _, name, due_at, starts in found:
-        timer = joined.setdefault(to_utc(due_at).timestamp() // width, GateTimer(gate_hash=name))
+        timer = joined.setdefault(to_utc(due_at).timestamp() // width, Timer(gate_hash=name))
         timer.due_at, timer.starts = due_at, timer.starts + starts
     admission.remove_timers([timer_id for timer_id, *_ in found])
-    GateTimer.objects.bulk_create(joined.values())
+    Timer.objects.bulk_create(joined.values())
 
 
 def _under_rate(
@@ -138,4 +138,4 @@ def _admit(turn: Pass, rooms: Mapping[str, Room]) -> None:
         row.state, row.stage, row.wake_at = "queued", Stage.THROUGH, None
     rows.save(passed, *rows.PLACE)
     rows.save(next_up, "wake_at")
-    announce_rows(passed)
+    notify_rows(passed)

@@ -11,7 +11,7 @@ from django_jobs.concurrency import admission
 from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
-from django_jobs.models import GateTimer
+from django_jobs.models import Timer
 from django_jobs.models.job import Stage
 from django_jobs.serialization import payload
 from django_jobs.serialization.event import Event
@@ -23,13 +23,13 @@ MERGED = "Merged"
 MAX_DEBOUNCES = 10
 
 
-def fold(lines: Iterable[Sequence[Row]], now: datetime) -> list[Row]:
+def merge(lines: Iterable[Sequence[Row]], now: datetime) -> list[Row]:
     """Fold the locked jobs of each key, and return those that are left to cancel."""
     groups = [group for line in lines for group in _groups(line) if len(group) > 1]
     surplus: list[Row] = []
     # A few at a time, since payloads may be large.
     for start in range(0, len(groups), 25):
-        surplus += _fold(groups[start : start + 25], now)
+        surplus += _merge(groups[start : start + 25], now)
     return surplus
 
 
@@ -37,7 +37,7 @@ def drop(turn: admission.Pass, lines: Mapping[str, Sequence[Row]]) -> list[Row]:
     """Let one waiting job shut each open `once_per` key, and return the repeats to cancel."""
     if not lines:
         return []
-    shut = GateTimer.objects.filter(gate_hash__in=lines, due_at__gt=turn.now, job_id__isnull=False)
+    shut = Timer.objects.filter(gate_hash__in=lines, due_at__gt=turn.now, job_id__isnull=False)
     firsts = dict(shut.values_list("gate_hash", "job_id"))
     repeats = []
     for key, line in lines.items():
@@ -62,7 +62,7 @@ def _groups(line: Sequence[Row]) -> list[list[Row]]:
     for row in line:
         record = row.record_hash if row.event_action else None
         group = open_groups.get(record)
-        if not _may_fold(row):
+        if not _may_merge(row):
             # Updates do not merge across another event of their record.
             if record:
                 open_groups.pop(record, None)
@@ -77,12 +77,12 @@ def _groups(line: Sequence[Row]) -> list[list[Row]]:
     return groups
 
 
-def _may_fold(row: Row) -> bool:
+def _may_merge(row: Row) -> bool:
     is_under_way = row.started_at or row.stage == Stage.BETWEEN_ATTEMPTS
     return not (is_under_way or row.batch_id or row.chain_id) and row.event_action in ("", "update")
 
 
-def _fold(groups: list[list[Row]], now: datetime) -> list[Row]:
+def _merge(groups: list[list[Row]], now: datetime) -> list[Row]:
     sources = list(map(_sources, groups))
     texts = dict(rows.select("id, payload", [job_id for ids in sources for job_id in ids]))
     survivors = []

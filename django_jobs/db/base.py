@@ -14,7 +14,7 @@ from django_jobs.models.fields import to_column
 Columns = Mapping[str, Sequence[Any]]
 
 
-class Head(NamedTuple):
+class NextJob(NamedTuple):
     """The job that is next in a queue."""
 
     priority_rank: int
@@ -75,7 +75,7 @@ class Dialect:
         skip = not wait and features.has_select_for_update_skip_locked
         return "FOR UPDATE SKIP LOCKED" if skip else "FOR UPDATE"
 
-    def ticket_columns(self) -> str:
+    def claimed_columns(self) -> str:
         """The fields of `claims.Ticket`."""
         return (
             f"priority_rank, id, name, payload, attempts, {self.moment('enqueued_at')},"
@@ -114,9 +114,9 @@ class Dialect:
     def delete(self, table: str, ids: Sequence[int]) -> int:
         return run(f"DELETE FROM {table} WHERE {self.has_id(ids)}")
 
-    def look(self) -> tuple[list[Head], list[Any]]:
+    def poll(self) -> tuple[list[NextJob], list[Any]]:
         """The head of each queue that is not paused, and the next moments to wake at."""
-        heads: list[Head] = []
+        next_jobs: list[NextJob] = []
         sql = f"""
             SELECT head.*, (SELECT 1 FROM django_jobs_pausedqueue WHERE name = head.queue_name),
                 {self.next_wakes()}
@@ -129,12 +129,12 @@ class Dialect:
         while True:
             rank, job_id, queue_name, paused, *wakes = fetch(sql, [queue_name])[0]
             if job_id is None:
-                return heads, wakes
+                return next_jobs, wakes
             if not paused:
-                heads.append(Head(rank, job_id, queue_name))
+                next_jobs.append(NextJob(rank, job_id, queue_name))
 
     def claim(
-        self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
+        self, next_jobs: Sequence[NextJob], last_rank: int, each: int, marks: Sequence[Any]
     ) -> list[Any]:
         """Take at most a chunk of jobs. `marks` are the claim, the worker and the time."""
         query = f"""SELECT id, LENGTH(payload) FROM {self.by_state}
@@ -143,7 +143,11 @@ class Dialect:
         with short_transaction():
             # The heads may be from before a pause.
             paused = fetch("SELECT name FROM django_jobs_pausedqueue")
-            names = [head.queue_name for head in heads if (head.queue_name,) not in paused]
+            names = [
+                next_job.queue_name
+                for next_job in next_jobs
+                if (next_job.queue_name,) not in paused
+            ]
             found = [job for name in names for job in fetch(query, [name])]
             if not found:
                 return []
@@ -153,7 +157,7 @@ class Dialect:
                 claim = %s, worker_id = %s, started_at = %s WHERE {taken}""",
                 self.values(marks),
             )
-            return fetch(f"SELECT {self.ticket_columns()} FROM {self.by_id} WHERE {taken}")
+            return fetch(f"SELECT {self.claimed_columns()} FROM {self.by_id} WHERE {taken}")
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         """Mark jobs as done. Unless `alone`, the caller has locked them and checked the claim."""

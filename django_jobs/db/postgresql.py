@@ -15,7 +15,7 @@ from django_jobs.db.base import (
     Columns,
     Dialect,
     Finished,
-    Head,
+    NextJob,
     commas,
     insert_statement,
     split_constant,
@@ -76,7 +76,7 @@ class PostgreSQL(Dialect):
             params.append(to_json(dict(zip(ids, records, strict=True))))
         run(f"UPDATE {JOBS} AS job SET {', '.join(changes)} WHERE {self.has_id(ids)}", params)
 
-    def look(self) -> tuple[list[Head], list[Any]]:
+    def poll(self) -> tuple[list[NextJob], list[Any]]:
         first = (
             f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {{}}"
             " ORDER BY queue_name, priority_rank, id LIMIT 1"
@@ -90,23 +90,28 @@ class PostgreSQL(Dialect):
             SELECT head.*, {self.next_wakes()} FROM (SELECT) AS always
             LEFT JOIN head
                 ON queue_name <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))"""
-        rows = prepared.fetch("look", sql)
-        return [Head(*row[:3]) for row in rows if row[1] is not None], rows[0][3:]
+        rows = prepared.fetch("poll", sql)
+        return [NextJob(*row[:3]) for row in rows if row[1] is not None], rows[0][3:]
 
     def claim(
-        self, heads: Sequence[Head], last_rank: int, each: int, marks: Sequence[Any]
+        self, next_jobs: Sequence[NextJob], last_rank: int, each: int, marks: Sequence[Any]
     ) -> list[Any]:
-        sql = self._claim_statement(len(heads))
-        params = [*self.values(marks), *(part for head in heads for part in head), last_rank, each]
-        return prepared.fetch("claim", sql, params) if len(heads) == 1 else fetch(sql, params)
+        sql = self._claim_statement(len(next_jobs))
+        params = [
+            *self.values(marks),
+            *(part for next_job in next_jobs for part in next_job),
+            last_rank,
+            each,
+        ]
+        return prepared.fetch("claim", sql, params) if len(next_jobs) == 1 else fetch(sql, params)
 
-    def _claim_statement(self, heads: int) -> str:
+    def _claim_statement(self, next_jobs: int) -> str:
         # Starting at the head steps over the dead index entries that vacuum has yet to remove.
         return f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
                 claim = %s, worker_id = %s, started_at = %s
             WHERE ctid = ANY(ARRAY(SELECT ctid FROM (
                 SELECT front.ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * heads)})
+                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * next_jobs)})
                     AS head (first_rank, first_id, queue),
                 LATERAL (
                     SELECT ctid, octet_length(payload) AS size FROM {JOBS}
@@ -115,7 +120,7 @@ class PostgreSQL(Dialect):
                     ORDER BY priority_rank, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
                 ) AS front
                 WHERE queue <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))
-            ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.ticket_columns()}"""
+            ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.claimed_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         # Differences are sent, which have far fewer digits for the server to read.

@@ -51,11 +51,11 @@ def _forget(setting: str, **kwargs: object) -> None:
         close()
 
 
-def tell(queue_name: str, count: int) -> None:
-    get(conf.get().driver_of(queue_name)).tell(queue_name, count)
+def notify(queue_name: str, count: int) -> None:
+    get(conf.get().driver_of(queue_name)).notify(queue_name, count)
 
 
-def listeners(queue_names: Sequence[str], ring: Callable[[], None]) -> dict[str, Listener]:
+def listeners(queue_names: Sequence[str], wake: Callable[[], None]) -> dict[str, Listener]:
     """By driver's name, the listeners of a worker that serves these queues, or with none, all."""
     config = conf.get()
     used = (
@@ -63,4 +63,4 @@ def listeners(queue_names: Sequence[str], ring: Callable[[], None]) -> dict[str,
         if queue_names
         else (config.driver, *config.queues.values())
     )
-    return {name: get(name).listener(queue_names, ring) for name in set(used)}
+    return {name: get(name).listener(queue_names, wake) for name in set(used)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 
 # A process rings a queue's bell at most this often. After a ring, workers look once at once and
 # once more when this time has passed, which finds the jobs that had no ring of their own.
@@ -20,8 +20,8 @@ class Listener:
     # The most seconds that an idle worker may go without looking at the job table.
     patience: float = 0.1
 
-    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
-        self.queue_names, self.ring = queue_names, ring
+    def __init__(self, queue_names: Sequence[str], wake: Callable[[], None]) -> None:
+        self.queue_names, self.wake = queue_names, wake
 
     @property
     def is_drained(self) -> bool:
@@ -41,26 +41,26 @@ class Listener:
         return not self.queue_names or queue_name in self.queue_names
 
 
-class ListeningThread(Loop, Listener):
-    def __init__(self, queue_names: Sequence[str], ring: Callable[[], None]) -> None:
-        Loop.__init__(self, "listener")
-        Listener.__init__(self, queue_names, ring)
+class ListeningThread(Service, Listener):
+    def __init__(self, queue_names: Sequence[str], wake: Callable[[], None]) -> None:
+        Service.__init__(self, "listener")
+        Listener.__init__(self, queue_names, wake)
 
 
 class Driver:
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
 
-    def tell(self, queue_name: str, count: int) -> None:
+    def notify(self, queue_name: str, count: int) -> None:
         """After a commit: `count` jobs became queued, or with 0, a job there needs waking."""
 
-    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
-        return Listener(queue_names, ring)
+    def listener(self, queue_names: Sequence[str], wake: Callable[[], None]) -> Listener:
+        return Listener(queue_names, wake)
 
     def close(self) -> None:
         """The process is exiting, or its settings have changed."""
 
-    def may_ring(self, queue_name: str, then_quiet_for: float = COALESCE) -> bool:
+    def may_notify(self, queue_name: str, then_quiet_for: float = COALESCE) -> bool:
         now = time.monotonic()
         if now < self._quiet_until.get(queue_name, 0):
             return False

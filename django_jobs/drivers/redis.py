@@ -12,7 +12,7 @@ from django.conf import settings
 from django_jobs.api import conf
 from django_jobs.db.connection import current, is_dedicated
 from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
-from django_jobs.drivers.sender import RETRY_AFTER, BrokerError, Outbox, complain, setting_up
+from django_jobs.drivers.sender import RETRY_AFTER, BrokerError, Sender, complain, setting_up
 
 TIMEOUT = 2
 # A job whose ring was lost must still start within 30 s.
@@ -24,20 +24,20 @@ class RedisDriver(Driver):
         super().__init__()
         self.alias = conf.get().redis_cache
         self.cache: dict[str, Any] = settings.CACHES.get(self.alias, {})
-        self.outbox = Outbox(self.publish)
+        self.sender = Sender(self.publish)
 
-    def tell(self, queue_name: str, count: int) -> None:
-        if self.may_ring(queue_name):
-            self.outbox.put(queue_name, 0)
+    def notify(self, queue_name: str, count: int) -> None:
+        if self.may_notify(queue_name):
+            self.sender.put(queue_name, 0)
             if not is_dedicated(current()):
                 # A caller that went on computing would keep the GIL from the outbox for some ms.
-                self.outbox.flush(0.02)
+                self.sender.flush(0.02)
 
-    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
-        return RedisListener(queue_names, ring, self)
+    def listener(self, queue_names: Sequence[str], wake: Callable[[], None]) -> Listener:
+        return RedisListener(queue_names, wake, self)
 
     def close(self) -> None:
-        self.outbox.close(1)
+        self.sender.close(1)
         if "client" in vars(self):
             self.client.connection_pool.disconnect()
 
@@ -84,9 +84,9 @@ class RedisListener(ListeningThread):
     patience = POLL
 
     def __init__(
-        self, queue_names: Sequence[str], ring: Callable[[], None], driver: RedisDriver
+        self, queue_names: Sequence[str], wake: Callable[[], None], driver: RedisDriver
     ) -> None:
-        super().__init__(queue_names, ring)
+        super().__init__(queue_names, wake)
         self.driver = driver
 
     def step(self) -> float:
@@ -96,7 +96,7 @@ class RedisListener(ListeningThread):
         except BrokerError as error:
             complain(error)
         self.patience = POLL
-        self.ring()
+        self.wake()
         return RETRY_AFTER
 
     def _listen(self, subscription: Any) -> None:
@@ -111,9 +111,9 @@ class RedisListener(ListeningThread):
                 subscription.subscribe(self.driver.channel)
             elif message["type"] == "message":
                 if self.serves(message["data"]):
-                    self.ring()
+                    self.wake()
             elif not (has_asked and self.patience == SWEEP):
                 # A new connection has missed whatever was said before it.
                 self.patience = SWEEP
-                self.ring()
+                self.wake()
             has_asked = message is None

@@ -41,7 +41,7 @@ def complain(error: BrokerError) -> None:
         logger.warning("%s Workers find their jobs in the database meanwhile.", message)
 
 
-class Outbox:
+class Sender:
     """Holds a count for each queue until it is sent, so an outage costs no memory."""
 
     def __init__(self, send: Callable[[str, int], int]) -> None:

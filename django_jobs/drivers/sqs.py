@@ -14,9 +14,9 @@ from django_jobs.api import conf
 from django_jobs.db.connection import current
 from django_jobs.drivers import external
 from django_jobs.drivers.base import POLL, Driver, Listener
-from django_jobs.drivers.sender import BrokerError, Outbox, complain
+from django_jobs.drivers.sender import BrokerError, Sender, complain
 from django_jobs.drivers.sqs_api import BATCH, LONG_POLL, READY, SQS, WAKE, known_queues
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Job, PausedQueue
 
 SWEEP = 5
@@ -30,21 +30,21 @@ class SQSDriver(Driver):
     def __init__(self) -> None:
         super().__init__()
         self.sqs = SQS()
-        self.outbox = Outbox(self._send)
+        self.sender = Sender(self._send)
         self.own_listener: Listener | None = None
 
-    def tell(self, queue_name: str, count: int) -> None:
+    def notify(self, queue_name: str, count: int) -> None:
         listener = self.own_listener
         if not count and listener and listener.serves(queue_name):
-            listener.ring()
+            listener.wake()
         else:
-            self.outbox.put(queue_name, count)
+            self.sender.put(queue_name, count)
 
-    def listener(self, queue_names: Sequence[str], ring: Callable[[], None]) -> Listener:
-        return SQSListener(queue_names, ring, self)
+    def listener(self, queue_names: Sequence[str], wake: Callable[[], None]) -> Listener:
+        return SQSListener(queue_names, wake, self)
 
     def close(self) -> None:
-        self.outbox.close(30)
+        self.sender.close(30)
 
     def _send(self, queue_name: str, count: int) -> int:
         left = self.sqs.send(queue_name, count)
@@ -57,16 +57,16 @@ class SQSListener(Listener):
     patience = SWEEP
 
     def __init__(
-        self, queue_names: Sequence[str], ring: Callable[[], None], driver: SQSDriver
+        self, queue_names: Sequence[str], wake: Callable[[], None], driver: SQSDriver
     ) -> None:
-        super().__init__(queue_names, ring)
+        super().__init__(queue_names, wake)
         self.driver = driver
         self._receivers: dict[str, _Receiver] = {}
 
     @property
     def is_drained(self) -> bool:
         receivers = self._receivers.values()
-        return self.driver.outbox.is_settled and all(
+        return self.driver.sender.is_settled and all(
             each.is_quiet or each.even_at == each.claims for each in receivers
         )
 
@@ -84,19 +84,19 @@ class SQSListener(Listener):
     def claimed(self, queue_name: str, count: int) -> None:
         # A queue that only using() names is met with its first job.
         if queue_name not in self._receivers:
-            self._receivers[queue_name] = _Receiver(queue_name, self.driver, self.ring)
+            self._receivers[queue_name] = _Receiver(queue_name, self.driver, self.wake)
             self._receivers[queue_name].start()
         self._receivers[queue_name].claims += count
-        self._receivers[queue_name].bell.set()
+        self._receivers[queue_name].wakeup.set()
 
 
-class _Receiver(Loop):
+class _Receiver(Service):
     """Receives freely while the queue has no backlog, and else one message for each claim."""
 
-    def __init__(self, queue_name: str, driver: SQSDriver, ring: Callable[[], None]) -> None:
+    def __init__(self, queue_name: str, driver: SQSDriver, wake: Callable[[], None]) -> None:
         super().__init__(f"listener of {queue_name}")
-        self.queue_name, self.ring = queue_name, ring
-        self.sqs, self.outbox = driver.sqs, driver.outbox
+        self.queue_name, self.wake = queue_name, wake
+        self.sqs, self.sender = driver.sqs, driver.sender
         # A paused queue has none, or other services' requests would expire behind it in SQS.
         is_paused = Exists(PausedQueue.objects.filter(name=queue_name))
         self.backlog = Job.objects.filter(~is_paused, state="queued", queue_name=queue_name)
@@ -110,14 +110,14 @@ class _Receiver(Loop):
     def step(self) -> float:
         if self.deleted > self.claims and self.backlog.exists():
             # The worker has only just been rung. If it has room, it claims within this time.
-            self.bell.wait(0.1)
+            self.wakeup.wait(0.1)
         claims = self.claims
         waiting = self.backlog[:BATCH].count()
         self._give_back(claims, waiting)
         if waiting and self.deleted == claims:
             # Nothing is heard from SQS now, and other workers may empty the queue.
             self.is_quiet, self.even_at = False, claims
-            self.ring()
+            self.wake()
             return POLL
         try:
             self._receive(claims, bool(waiting))
@@ -131,13 +131,13 @@ class _Receiver(Loop):
 
     def _poll_until(self, moment: float) -> None:
         while time.monotonic() < moment and not self.stopping:
-            self.ring()
+            self.wake()
             time.sleep(POLL)
 
     def _give_back(self, claims: int, waiting: int) -> None:
         """Replace the messages that we took for jobs that still wait. Other workers hear those."""
         if (surplus := min(self.deleted - claims, waiting)) > 0:
-            self.outbox.put(self.queue_name, surplus)
+            self.sender.put(self.queue_name, surplus)
         self.deleted = min(self.deleted, claims)
 
     def _receive(self, claims: int, has_backlog: bool) -> None:
@@ -157,13 +157,13 @@ class _Receiver(Loop):
         elif has_backlog:
             self.deleted = self.claims
             if lost := self.backlog.count():
-                self.outbox.put(self.queue_name, lost)
+                self.sender.put(self.queue_name, lost)
         if len(messages) < count and not has_backlog:
             # The other messages for our claims went to other workers, or never came.
             self.deleted = max(self.deleted, claims)
 
     def _take(self, messages: list[dict[str, str]]) -> None:
-        self.ring()
+        self.wake()
         for message in messages:
             if message["Body"] not in (READY, WAKE):
                 external.accept(message["MessageId"], message["Body"])

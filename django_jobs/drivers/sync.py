@@ -34,7 +34,7 @@ def held_back() -> Iterator[None]:
 
 
 class SyncDriver(Driver):
-    def tell(self, queue_name: str, count: int) -> None:
+    def notify(self, queue_name: str, count: int) -> None:
         # A worker's own threads run no job code. Its claimer polls for these jobs.
         if _is_held_back.get() or is_dedicated(current()):
             return

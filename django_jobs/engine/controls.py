@@ -25,7 +25,7 @@ from django_jobs.models.job import (
 )
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches, chains
 
 _CANCELLED = ("Cancelled", "Cancelled before it could finish.")
@@ -137,7 +137,7 @@ def _retry(chosen: list[Row], links: list[Row]) -> int:
         *("attempts", "snoozes", "refunds", "stop_request", "solo", "merged_into_id"),
         *("run_after", "started_at", "finished_at", "last_error", "cause"),
     )
-    announce_rows(revived)
+    notify_rows(revived)
     return len(revived)
 
 
@@ -153,7 +153,7 @@ def _run_now(chosen: list[Row], links: list[Row]) -> int:
         row.run_after = now
         row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
     rows.save(chosen, *rows.PLACE, "run_after")
-    announce_rows(chosen)
+    notify_rows(chosen)
     return len(chosen)
 
 

@@ -38,18 +38,18 @@ class Unrunnable(Exception):
 
 def run(job: RunningJob) -> Outcome:
     """Call this in a copy of the context, which the job and its language and time zone go with."""
-    ticket = job.ticket
-    definition = registry.definitions.get(ticket.name) or registry.find(ticket.name)
+    claimed = job.claimed
+    definition = registry.definitions.get(claimed.name) or registry.find(claimed.name)
     if definition is None:
-        return unknown(ticket.name)
+        return unknown(claimed.name)
     options = definition.options
     job.max_attempts, job.atomic = options.max_attempts, options.atomic
-    if ticket.attempt > options.max_attempts:
+    if claimed.attempt > options.max_attempts:
         error = f"It had already used its {options.max_attempts} attempts."
         return Outcome(Kind.EXHAUSTED, "No attempts left", error)
     try:
-        if options.expires and ticket.attempt == 1 and not ticket.uncharged_starts:
-            late = (clock.now() - clock.read(ticket.run_after)).total_seconds()
+        if options.expires and claimed.attempt == 1 and not claimed.uncharged_starts:
+            late = (clock.now() - clock.read(claimed.run_after)).total_seconds()
             if late > options.expires:
                 error = f"Expired: it had not started {spell(options.expires)} after it fell due."
                 return Outcome(Kind.EXPIRED, "Expired", error)
@@ -72,7 +72,7 @@ def unknown(name: str) -> Outcome:
 
 def _attempt(definition: Definition, job: RunningJob) -> Outcome:
     try:
-        args, kwargs, job.envelope = payload.decode(job.ticket.payload)
+        args, kwargs, job.envelope = payload.decode(job.claimed.payload)
         definition.check_arguments(args, kwargs)
     except PayloadError as error:
         raise Unrunnable("Unreadable payload", str(error)) from error
@@ -86,7 +86,7 @@ def _attempt(definition: Definition, job: RunningJob) -> Outcome:
         return _transact(definition, job, args, kwargs)
     current_job.trail.set(tuple(job.envelope.get("trail", ())))
     captured = job.envelope.get("context", {})
-    if payload.has_records(job.ticket.payload):
+    if payload.has_records(job.claimed.payload):
         captured = _load(codec.loads, codec.dumps(captured))
     with contexts.restore(active, captured):
         return _transact(definition, job, args, kwargs)
@@ -116,8 +116,8 @@ def _transact(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -
 
 def _mark_done(job: RunningJob, outcome: Outcome) -> None:
     job.save_progress()
-    now, linked = time.monotonic_ns(), claims.is_linked(job.ticket)
-    report = Report(job.ticket.id, job.claim, job.started, now, outcome, "", linked)
+    now, linked = time.monotonic_ns(), claims.is_linked(job.claimed)
+    report = Report(job.claimed.id, job.claim, job.started, now, outcome, "", linked)
     try:
         is_recorded = record.record_atomically(report)
     except OperationalError as error:
@@ -129,8 +129,8 @@ def _mark_done(job: RunningJob, outcome: Outcome) -> None:
 
 
 def _call(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:
-    if payload.has_records(job.ticket.payload):
-        args, kwargs, _ = _load(payload.decode, job.ticket.payload)
+    if payload.has_records(job.claimed.payload):
+        args, kwargs, _ = _load(payload.decode, job.claimed.payload)
     if definition.is_async:
         job.before_async()
         result = async_to_sync(_await)(definition, job, args, kwargs)
@@ -182,7 +182,7 @@ def _failure(definition: Definition, job: RunningJob, error: BaseException) -> O
     elif isinstance(error, (Fail, *definition.options.give_up_on)):
         outcome = outcome._replace(kind=Kind.FATAL)
     if outcome.kind is not Kind.INTERRUPTED:
-        log_failure(definition.name, job.ticket.id, job.attempt, outcome, error)
+        log_failure(definition.name, job.claimed.id, job.attempt, outcome, error)
     return outcome
 
 
@@ -207,7 +207,7 @@ def _log(
 
 def _scrubber(definition: Definition, job: RunningJob) -> Callable[[str], str]:
     with suppress(PayloadError, TypeError):
-        return masking.scrubber(definition.named(*payload.decode(job.ticket.payload)[:2]))
+        return masking.scrubber(definition.named(*payload.decode(job.claimed.payload)[:2]))
     return str
 
 

@@ -8,7 +8,7 @@ from django_jobs.concurrency import admission
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.engine import failures
-from django_jobs.models import GateTimer, Job
+from django_jobs.models import Job, Timer
 from django_jobs.models.job import Stage, StopRequest
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
@@ -32,10 +32,10 @@ def close(jobs: Sequence[Row], state: str, cause: str, reason: str | None = None
         row.last_error = printable(row.last_error if reason is None else reason, 1000)
     names = ("claim", "finished_at", "cause", "last_error", "merged_into_id")
     rows.save(jobs, *rows.PLACE, *names)
-    settle(jobs)
+    finalize(jobs)
 
 
-def settle(ended: Sequence[Row]) -> None:
+def finalize(ended: Sequence[Row]) -> None:
     """Follow up jobs whose ending is saved. They and their batches are locked."""
     failures.report([row for row in ended if row.state == "failed"])
     links = [row for row in ended if row.chain_id]
@@ -71,4 +71,4 @@ def stop_batch(batch_id: int, from_id: int = 0) -> None:
     if len(locked) < len(ids):
         next_id, delay = first, admission.LOCKED_FOR
     due = clock.after(delay)
-    GateTimer.objects.create(gate_hash=f"{BATCH}{batch_id}", due_at=due, job_id=next_id)
+    Timer.objects.create(gate_hash=f"{BATCH}{batch_id}", due_at=due, job_id=next_id)

@@ -36,15 +36,15 @@ def most_runs(follow_ups: int) -> int:
 
 def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
     """Run jobs one by one until none is due. With `scheduled`, delays pass in their order."""
-    outlook = claims.Outlook(serves=serves)
+    cursor = claims.QueueCursor(serves=serves)
     while True:
-        outlook.look()
-        if outlook.is_due and promote.advance():
+        cursor.poll()
+        if cursor.is_due and promote.promote_due():
             continue
         claim = claims.new_claim()
-        if tickets := outlook.claim(1, claim, None):
-            yield _run(RunningJob(claims.Ticket(*tickets[0]), claim))
-        elif not (scheduled and outlook.wake_at and promote.advance(hurry=serves)):
+        if claimed_jobs := cursor.claim(1, claim, None):
+            yield _run(RunningJob(claims.ClaimedJob(*claimed_jobs[0]), claim))
+        elif not (scheduled and cursor.wake_at and promote.promote_due(hurry=serves)):
             alerts.send_now()
             return
 
@@ -58,8 +58,8 @@ def _run(job: RunningJob) -> Ran:
         # There is no deploy to wait for: this process's code is the only code.
         outcome = outcome._replace(kind=Kind.FATAL)
     job.save_progress()
-    ticket, state = job.ticket, "done"
-    report = Report(ticket.id, job.claim, job.started, time.monotonic_ns(), outcome, ticket.name)
+    claimed, state = job.claimed, "done"
+    report = Report(claimed.id, job.claim, job.started, time.monotonic_ns(), outcome, claimed.name)
     while (recorded := record.record([report], INLINE)).deferred:
         time.sleep(0.01)
     for _, row in recorded.others:
@@ -69,7 +69,7 @@ def _run(job: RunningJob) -> Ran:
     if state == "failed":
         alerts.send_now()
     error = job.error or (Fail(recorded.others[0][1].last_error) if state == "failed" else None)
-    return Ran(ticket.id, ticket.name, state, error)
+    return Ran(claimed.id, claimed.name, state, error)
 
 
 def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
@@ -89,6 +89,6 @@ def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
         try:
             callback()
         except Exception as error:
-            execute.logger.exception("An on_commit callback of %s raised.", job.ticket.name)
+            execute.logger.exception("An on_commit callback of %s raised.", job.claimed.name)
             job.error = job.error or (None if robust else error)
     return outcome

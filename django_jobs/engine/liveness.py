@@ -14,7 +14,7 @@ from django_jobs.db.connection import chunks, current
 from django_jobs.engine import record
 from django_jobs.models import Job, Worker
 from django_jobs.models.fields import to_utc
-from django_jobs.store.claims import NAME, STAGE, RawTicket
+from django_jobs.store.claims import NAME, STAGE, ClaimedRow
 from django_jobs.store.outcomes import Kind, Outcome, Report
 
 BEAT_EVERY = 4
@@ -32,12 +32,12 @@ def silent(cutoff: datetime) -> QuerySet[Worker]:
     return Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff)
 
 
-def needs_contact(ticket: RawTicket) -> bool:
+def needs_contact(claimed: ClaimedRow) -> bool:
     """Whether the job must stop when its worker is out of touch."""
-    if not ticket[STAGE]:
+    if not claimed[STAGE]:
         return False
     # On SQLite an atomic job's own write lock keeps out the heartbeat, and every rival too.
-    return not (current().vendor == "sqlite" and registry.options_of(ticket[NAME]).atomic)
+    return not (current().vendor == "sqlite" and registry.options_of(claimed[NAME]).atomic)
 
 
 def name_of(worker_id: int | None) -> str | None:

@@ -13,17 +13,17 @@ from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, fetch, short_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize
-from django_jobs.models import GateTimer, Job
+from django_jobs.models import Job, Timer
 from django_jobs.models.job import Stage
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 
 # A timer that is never due. Its row is the lock that admits one process at a time.
 _LOCK_ID = -1
 
 
-def advance(hurry: Callable[[str], bool] | None = None) -> bool:
+def promote_due(hurry: Callable[[str], bool] | None = None) -> bool:
     """Make one pass, and say whether it found anything. It leaves if another is under way.
 
     With `hurry`, it also treats the next job to wake, of a queue that `hurry` accepts, as due.
@@ -50,7 +50,7 @@ def advance(hurry: Callable[[str], bool] | None = None) -> bool:
         turn = admission.Pass(now, hurry or (lambda queue_name: False))
         reached = keys.hand_on(turn, _of_kind(KEY, gates))
         limits.let_through(turn, reached | _of_kind(LIMIT, gates))
-        GateTimer.objects.bulk_create(turn.timers)
+        Timer.objects.bulk_create(turn.timers)
         return bool(woken or timers)
 
 
@@ -63,7 +63,7 @@ def _take_turn() -> bool:
         return True
     if fetch(query):
         return False
-    GateTimer.objects.bulk_create([GateTimer(id=_LOCK_ID, gate_hash="lock")], ignore_conflicts=True)
+    Timer.objects.bulk_create([Timer(id=_LOCK_ID, gate_hash="lock")], ignore_conflicts=True)
     return _take_turn()
 
 
@@ -86,7 +86,7 @@ def _wake(woken: list[Row], now: datetime) -> None:
             row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
         row.wake_at = None
     rows.save(woken, *rows.PLACE)
-    announce_rows(row for row in woken if row.state == "queued")
+    notify_rows(row for row in woken if row.state == "queued")
 
 
 def _of_kind(kind: str, gates: set[str]) -> set[str]:

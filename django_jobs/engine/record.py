@@ -22,7 +22,7 @@ from django_jobs.models.job import ENDED, Stage, StopRequest
 from django_jobs.store import outcomes, rows
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches
 
 _CHANGED = (
@@ -120,8 +120,8 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     rows.save([row for _, row in recorded.others], *_CHANGED)
     Attempt.objects.bulk_create(history)
     admission.leave(left_gate, ran)
-    announce_rows(row for row in changed if row.state not in ENDED)
-    finalize.settle([row for row in changed if row.state in ENDED])
+    notify_rows(row for row in changed if row.state not in ENDED)
+    finalize.finalize([row for row in changed if row.state in ENDED])
     return recorded
 
 

@@ -22,7 +22,7 @@ from django_jobs.models import Batch
 from django_jobs.models.fields import to_project
 from django_jobs.serialization import codec
 from django_jobs.store import steps
-from django_jobs.store.claims import Ticket
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Outcome
 
 P = ParamSpec("P")
@@ -40,18 +40,18 @@ class RunningJob(CurrentJob):
     is_over = False
     task: asyncio.Task[Any] | None = None
 
-    def __init__(self, ticket: Ticket, claim: int) -> None:
-        self.ticket = ticket
+    def __init__(self, claimed: ClaimedJob, claim: int) -> None:
+        self.claimed = claimed
         self.claim = claim
-        self.id = ticket.id
-        self.attempt = ticket.attempt
+        self.id = claimed.id
+        self.attempt = claimed.attempt
         self.started = time.monotonic_ns()
 
     @property
     def idempotency_key(self) -> str:
         # An id alone would repeat in a staging database that talks to the same provider.
-        enqueued_at = clock.read(self.ticket.enqueued_at).isoformat()
-        return str(uuid5(NAMESPACE_OID, f"{self.ticket.name} {self.id} {enqueued_at}"))
+        enqueued_at = clock.read(self.claimed.enqueued_at).isoformat()
+        return str(uuid5(NAMESPACE_OID, f"{self.claimed.name} {self.id} {enqueued_at}"))
 
     @property
     def scheduled_for(self) -> datetime | None:
@@ -60,7 +60,7 @@ class RunningJob(CurrentJob):
 
     @cached_property
     def batch(self) -> Batch | None:
-        batch_id = self.ticket.batch_id
+        batch_id = self.claimed.batch_id
         return Batch.objects.filter(pk=batch_id).first() if batch_id else None
 
     def progress(self, done: int, total: int) -> None:
@@ -69,7 +69,7 @@ class RunningJob(CurrentJob):
 
     def save_progress(self) -> None:
         if self.last_progress:
-            steps.save_progress({self.ticket.id: (self.claim, *self.last_progress)})
+            steps.save_progress({self.claimed.id: (self.claim, *self.last_progress)})
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self.atomic:
@@ -77,7 +77,7 @@ class RunningJob(CurrentJob):
         name = str(name)
         if _is_on_event_loop():
             return cast(R, self._async_step(name, partial(function, *args, **kwargs)))
-        if (saved := steps.saved_step(self.ticket.id, name)) is not None:
+        if (saved := steps.saved_step(self.claimed.id, name)) is not None:
             return cast(R, codec.loads(saved))
         return self._save_step(name, function(*args, **kwargs))
 
@@ -91,7 +91,7 @@ class RunningJob(CurrentJob):
         _ = self.batch
 
     async def _async_step(self, name: str, call: Callable[[], Any]) -> Any:
-        if (saved := await sync_to_async(steps.saved_step)(self.ticket.id, name)) is not None:
+        if (saved := await sync_to_async(steps.saved_step)(self.claimed.id, name)) is not None:
             return await sync_to_async(codec.loads)(saved)
         result = call() if inspect.iscoroutinefunction(call) else await sync_to_async(call)()
         if inspect.isawaitable(result):
@@ -104,7 +104,7 @@ class RunningJob(CurrentJob):
         except PayloadError as error:
             # Another attempt would repeat the very work that the step is there to protect.
             raise Fail(f"The result of the step {name!r} cannot be saved: {error}.") from None
-        steps.save_step(self.ticket.id, self.claim, name, text)
+        steps.save_step(self.claimed.id, self.claim, name, text)
         return result
 
 

@@ -15,7 +15,7 @@ from django_jobs.utils.text import one_line
 logger = logging.getLogger("django_jobs")
 
 
-class Loop(threading.Thread):
+class Service(threading.Thread):
     """Calls `step()` until it is stopped, on a connection of its own, whatever `step()` raises."""
 
     # Connections are scarce on small database plans, so a loop that mostly waits gives its up.
@@ -23,7 +23,7 @@ class Loop(threading.Thread):
 
     def __init__(self, name: str) -> None:
         super().__init__(name=name, daemon=True)
-        self.bell = threading.Event()
+        self.wakeup = threading.Event()
         self.stopping = False
         self._complaint = ("", 0.0)
         self._failures = 0
@@ -34,13 +34,13 @@ class Loop(threading.Thread):
 
     def stop(self) -> None:
         self.stopping = True
-        self.bell.set()
+        self.wakeup.set()
 
     def run(self) -> None:
         connection.dedicate()
         try:
             while not self.stopping:
-                self.bell.clear()
+                self.wakeup.clear()
                 try:
                     pause = self.step()
                 except BaseException as error:
@@ -51,7 +51,7 @@ class Loop(threading.Thread):
                     if pause > 1 and not self.keeps_connection:
                         connections.close_all()
                     if pause > 0 and not self.stopping:
-                        self.bell.wait(pause)
+                        self.wakeup.wait(pause)
         finally:
             connections.close_all()
 

@@ -21,7 +21,7 @@ from django_jobs.db.connection import (
 )
 from django_jobs.db.dialects import dialect
 from django_jobs.housekeeping import ended
-from django_jobs.models import Batch, Bookmark, Job, Schedule
+from django_jobs.models import Batch, Job, Schedule, Watermark
 from django_jobs.models.fields import to_utc
 from django_jobs.scheduler import storage
 from django_jobs.store import rows
@@ -35,8 +35,8 @@ START_OVER_AFTER = 3600
 
 def prune(cutoff: datetime, spared: set[int]) -> bool:
     """Delete the jobs that ended by `cutoff` and may go. Returns whether there are more."""
-    deadline, bookmarks = time.monotonic() + ended.TURN, Bookmark.objects.filter(name="prune")
-    mark = bookmarks.filter(created_at__gt=clock.after(-START_OVER_AFTER)).first()
+    deadline, watermarks = time.monotonic() + ended.TURN, Watermark.objects.filter(name="prune")
+    mark = watermarks.filter(created_at__gt=clock.after(-START_OVER_AFTER)).first()
     after = to_utc(mark.reached) if mark else ended.BEGINNING
     pruner, kept = _Pruner(cutoff, spared), 0
     while after < cutoff:
@@ -46,11 +46,13 @@ def prune(cutoff: datetime, spared: set[int]) -> bool:
         if time.monotonic() > deadline:
             break
     if mark:
-        bookmarks.update(reached=after)
+        watermarks.update(reached=after)
     elif kept > FEW:
         values = {"reached": after, "created_at": clock.now()}
-        if not bookmarks.update(**values):
-            Bookmark.objects.bulk_create([Bookmark(name="prune", **values)], ignore_conflicts=True)
+        if not watermarks.update(**values):
+            Watermark.objects.bulk_create(
+                [Watermark(name="prune", **values)], ignore_conflicts=True
+            )
     return after < cutoff
 
 

@@ -15,7 +15,7 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import chunks, current, fetch, short_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.housekeeping import ended
-from django_jobs.models import Bookmark, Job, Statistic
+from django_jobs.models import Job, Statistic, Watermark
 from django_jobs.models.fields import to_utc
 
 MINUTE, HOUR = 60, 3600
@@ -43,7 +43,7 @@ _EPOCH = {
 
 def counted() -> tuple[datetime, set[int]]:
     """Until when the jobs are counted, and the ids of those that are not."""
-    mark = Bookmark.objects.filter(name="statistics").first() or Bookmark(reached=ended.BEGINNING)
+    mark = Watermark.objects.filter(name="statistics").first() or Watermark(reached=ended.BEGINNING)
     return to_utc(mark.reached), set(map(int, mark.stragglers.split()))
 
 
@@ -63,8 +63,8 @@ def roll_up() -> bool:
 
 def _count(after: datetime, until: datetime, stragglers: set[int]) -> None:
     if after == ended.BEGINNING:
-        first = Bookmark(name="statistics", reached=after, created_at=clock.now())
-        Bookmark.objects.bulk_create([first], ignore_conflicts=True)
+        first = Watermark(name="statistics", reached=after, created_at=clock.now())
+        Watermark.objects.bulk_create([first], ignore_conflicts=True)
     started = Job.objects.filter(state="running", started_at__lte=until)
     running = set(started.values_list("id", flat=True))
     query, params = ended.within(_columns(), after, until)
@@ -76,7 +76,7 @@ def _count(after: datetime, until: datetime, stragglers: set[int]) -> None:
         found += _measure(f"SELECT {_columns()} FROM {sql.by_id} WHERE {where}", params[1:])
     with short_transaction():
         # If someone else has counted this window meanwhile, nothing matches.
-        unmoved = Bookmark.objects.filter(name="statistics", reached=after)
+        unmoved = Watermark.objects.filter(name="statistics", reached=after)
         if unmoved.update(reached=until, stragglers=" ".join(map(str, running))):
             _add(found)
 

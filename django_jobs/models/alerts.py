@@ -35,11 +35,14 @@ class Alert(QueueModel):
         return f"{self.name}: {self.cause}"
 
 
-class AlertHold(QueueModel):
+class Lease(QueueModel):
     """Something that no worker may do again yet, such as mail one kind of failure."""
 
     key = models.CharField(max_length=64, primary_key=True)
     until = MomentField()
+
+    class Meta(QueueModel.Meta):
+        db_table = "django_jobs_alerthold"
 
     def __str__(self) -> str:
         return self.key

@@ -31,14 +31,17 @@ class Statistic(QueueModel):
         return f"{self.name} {self.start}"
 
 
-class Bookmark(QueueModel):
-    """How far a chore has come through the jobs, in the order in which they ended."""
+class Watermark(QueueModel):
+    """How far a maintenance task has come through the jobs, in the order in which they ended."""
 
     name = models.CharField(max_length=20, primary_key=True)
     reached = MomentField()
     # The ids of the jobs that were running as it passed, separated by spaces.
     stragglers = models.TextField(default="")
     created_at = MomentField()
+
+    class Meta(QueueModel.Meta):
+        db_table = "django_jobs_bookmark"
 
     def __str__(self) -> str:
         return self.name

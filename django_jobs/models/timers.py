@@ -8,7 +8,7 @@ from django_jobs.models.base import QueueModel
 from django_jobs.models.fields import MomentField, SparseIndex
 
 
-class GateTimer(QueueModel):
+class Timer(QueueModel):
     """Asks the gate to look at a key, a limit or a stopped batch again.
 
     Timers are only inserted and deleted, and outlive the jobs that they are about.
@@ -22,6 +22,7 @@ class GateTimer(QueueModel):
     job_id = models.BigIntegerField(null=True)
 
     class Meta(QueueModel.Meta):
+        db_table = "django_jobs_gatetimer"
         indexes = (
             SparseIndex(fields=["due_at"], name="djobs_timer_due"),
             models.Index(fields=["gate_hash", "due_at"], name="djobs_timer_gate"),

@@ -13,7 +13,7 @@ from django_jobs.models import Alert
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import status
 from django_jobs.monitoring.status import QueueStatus, WorkerStatus
-from django_jobs.scheduler.status import in_trouble
+from django_jobs.scheduler.status import with_problems
 from django_jobs.utils.durations import spell
 
 LONG_WAIT = 300
@@ -71,7 +71,7 @@ def long_waits(queues: Iterable[QueueStatus], longest: float = LONG_WAIT) -> Ite
 
 def late_schedules() -> Iterator[Problem]:
     hint = _('Schedules need "manage.py runworker" without --no-scheduler, or "runscheduler".')
-    schedules = in_trouble()
+    schedules = with_problems()
     for schedule in schedules:
         if schedule.late and not schedule.builtin:
             values = {"name": schedule.name, "delay": spell(schedule.overdue)}

@@ -18,7 +18,7 @@ def run_now(name: str) -> Job | None:
     if not declaration.is_active:
         raise UnknownScheduleError(f"{declaration.name} is meant for other environments.")
     with _locked(declaration) as row:
-        if not declaration.chore:
+        if not declaration.task:
             storage.note_outcomes(row, storage.last_jobs([row]))
             return service.enqueue(declaration, row, clock.now())
     maintenance.finish(declaration, clock.now())

@@ -34,7 +34,7 @@ class Declaration:
     runs: str
     # Housekeeping has a chore in place of a job. It returns whether it has more to do at once.
     target: Target = ""
-    chore: Callable[[], bool] | None = None
+    task: Callable[[], bool] | None = None
     command: Sequence[str] = ()
     environments: frozenset[str] | None = None
     catch_up: str = "once"

@@ -9,7 +9,7 @@ from django.apps import apps
 
 from django_jobs.db import clock
 from django_jobs.db.errors import is_lock_error, is_outage
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.housekeeping import rollup, tasks
 from django_jobs.models import Schedule
 from django_jobs.scheduler.declarations import Declaration
@@ -22,7 +22,7 @@ logger = logging.getLogger("django_jobs")
 MOST_TURNS = 100
 SESSIONS = "housekeeping.sessions"
 # In the order of a round. An idle worker must leave the job table alone most of the time.
-_CHORES = (
+_TASKS = (
     ("housekeeping.statistics", 30, "Count the jobs that have ended", rollup.roll_up),
     ("housekeeping.prune", 60, "Delete old jobs and statistics", tasks.prune),
     ("housekeeping.forget", 300, "Forget dead workers and removed schedules", tasks.forget),
@@ -32,18 +32,18 @@ _CHORES = (
 
 def housekeeping() -> dict[str, Declaration]:
     return {
-        name: Declaration(name=name, timing=Every(every), runs=runs, chore=chore)
-        for name, every, runs, chore in _CHORES
+        name: Declaration(name=name, timing=Every(every), runs=runs, task=task)
+        for name, every, runs, task in _TASKS
         if name != SESSIONS or apps.is_installed("django.contrib.sessions")
     }
 
 
-class Keeper(Loop):
+class MaintenanceService(Service):
     keeps_connection = False
 
     def __init__(self) -> None:
         super().__init__("housekeeper")
-        self.chores = housekeeping()
+        self.tasks = housekeeping()
 
     def step(self) -> float:
         waits = [20.0]
@@ -61,8 +61,8 @@ class Keeper(Loop):
                 finish(declaration, min(row.next_run_at, now))
 
     def _rows(self) -> list[tuple[Declaration, Schedule]]:
-        rows = rows_of(self.chores, clock.now())
-        return [(chore, rows[name]) for name, chore in self.chores.items() if not rows[name].paused]
+        rows = rows_of(self.tasks, clock.now())
+        return [(task, rows[name]) for name, task in self.tasks.items() if not rows[name].paused]
 
 
 def _take(declaration: Declaration, row: Schedule) -> bool:
@@ -81,10 +81,10 @@ def finish(declaration: Declaration, due: datetime) -> None:
 
 def run(declaration: Declaration, due: datetime) -> bool:
     """Run a chore for some seconds at most. If it has more to do, say so and make it due again."""
-    assert declaration.chore
+    assert declaration.task
     changes = {"last_due_at": due, "last_run_at": clock.now(), "outcome": "done", "error": ""}
     try:
-        has_more = declaration.chore()
+        has_more = declaration.task()
     except Exception as error:
         if is_outage(error):
             raise

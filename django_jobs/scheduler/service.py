@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from django_jobs.db import clock
 from django_jobs.db.connection import short_transaction
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Job, Schedule
 from django_jobs.models.fields import to_utc
 from django_jobs.scheduler import declarations, storage
@@ -24,7 +24,7 @@ ON_TIME = timedelta(seconds=5)
 MOST_AT_ONCE = 100
 
 
-class Ticker(Loop):
+class Scheduler(Service):
     def __init__(self) -> None:
         super().__init__("scheduler")
         self.schedules = {n: d for n, d in declarations.declared.items() if d.is_active}
@@ -115,7 +115,7 @@ def rows_of(known: Mapping[str, Declaration], now: datetime) -> dict[str, Schedu
     rows = storage.read(known)
     if missing := [each for name, each in known.items() if name not in rows]:
         storage.create(
-            Schedule(name=d.name, rule=d.rule, next_run_at=now if d.chore else d.timing.after(now))
+            Schedule(name=d.name, rule=d.rule, next_run_at=now if d.task else d.timing.after(now))
             for d in missing
         )
         rows = storage.read(known)

@@ -18,7 +18,7 @@ from django_jobs.utils.durations import spell
 from django_jobs.utils.text import did_you_mean, one_line
 
 # Housekeeping can wait for a system cron that comes round only every few minutes.
-CHORE_LATE_AFTER = timedelta(minutes=10)
+TASK_LATE_AFTER = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def of(name: str) -> ScheduleStatus:
     return _statuses([find(name)])[0]
 
 
-def in_trouble() -> list[ScheduleStatus]:
+def with_problems() -> list[ScheduleStatus]:
     """The late schedules and the failed chores. No job is read, so jobs' outcomes are unknown."""
     found = _statuses(_known().values(), with_jobs=False)
     return [each for each in found if each.late or (each.builtin and each.failed)]
@@ -64,8 +64,8 @@ def in_trouble() -> list[ScheduleStatus]:
 
 def is_running(found: Iterable[ScheduleStatus]) -> bool:
     """Whether a scheduler is at work. Chores are never far apart, so they are its pulse."""
-    chores = [each for each in found if each.builtin and not each.paused]
-    return all(each.seen and each.overdue < service.LATE_AFTER.total_seconds() for each in chores)
+    tasks = [each for each in found if each.builtin and not each.paused]
+    return all(each.seen and each.overdue < service.LATE_AFTER.total_seconds() for each in tasks)
 
 
 def find(name: str) -> Declaration:
@@ -94,7 +94,7 @@ def _status(
     is_on = declaration.is_active and not row.paused
     due = service.next_run(declaration, row, now)
     overdue = max(now - due, timedelta()) if is_on else timedelta()
-    allowed = CHORE_LATE_AFTER if declaration.chore else service.LATE_AFTER
+    allowed = TASK_LATE_AFTER if declaration.task else service.LATE_AFTER
     queued = [each.run_after for each in (oldest, job) if each and each.state == "queued"]
     waited = now - min(queued, default=now)
     started = row.last_run_at
@@ -112,7 +112,7 @@ def _status(
         name=row.name,
         runs=declaration.runs,
         timing=declaration.timing.text,
-        builtin=bool(declaration.chore),
+        builtin=bool(declaration.task),
         active=declaration.is_active,
         paused=row.paused,
         seen=bool(row.rule),

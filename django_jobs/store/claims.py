@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django_jobs.db import clock
-from django_jobs.db.base import Head
+from django_jobs.db.base import NextJob
 from django_jobs.db.connection import CHUNK_BYTES
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
@@ -21,11 +21,11 @@ LAST_RANK = 100
 SHARE = 16
 
 # A claimed row as the database returns it. Plain tuples cross a pipe several times faster.
-RawTicket = tuple[Any, ...]
+ClaimedRow = tuple[Any, ...]
 ID, NAME, PAYLOAD, ATTEMPT, STAGE, BATCH, CHAIN, SOLO, QUEUE = 1, 2, 3, 4, 8, 9, 10, 11, 12
 
 
-class Ticket(NamedTuple):
+class ClaimedJob(NamedTuple):
     """What it takes to run a claimed job. Its moments are for `clock.read`."""
 
     priority_rank: int
@@ -43,16 +43,16 @@ class Ticket(NamedTuple):
     queue_name: str
 
 
-def is_linked(ticket: RawTicket) -> bool:
+def is_linked(claimed: ClaimedRow) -> bool:
     """Whether other jobs may be waiting for this one to end."""
-    return bool(ticket[STAGE] or ticket[BATCH] or ticket[CHAIN])
+    return bool(claimed[STAGE] or claimed[BATCH] or claimed[CHAIN])
 
 
 def new_claim() -> int:
     return secrets.randbits(63)
 
 
-class Outlook:
+class QueueCursor:
     """Where the ready jobs were when we last looked, and when the next waiting one wakes."""
 
     def __init__(
@@ -61,19 +61,19 @@ class Outlook:
         """With `order`, only those queues, and strictly in that order. Else by priority and age."""
         self.order = {name: place for place, name in enumerate(order)}
         self.serves = self.order.__contains__ if order else serves
-        self.heads: list[Head] = []
+        self.next_jobs: list[NextJob] = []
         self.wake_at: datetime | None = None
         self._queues_compete = False
         self._seen = set(order)
 
-    def look(self) -> None:
-        heads, wakes = dialect().look()
-        self.heads = sorted(
-            (head for head in heads if self.serves(head.queue_name)),
-            key=lambda head: (self.order.get(head.queue_name), head),
+    def poll(self) -> None:
+        next_jobs, wakes = dialect().poll()
+        self.next_jobs = sorted(
+            (next_job for next_job in next_jobs if self.serves(next_job.queue_name)),
+            key=lambda next_job: (self.order.get(next_job.queue_name), next_job),
         )
-        self._seen.update(head.queue_name for head in self.heads)
-        self._queues_compete = len(self.heads) > 1 and not self.order
+        self._seen.update(next_job.queue_name for next_job in self.next_jobs)
+        self._queues_compete = len(self.next_jobs) > 1 and not self.order
         self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
 
     @property
@@ -85,34 +85,41 @@ class Outlook:
         """In place of a look, assume that there is a job in the only queue that has had any."""
         if len(self._seen) != 1 or not dialect().writes_alone:
             return False
-        self.heads = [Head(-LAST_RANK, 0, *self._seen)]
+        self.next_jobs = [NextJob(-LAST_RANK, 0, *self._seen)]
         return True
 
-    def claim(self, count: int, claim: int, worker_id: int | None) -> list[RawTicket]:
+    def claim(self, count: int, claim: int, worker_id: int | None) -> list[ClaimedRow]:
         """Take up to `count` of the jobs that come first. Look again once no heads are left."""
-        while self.heads:
-            rank = last_rank = self.heads[0].priority_rank
+        while self.next_jobs:
+            rank = last_rank = self.next_jobs[0].priority_rank
             if self._queues_compete:
                 # Equal queues go together, which keeps a large claim on few pages of the table.
-                heads = [h for h in self.heads[: count // SHARE or 1] if h.priority_rank == rank]
+                next_jobs = [
+                    h for h in self.next_jobs[: count // SHARE or 1] if h.priority_rank == rank
+                ]
             else:
-                heads, last_rank = self.heads[:1], LAST_RANK
-            each, marks = count // len(heads), (claim, worker_id, clock.now())
-            tickets = sorted(dialect().claim(heads, last_rank, each, marks))
-            counts, last = Counter(map(itemgetter(QUEUE), tickets)), {t[QUEUE]: t for t in tickets}
-            self.heads[: len(heads)] = [
-                Head(ticket[0], ticket[ID], name)
-                for name, ticket in last.items()
+                next_jobs, last_rank = self.next_jobs[:1], LAST_RANK
+            each, marks = count // len(next_jobs), (claim, worker_id, clock.now())
+            claimed_jobs = sorted(dialect().claim(next_jobs, last_rank, each, marks))
+            counts, last = (
+                Counter(map(itemgetter(QUEUE), claimed_jobs)),
+                {t[QUEUE]: t for t in claimed_jobs},
+            )
+            self.next_jobs[: len(next_jobs)] = [
+                NextJob(claimed[0], claimed[ID], name)
+                for name, claimed in last.items()
                 if counts[name] == each
             ]
-            if tickets:
-                if sum(len(ticket[PAYLOAD]) for ticket in tickets) >= CHUNK_BYTES:
+            if claimed_jobs:
+                if sum(len(claimed[PAYLOAD]) for claimed in claimed_jobs) >= CHUNK_BYTES:
                     # It was cut short, so a queue that gave fewer jobs may still have more.
-                    self.heads = []
+                    self.next_jobs = []
                 elif self._queues_compete:
                     # Only a new look can tell which priority comes after this one.
-                    self.heads = sorted(head for head in self.heads if head.priority_rank == rank)
-                return tickets
+                    self.next_jobs = sorted(
+                        next_job for next_job in self.next_jobs if next_job.priority_rank == rank
+                    )
+                return claimed_jobs
         return []
 
 

@@ -22,7 +22,7 @@ from django_jobs.models import Job
 from django_jobs.models.fields import to_project, to_utc
 from django_jobs.models.job import Stage
 from django_jobs.store import rows
-from django_jobs.store.wakeups import announce
+from django_jobs.store.wakeups import notify
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
@@ -42,7 +42,7 @@ def insert_one(call: Call) -> Job:
         return Job.objects.get(pk=_insert_failed([call])[0])
     db = current()
     job = _insert(call, db)
-    announce({call.queue_name: job.state == "queued"}, db)
+    notify({call.queue_name: job.state == "queued"}, db)
     return job
 
 
@@ -56,7 +56,7 @@ def insert_within(calls: list[Call], db: BaseDatabaseWrapper, may_commit: bool) 
             row = _row(call)
             then = records.commit_clause(db) if may_commit and call is calls[-1] else ""
             cursor.execute(insert_statement(*row) + then, dialect(db).values(row.values()))
-            announce({call.queue_name: row["state"] == "queued"}, db)
+            notify({call.queue_name: row["state"] == "queued"}, db)
 
 
 def insert_chain(links: Sequence[Call]) -> list[Job]:
@@ -79,7 +79,7 @@ def insert_many(calls: Iterable[Call]) -> int:
                 states = Counter(zip(columns["queue_name"], columns["state"], strict=True))
                 for (queue_name, state), number in states.items():
                     queued[queue_name] += number if state == "queued" else 0
-        announce(queued)
+        notify(queued)
     return count
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from django_jobs.api.options import clean_queue_name
 from django_jobs.models import Job, PausedQueue
-from django_jobs.store.wakeups import announce
+from django_jobs.store.wakeups import notify
 
 
 def pause(queue_name: str) -> bool:
@@ -17,5 +17,5 @@ def resume(queue_name: str) -> bool:
     name = clean_queue_name(queue_name, "A queue's name")
     was_paused, _ = PausedQueue.objects.filter(name=name).delete()
     waiting = Job.objects.filter(state="queued", queue_name=name).count() if was_paused else 0
-    announce({name: waiting})
+    notify({name: waiting})
     return bool(was_paused)

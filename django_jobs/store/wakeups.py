@@ -14,23 +14,23 @@ from django_jobs.store.rows import Row
 listener: Callable[[str, int], None] = lambda queue_name, count: None  # noqa: E731
 
 
-def announce(counts: Mapping[str, int], db: BaseDatabaseWrapper | None = None) -> None:
+def notify(counts: Mapping[str, int], db: BaseDatabaseWrapper | None = None) -> None:
     """`counts` says how many jobs became queued in each queue. With 0, a job only needs waking."""
 
-    def tell() -> None:
+    def send() -> None:
         for queue_name, count in counts.items():
             listener(queue_name, count)
 
     db = db or current()
     if db.in_atomic_block:
-        db.on_commit(tell)
+        db.on_commit(send)
     elif db.autocommit:
-        tell()
+        send()
 
 
-def announce_rows(rows: Iterable[Row]) -> None:
+def notify_rows(rows: Iterable[Row]) -> None:
     counts: Counter[str] = Counter()
     for row in rows:
         counts[row.queue_name] += row.state == "queued"
     if counts:
-        announce(counts)
+        notify(counts)

@@ -8,7 +8,7 @@ from time import monotonic_ns
 from typing import NamedTuple
 
 from django_jobs.engine.execute import log_failure
-from django_jobs.store.claims import ATTEMPT, ID, NAME, RawTicket, is_linked
+from django_jobs.store.claims import ATTEMPT, ID, NAME, ClaimedRow, is_linked
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.worker.prefetch import BUDGET, LOW
@@ -22,10 +22,10 @@ MARGIN = SECOND // 50
 
 
 @dataclass(eq=False)
-class Parcel:
+class Dispatch:
     first_slot: int
     claim: int
-    tickets: Sequence[RawTicket]
+    claimed_jobs: Sequence[ClaimedRow]
     costs: Sequence[int]
     start_by: int
     open: list[int]
@@ -34,13 +34,13 @@ class Parcel:
 class Running(NamedTuple):
     slot: int
     claim: int
-    ticket: RawTicket
+    claimed: ClaimedRow
     started: int
 
 
-class Ledger:
+class Assignments:
     def __init__(self, process: Process, threads: int, is_spare: bool = False) -> None:
-        self.process, self.board = process, process.board
+        self.process, self.shared = process, process.shared
         self.threads = threads
         # A spare child has one thread, and runs only the jobs that must run alone.
         self.is_spare = is_spare
@@ -53,14 +53,14 @@ class Ledger:
         self.kill_at: int | None = None
         self.was_killed = False
 
-        self.parcels: list[Parcel] = []
+        self.dispatches: list[Dispatch] = []
         self.running: list[Running] = []
         self.open = self.load = 0
         self.stopping: dict[int, Outcome] = {}
         # Outcomes of stopped jobs. A retry must not start while anything of theirs may still run.
         self.withheld: list[Report] = []
         self.progress: ProgressById = {}
-        self._free_blocks = list(range(0, self.board.slots, BLOCK))
+        self._free_blocks = list(range(0, self.shared.slots, BLOCK))
 
     @property
     def accepts(self) -> bool:
@@ -80,14 +80,14 @@ class Ledger:
         return max(self.load // self.threads - LOW, 0)
 
     def give(
-        self, claim: int, tickets: Sequence[RawTicket], costs: Sequence[int], good_until: int
+        self, claim: int, claimed_jobs: Sequence[ClaimedRow], costs: Sequence[int], good_until: int
     ) -> None:
         self.last_busy = monotonic_ns()
         first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, good_until)
-        self.process.send("run", first_slot, claim, start_by, tickets)
-        indexes = list(range(len(tickets)))
-        self.parcels.append(Parcel(first_slot, claim, tickets, costs, start_by, indexes))
-        self.open += len(tickets)
+        self.process.send("run", first_slot, claim, start_by, claimed_jobs)
+        indexes = list(range(len(claimed_jobs)))
+        self.dispatches.append(Dispatch(first_slot, claim, claimed_jobs, costs, start_by, indexes))
+        self.open += len(claimed_jobs)
         self.load += sum(costs)
         self.has_worked = True
 
@@ -111,8 +111,8 @@ class Ledger:
         """Read the board, and return the outcomes that are new."""
         now, reports = monotonic_ns(), []
         self.running, self.open, self.load, self.is_behind = [], 0, 0, False
-        for parcel in self.parcels[:]:
-            reports += self._collect(parcel, now, is_dead or now > parcel.start_by + MARGIN)
+        for dispatch in self.dispatches[:]:
+            reports += self._collect(dispatch, now, is_dead or now > dispatch.start_by + MARGIN)
         if self.open:
             self.last_busy = now
         return reports
@@ -122,9 +122,9 @@ class Ledger:
         for job in self.running:
             outcome = self.stopping.get(job.slot) or self._blame(how)
             outcome = outcome._replace(traceback=stacks)
-            job_id, name = job.ticket[ID], job.ticket[NAME]
+            job_id, name = job.claimed[ID], job.claimed[NAME]
             if outcome.kind is not Kind.INTERRUPTED:
-                log_failure(name, job_id, job.ticket[ATTEMPT], outcome)
+                log_failure(name, job_id, job.claimed[ATTEMPT], outcome)
             reports.append(Report(job_id, job.claim, job.started, now, outcome, name))
         return reports + self.withheld
 
@@ -141,55 +141,55 @@ class Ledger:
         error = f"Its process {how}. It was running {len(self.running)} jobs."
         return Outcome(Kind.SUSPECT, f"Process {how.partition(',')[0]}", error)
 
-    def _collect(self, parcel: Parcel, now: int, has_lapsed: bool) -> list[Report]:
-        first, claim, tickets = parcel.first_slot, parcel.claim, parcel.tickets
-        span = slice(first, first + len(tickets))
-        ended, started = self.board.ended[span].tolist(), self.board.started[span].tolist()
-        if any(self.board.total[span]):
-            self._note_progress(parcel)
+    def _collect(self, dispatch: Dispatch, now: int, has_lapsed: bool) -> list[Report]:
+        first, claim, claimed_jobs = dispatch.first_slot, dispatch.claim, dispatch.claimed_jobs
+        span = slice(first, first + len(claimed_jobs))
+        ended, started = self.shared.ended[span].tolist(), self.shared.started[span].tolist()
+        if any(self.shared.total[span]):
+            self._note_progress(dispatch)
         outcomes, still_open = self.process.outcomes, []
         reports: list[Report] = []
-        for index in parcel.open:
+        for index in dispatch.open:
             end = ended[index]
             if end > 0:
-                ticket = tickets[index]
+                claimed = claimed_jobs[index]
                 outcome = outcomes.pop(first + index, DONE) if outcomes else DONE
                 values = (
-                    ticket[ID],
+                    claimed[ID],
                     claim,
                     started[index],
                     end,
                     outcome,
-                    ticket[NAME],
-                    is_linked(ticket),
+                    claimed[NAME],
+                    is_linked(claimed),
                 )
                 stopped = self.stopping.pop(first + index, None)
                 (self.withheld if stopped else reports).append(tuple.__new__(Report, values))
             elif end < 0 or (has_lapsed and not started[index]):
                 self.stopping.pop(first + index, None)
-                reports.append(Report(tickets[index][ID], claim, 0, now, UNSTARTED))
+                reports.append(Report(claimed_jobs[index][ID], claim, 0, now, UNSTARTED))
             else:
                 still_open.append(index)
                 if started[index]:
                     self.running.append(
-                        Running(first + index, claim, tickets[index], started[index])
+                        Running(first + index, claim, claimed_jobs[index], started[index])
                     )
-                    self.load += max(min(now - started[index], BUDGET) - parcel.costs[index], 0)
-        parcel.open = still_open
+                    self.load += max(min(now - started[index], BUDGET) - dispatch.costs[index], 0)
+        dispatch.open = still_open
         self.open += len(still_open)
-        self.load += sum(map(parcel.costs.__getitem__, still_open))
+        self.load += sum(map(dispatch.costs.__getitem__, still_open))
         # The child writes to every slot in the end, even to one that was taken back.
         if all(ended):
-            self.parcels.remove(parcel)
-            self.board.wipe(first, len(tickets))
+            self.dispatches.remove(dispatch)
+            self.shared.wipe(first, len(claimed_jobs))
             self._free_blocks.append(first)
         elif has_lapsed and not started[-1]:
             self.is_behind = True
         return reports
 
-    def _note_progress(self, parcel: Parcel) -> None:
-        for index in parcel.open:
-            slot = parcel.first_slot + index
-            if total := self.board.total[slot]:
-                job_id = parcel.tickets[index][ID]
-                self.progress[job_id] = (parcel.claim, self.board.done[slot], total - 1)
+    def _note_progress(self, dispatch: Dispatch) -> None:
+        for index in dispatch.open:
+            slot = dispatch.first_slot + index
+            if total := self.shared.total[slot]:
+                job_id = dispatch.claimed_jobs[index][ID]
+                self.progress[job_id] = (dispatch.claim, self.shared.done[slot], total - 1)

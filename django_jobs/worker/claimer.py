@@ -13,9 +13,9 @@ from django_jobs.db import clock
 from django_jobs.drivers.base import COALESCE
 from django_jobs.engine import execute, promote
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.store import claims
-from django_jobs.store.claims import ID, NAME, QUEUE, RawTicket
+from django_jobs.store.claims import ID, NAME, QUEUE, ClaimedRow
 from django_jobs.store.outcomes import UNSTARTED, Report
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
@@ -27,7 +27,7 @@ FRESH = 0.05
 DOUBT_FOR = 5
 
 
-class Claimer(Loop):
+class Claimer(Service):
     def __init__(
         self,
         pool: Pool,
@@ -42,9 +42,9 @@ class Claimer(Loop):
         self.is_exhausted = False
         # A burst asks this before it ends. It says whether it has enqueued more.
         self.refill: Callable[[], bool] = lambda: False
-        self.outlook = claims.Outlook(queues)
+        self.cursor = claims.QueueCursor(queues)
         self.listeners = drivers.listeners(queues, self._hear)
-        self._looked_at = self._rung_at = self._heard_at = self._look_by = 0.0
+        self._polled_at = self._woken_at = self._heard_at = self._poll_by = 0.0
         self._expects_job = False
         # Claims whose statement failed, and may yet have been committed, with when to give up.
         self._doubtful: dict[int, float] = {}
@@ -53,15 +53,15 @@ class Claimer(Loop):
     def has_doubts(self) -> bool:
         return bool(self._doubtful)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Something has changed, so look."""
-        self._rung_at = time.monotonic()
-        self.bell.set()
+        self._woken_at = time.monotonic()
+        self.wakeup.set()
 
     def _hear(self) -> None:
         """A driver has rung, and may be holding back the rings that follow."""
         self._heard_at, self._expects_job = time.monotonic(), True
-        self.ring()
+        self.wake()
 
     def run(self) -> None:
         for listener in self.listeners.values():
@@ -78,46 +78,46 @@ class Claimer(Loop):
         count = self.pool.wanted(self.max_jobs)
         expects_job, self._expects_job = self._expects_job, False
         # A job starts sooner if the look comes after the claim.
-        may_guess = expects_job and count and not self.outlook.heads
-        if may_guess and self.outlook.guess() and self._claim(count):
-            return 0 if self.outlook.heads else COALESCE
-        if time.monotonic() >= self._next_look(count) or (self.burst and was_idle):
+        may_guess = expects_job and count and not self.cursor.next_jobs
+        if may_guess and self.cursor.guess() and self._claim(count):
+            return 0 if self.cursor.next_jobs else COALESCE
+        if time.monotonic() >= self._next_poll(count) or (self.burst and was_idle):
             was_idle = was_idle and all(each.is_drained for each in self.listeners.values())
-            is_due = self._look()
-            is_empty = was_idle and not (self.outlook.heads or is_due or self._doubtful)
+            is_due = self._poll()
+            is_empty = was_idle and not (self.cursor.next_jobs or is_due or self._doubtful)
             self.is_exhausted = self.burst and is_empty and not self.refill()
-        if count and self.outlook.heads and self._claim(count):
+        if count and self.cursor.next_jobs and self._claim(count):
             return 0
         # With a backlog, come back in time to top up the reserve.
-        pause = self._next_look(count) - time.monotonic()
-        return min(pause, max(self.pool.ample_for(), 0.01) if self.outlook.heads else 1)
+        pause = self._next_poll(count) - time.monotonic()
+        return min(pause, max(self.pool.ample_for(), 0.01) if self.cursor.next_jobs else 1)
 
-    def _next_look(self, count: int) -> float:
-        soonest = self._look_by
-        if self._looked_at < self._rung_at:
+    def _next_poll(self, count: int) -> float:
+        soonest = self._poll_by
+        if self._polled_at < self._woken_at:
             soonest = 0
-        elif self._looked_at < self._heard_at + COALESCE:
+        elif self._polled_at < self._heard_at + COALESCE:
             soonest = min(soonest, self._heard_at + COALESCE)
-        if count and self.outlook.heads:
-            return min(self._looked_at + FRESH, self._look_by)
-        return soonest if count else min(max(soonest, self._looked_at + FRESH), self._look_by)
+        if count and self.cursor.next_jobs:
+            return min(self._polled_at + FRESH, self._poll_by)
+        return soonest if count else min(max(soonest, self._polled_at + FRESH), self._poll_by)
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         """Look, after waking whatever is due. Returns whether more is due."""
-        self._looked_at, self._look_by = time.monotonic(), 0
-        self.outlook.look()
-        has_moved = self._until_wake() <= 0 and promote.advance()
+        self._polled_at, self._poll_by = time.monotonic(), 0
+        self.cursor.poll()
+        has_moved = self._until_wake() <= 0 and promote.promote_due()
         if has_moved:
-            self.outlook.look()
+            self.cursor.poll()
         until_wake = self._until_wake()
         patience = min(listener.patience for listener in self.listeners.values())
         # If something is due and nothing moved, another worker is at it.
         pause = min(patience, until_wake) if until_wake > 0 or has_moved else 0.01
-        self._look_by = time.monotonic() + pause
+        self._poll_by = time.monotonic() + pause
         return until_wake <= 0
 
     def _until_wake(self) -> float:
-        wake_at = self.outlook.wake_at
+        wake_at = self.cursor.wake_at
         return wake_at.timestamp() - clock.timestamp() if wake_at else float("inf")
 
     def _claim(self, count: int) -> bool:
@@ -125,35 +125,37 @@ class Claimer(Loop):
         self._doubtful[claim] = float("inf")
         # If we are frozen from here until others have taken these jobs, they must not start.
         good_until = self.pool.in_touch_until
-        tickets = self.outlook.claim(count, claim, self.recorder.worker.pk)
-        if not self.outlook.heads:
+        claimed_jobs = self.cursor.claim(count, claim, self.recorder.worker.pk)
+        if not self.cursor.next_jobs:
             # Finding nothing at a head means that others have locked or taken what was there.
-            self._look_by = min(self._look_by, time.monotonic() + (0 if tickets else 0.02))
-        if tickets:
-            self.pool.assign(claim, self._known(claim, self._unhalted(claim, tickets)), good_until)
+            self._poll_by = min(self._poll_by, time.monotonic() + (0 if claimed_jobs else 0.02))
+        if claimed_jobs:
+            self.pool.assign(
+                claim, self._known(claim, self._unhalted(claim, claimed_jobs)), good_until
+            )
         del self._doubtful[claim]
-        for queue_name, taken in Counter(map(itemgetter(QUEUE), tickets)).items():
+        for queue_name, taken in Counter(map(itemgetter(QUEUE), claimed_jobs)).items():
             if listener := self.listeners.get(conf.get().driver_of(queue_name)):
                 listener.claimed(queue_name, taken)
-        return bool(tickets)
+        return bool(claimed_jobs)
 
-    def _unhalted(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:
+    def _unhalted(self, claim: int, claimed_jobs: list[ClaimedRow]) -> list[ClaimedRow]:
         """Put back the members of failed batches, which cancels them."""
-        if halted := {ticket[ID] for ticket in batches.halted(tickets)}:
+        if halted := {claimed[ID] for claimed in batches.halted(claimed_jobs)}:
             now = time.monotonic_ns()
             self.pool.report([Report(job_id, claim, 0, now, UNSTARTED) for job_id in halted])
-            return [ticket for ticket in tickets if ticket[ID] not in halted]
-        return tickets
+            return [claimed for claimed in claimed_jobs if claimed[ID] not in halted]
+        return claimed_jobs
 
-    def _known(self, claim: int, tickets: list[RawTicket]) -> list[RawTicket]:
+    def _known(self, claim: int, claimed_jobs: list[ClaimedRow]) -> list[ClaimedRow]:
         """Put back the jobs whose options we lack, even if a newer child could run them."""
-        if unknown := {name for name in {t[NAME] for t in tickets} if not registry.find(name)}:
-            now, strangers = time.monotonic_ns(), [t for t in tickets if t[NAME] in unknown]
+        if unknown := {name for name in {t[NAME] for t in claimed_jobs} if not registry.find(name)}:
+            now, strangers = time.monotonic_ns(), [t for t in claimed_jobs if t[NAME] in unknown]
             self.pool.report(
                 [Report(t[ID], claim, 0, now, execute.unknown(t[NAME])) for t in strangers]
             )
-            return [ticket for ticket in tickets if ticket[NAME] not in unknown]
-        return tickets
+            return [claimed for claimed in claimed_jobs if claimed[NAME] not in unknown]
+        return claimed_jobs
 
     def _release_doubtful(self) -> None:
         if not self._doubtful:

@@ -12,7 +12,7 @@ from datetime import datetime
 from django_jobs.db import clock
 from django_jobs.engine import liveness
 from django_jobs.engine.liveness import BEAT_EVERY, DEAD_AFTER
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Worker
 from django_jobs.worker.pool import Pool
 
@@ -20,7 +20,7 @@ from django_jobs.worker.pool import Pool
 RECONNECTED_WITHIN = 3
 
 
-class Heart(Loop):
+class Heartbeat(Service):
     def __init__(self, pool: Pool, worker: Worker) -> None:
         super().__init__("heartbeat")
         self.pool, self.worker = pool, worker
@@ -32,7 +32,7 @@ class Heart(Loop):
     def leave(self) -> None:
         """Take the worker off the list, and stop. It must hold no job."""
         self._is_leaving = True
-        self.bell.set()
+        self.wakeup.set()
 
     def dead_before(self) -> datetime | None:
         """Workers not heard from since this moment are dead. None while we cannot tell."""

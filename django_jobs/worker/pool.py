@@ -13,13 +13,13 @@ from time import monotonic_ns
 
 from django_jobs.api import registry
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
-from django_jobs.store.claims import ID, NAME, SOLO, RawTicket
+from django_jobs.store.claims import ID, NAME, SOLO, ClaimedRow
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.utils.durations import spell
-from django_jobs.worker.assignments import SECOND, Ledger, Running
+from django_jobs.worker.assignments import SECOND, Assignments, Running
 from django_jobs.worker.child.bootstrap import Setup
-from django_jobs.worker.prefetch import AT_ONCE, Pace
+from django_jobs.worker.prefetch import AT_ONCE, Prefetch
 from django_jobs.worker.process import Process
 from django_jobs.worker.shared_memory import BLOCK
 
@@ -46,10 +46,10 @@ class Pool:
         self.attempted = self.held = 0
 
         self._lock = threading.Lock()
-        self._children: list[Ledger] = []
+        self._children: list[Assignments] = []
         self._reports: list[Report] = []
         self._progress: ProgressById = {}
-        self._pace = Pace()
+        self._prefetch = Prefetch()
         self._heartbeat = self._start_at = 0
         self._needs_spare = False
 
@@ -65,7 +65,7 @@ class Pool:
             count = sum(child.free_threads for child in children)
             room = sum(child.room for child in children)
             if count or not all(child.ample_for for child in children):
-                count = max(count, self._pace.fitting(room))
+                count = max(count, self._prefetch.fitting(room))
             return (
                 count
                 if max_jobs is None
@@ -77,20 +77,24 @@ class Pool:
         with self._lock:
             return min((c.ample_for for c in self._takers(spare=False)), default=0) / SECOND
 
-    def assign(self, claim: int, tickets: Sequence[RawTicket], good_until: int) -> None:
+    def assign(self, claim: int, claimed_jobs: Sequence[ClaimedRow], good_until: int) -> None:
         """Hand claimed jobs to the children, and send back those that no child has room for."""
-        costs = self._pace.costs(tickets)
+        costs = self._prefetch.costs(claimed_jobs)
         with self._lock:
-            if self.threads > 1 and (solos := [ticket for ticket in tickets if ticket[SOLO]]):
-                tickets = [ticket for ticket in tickets if not ticket[SOLO]]
-                costs = self._pace.costs(tickets)
-                placed = self._place(claim, solos, self._pace.costs(solos), good_until, spare=True)
+            if self.threads > 1 and (
+                solos := [claimed for claimed in claimed_jobs if claimed[SOLO]]
+            ):
+                claimed_jobs = [claimed for claimed in claimed_jobs if not claimed[SOLO]]
+                costs = self._prefetch.costs(claimed_jobs)
+                placed = self._place(
+                    claim, solos, self._prefetch.costs(solos), good_until, spare=True
+                )
                 self._needs_spare |= placed < len(solos)
                 self._return(claim, solos[placed:], Outcome(Kind.UNSTARTED, delay=1))
-            placed = self._place(claim, tickets, costs, good_until, spare=False)
-            self._return(claim, tickets[placed:], UNSTARTED)
-            if tickets:
-                self._pace.claimed(tickets, placed)
+            placed = self._place(claim, claimed_jobs, costs, good_until, spare=False)
+            self._return(claim, claimed_jobs[placed:], UNSTARTED)
+            if claimed_jobs:
+                self._prefetch.claimed(claimed_jobs, placed)
 
     def report(self, reports: Sequence[Report]) -> None:
         """Pass the recorder outcomes of jobs that no child has seen."""
@@ -99,13 +103,13 @@ class Pool:
             self.held += len(reports)
         self.on_free()
 
-    def _takers(self, spare: bool) -> list[Ledger]:
+    def _takers(self, spare: bool) -> list[Assignments]:
         return [child for child in self._children if child.accepts and child.is_spare == spare]
 
     def _place(
         self,
         claim: int,
-        tickets: Sequence[RawTicket],
+        claimed_jobs: Sequence[ClaimedRow],
         costs: list[int],
         good_until: int,
         spare: bool,
@@ -113,12 +117,12 @@ class Pool:
         """Place jobs in their order, until one does not fit. Returns how many did."""
         # Some slack for jobs unlike the last ones, but none in a full reserve.
         placed, rooms = 0, {child: child.room * 3 // 2 for child in self._children}
-        while placed < len(tickets) and not self.is_draining:
+        while placed < len(claimed_jobs) and not self.is_draining:
             children = self._takers(spare)
             if not children:
                 break
             child = max(children, key=lambda child: (child.free_threads, rooms[child]))
-            share = min(-(-len(tickets) // len(children)), BLOCK)
+            share = min(-(-len(claimed_jobs) // len(children)), BLOCK)
             free, end = child.free_threads, placed
             for cost in costs[placed : placed + share]:
                 if end - placed >= free and (rooms[child] <= 0 or cost == AT_ONCE):
@@ -127,15 +131,17 @@ class Pool:
                 end += 1
             if end == placed:
                 break
-            child.give(claim, tickets[placed:end], costs[placed:end], good_until)
+            child.give(claim, claimed_jobs[placed:end], costs[placed:end], good_until)
             placed = end
         self.held += placed
         return placed
 
-    def _return(self, claim: int, tickets: Sequence[RawTicket], outcome: Outcome) -> None:
-        if tickets:
-            self._reports += [Report(t[ID], claim, 0, monotonic_ns(), outcome) for t in tickets]
-            self.held += len(tickets)
+    def _return(self, claim: int, claimed_jobs: Sequence[ClaimedRow], outcome: Outcome) -> None:
+        if claimed_jobs:
+            self._reports += [
+                Report(t[ID], claim, 0, monotonic_ns(), outcome) for t in claimed_jobs
+            ]
+            self.held += len(claimed_jobs)
             self.on_free()
 
     # The recorder's side.
@@ -155,7 +161,7 @@ class Pool:
         with self._lock:
             self._heartbeat = at
             for child in self._children:
-                child.board.heartbeat[0] = at
+                child.shared.heartbeat[0] = at
 
     @property
     def silence(self) -> float:
@@ -205,20 +211,20 @@ class Pool:
 
     def _collect(self) -> None:
         for child in self._children:
-            if child.parcels:
+            if child.dispatches:
                 self._accept(child, child.collect())
 
-    def _accept(self, child: Ledger, reports: list[Report]) -> None:
+    def _accept(self, child: Assignments, reports: list[Report]) -> None:
         self._progress |= child.progress
         child.progress.clear()
         runs = [report for report in reports if report.started]
-        self._pace.observe(runs)
+        self._prefetch.observe(runs)
         self.attempted += len(runs)
         self._reports += reports
 
-    def _check(self, child: Ledger, now: int) -> None:
+    def _check(self, child: Assignments, now: int) -> None:
         for job in child.running:
-            timeout = registry.options_of(job.ticket[NAME]).timeout
+            timeout = registry.options_of(job.claimed[NAME]).timeout
             if timeout and now - job.started > timeout * SECOND:
                 error = f"Timed out after {spell(timeout)}."
                 child.stop(job, Outcome(Kind.ERROR, "Timed out", error), PATIENCE)
@@ -241,7 +247,7 @@ class Pool:
             child.was_killed = True
             child.process.kill(ask_for_stacks=bool(child.stopping))
 
-    def _is_spent(self, child: Ledger, now: int) -> bool:
+    def _is_spent(self, child: Assignments, now: int) -> bool:
         if (
             self.max_memory
             and child.has_worked
@@ -255,7 +261,7 @@ class Pool:
             return True
         return child.is_spare and child.has_loaded and idle > IDLE_FOR
 
-    def _bury(self, child: Ledger) -> None:
+    def _bury(self, child: Assignments) -> None:
         how, stacks = child.process.bury()
         self._children.remove(child)
         self._accept(child, child.account_for_death(how, stacks))
@@ -283,5 +289,5 @@ class Pool:
             logger.error("Could not start a process: %s", error)
             self._start_at = monotonic_ns() + 5 * SECOND
             return
-        process.board.heartbeat[0] = self._heartbeat
-        self._children.append(Ledger(process, threads, is_spare))
+        process.shared.heartbeat[0] = self._heartbeat
+        self._children.append(Assignments(process, threads, is_spare))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from django_jobs.api import registry
 from django_jobs.db.connection import CHUNK_ROWS
-from django_jobs.store.claims import ATTEMPT, NAME, PAYLOAD, RawTicket
+from django_jobs.store.claims import ATTEMPT, NAME, PAYLOAD, ClaimedRow
 from django_jobs.store.outcomes import Report
 
 # The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
@@ -23,12 +23,12 @@ AT_ONCE = BUDGET + 1
 CARRIAGE = 8
 
 
-class Pace:
+class Prefetch:
     def __init__(self) -> None:
         self._usual: dict[str, float] = {}
         # By name, how many jobs have ended since the last estimate, and in how much time.
         self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
-        self._recent: Sequence[RawTicket] = ()
+        self._recent: Sequence[ClaimedRow] = ()
         self._stride = 0
 
     def observe(self, runs: Iterable[Report]) -> None:
@@ -37,20 +37,20 @@ class Pace:
             tally[0] += 1
             tally[1] += min(report.ended - report.started, BUDGET)
 
-    def costs(self, tickets: Sequence[RawTicket]) -> list[int]:
-        names = {ticket[NAME] for ticket in tickets}
+    def costs(self, claimed_jobs: Sequence[ClaimedRow]) -> list[int]:
+        names = {claimed[NAME] for claimed in claimed_jobs}
         cost = {name: max(int(self._usual.get(name, BUDGET)), FLOOR) for name in names}
         last = {name: registry.options_of(name).max_attempts for name in names}
         return [
             cost[t[NAME]] + CARRIAGE * len(t[PAYLOAD]) if t[ATTEMPT] < last[t[NAME]] else AT_ONCE
-            for t in tickets
+            for t in claimed_jobs
         ]
 
-    def claimed(self, tickets: Sequence[RawTicket], placed: int) -> None:
+    def claimed(self, claimed_jobs: Sequence[ClaimedRow], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
-        self._recent = tickets[:: len(tickets) // 32 + 1]
+        self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
         grown = max(self._stride, 8 * placed)
-        self._stride = min(grown, CHUNK_ROWS) if placed == len(tickets) else placed // 2
+        self._stride = min(grown, CHUNK_ROWS) if placed == len(claimed_jobs) else placed // 2
 
     def fitting(self, room: int) -> int:
         """How many jobs like the last ones fit in this much time."""

@@ -27,7 +27,7 @@ class Process:
 
     def __init__(self, setup: bootstrap.Setup, threads: int, on_free: Callable[[], None]) -> None:
         memory = shared_memory.allocate(threads)
-        self.board = shared_memory.Board(memory)
+        self.shared = shared_memory.SharedMemory(memory)
         self.outcomes: dict[int, Outcome] = {}
         self.is_ready = False
         self._on_free = on_free
@@ -107,7 +107,7 @@ class Process:
             while True:
                 if message := inbox.recv():
                     slot, ended, self.outcomes[message[0]] = message
-                    self.board.ended[slot] = ended
+                    self.shared.ended[slot] = ended
                 else:
                     self.is_ready = True
                     self._on_free()

@@ -7,11 +7,11 @@ import time
 from django_jobs.db import clock
 from django_jobs.engine import liveness, promote
 from django_jobs.engine.liveness import BEAT_EVERY, DEAD_AFTER
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.store import claims
 
 
-class StandIn(Loop):
+class Promoter(Service):
     def __init__(self) -> None:
         super().__init__("stand-in")
         self._probed_at = self._trusted_from = 0.0
@@ -32,6 +32,6 @@ class StandIn(Loop):
 
 def wake() -> bool:
     """Move on some of the jobs whose time has come, and say whether there were any."""
-    outlook = claims.Outlook()
-    outlook.look()
-    return outlook.is_due and promote.advance()
+    cursor = claims.QueueCursor()
+    cursor.poll()
+    return cursor.is_due and promote.promote_due()

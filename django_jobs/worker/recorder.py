@@ -10,14 +10,14 @@ from itertools import filterfalse
 from django_jobs.db import clock, connection
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine import liveness, record
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.store import claims, steps
 from django_jobs.store.claims import ID
 from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.steps import ProgressById
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import one_line
-from django_jobs.worker.heartbeat import Heart
+from django_jobs.worker.heartbeat import Heartbeat
 from django_jobs.worker.pool import Pool
 
 logger = logging.getLogger("django_jobs")
@@ -26,10 +26,10 @@ logger = logging.getLogger("django_jobs")
 GATHER = 0.025
 
 
-class Recorder(Loop):
-    def __init__(self, pool: Pool, heart: Heart) -> None:
+class Recorder(Service):
+    def __init__(self, pool: Pool, heartbeat: Heartbeat) -> None:
         super().__init__("recorder")
-        self.pool, self.heart, self.worker = pool, heart, heart.worker
+        self.pool, self.heartbeat, self.worker = pool, heartbeat, heartbeat.worker
         self.on_change: Callable[[], None] = lambda: None
         self.has_backlog: Callable[[], bool] = lambda: False
         self.must_restart = False
@@ -132,14 +132,14 @@ class Recorder(Loop):
 
     def _stop_unwanted(self) -> None:
         started_before = time.monotonic_ns() - 100_000_000
-        held = {(j.ticket[ID], j.claim) for j in self.pool.running() if j.started < started_before}
+        held = {(j.claimed[ID], j.claim) for j in self.pool.running() if j.started < started_before}
         if held and (gone := claims.unwanted(held, self.worker.pk)):
-            self.pool.stop(lambda job: (job.ticket[ID], job.claim) in gone, UNWANTED)
+            self.pool.stop(lambda job: (job.claimed[ID], job.claim) in gone, UNWANTED)
 
     def _read_news(self) -> None:
         self.must_restart, someone_is_silent = liveness.news(self.worker)
         if someone_is_silent or not self._has_rescued or self._is_time("sweep", 60):
-            if cutoff := self.heart.dead_before():
+            if cutoff := self.heartbeat.dead_before():
                 liveness.rescue(cutoff)
                 self._has_rescued = True
             else:

@@ -19,7 +19,7 @@ def allocate(threads: int) -> Any:
     return multiprocessing.get_context("spawn").RawArray("q", 1 + 4 * BLOCK * (2 * threads + 14))
 
 
-class Board:
+class SharedMemory:
     def __init__(self, memory: Any) -> None:
         cells = memoryview(memory).cast("B").cast("q")
         self.slots = (len(cells) - 1) // 4

@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django_jobs.engine import liveness
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Worker
 from django_jobs.store.outcomes import Kind, Outcome
 from django_jobs.utils.text import one_line
 from django_jobs.worker.child.bootstrap import Setup
 from django_jobs.worker.claimer import Claimer
-from django_jobs.worker.heartbeat import Heart
+from django_jobs.worker.heartbeat import Heartbeat
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 
@@ -44,7 +44,7 @@ class Plan:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, setup: Setup, services: Sequence[Loop] = ()) -> None:
+    def __init__(self, plan: Plan, setup: Setup, services: Sequence[Service] = ()) -> None:
         self.plan, self.services = plan, services
         self.must_restart = False
         self.signals = 0
@@ -56,19 +56,19 @@ class Supervisor:
             threads=plan.threads,
         )
         self.pool = Pool(setup, plan.processes, plan.threads, plan.max_memory)
-        self.heart = Heart(self.pool, self.worker)
-        self.recorder = Recorder(self.pool, self.heart)
+        self.heartbeat = Heartbeat(self.pool, self.worker)
+        self.recorder = Recorder(self.pool, self.heartbeat)
         self.claimer = Claimer(self.pool, self.recorder, plan.queues, plan.burst, plan.max_jobs)
-        self.pool.on_free = self.heart.on_contact = self._wake_both
-        self.recorder.on_change = self.claimer.ring
-        self.recorder.has_backlog = lambda: bool(self.claimer.outlook.heads)
+        self.pool.on_free = self.heartbeat.on_contact = self._wake_both
+        self.recorder.on_change = self.claimer.wake
+        self.recorder.has_backlog = lambda: bool(self.claimer.cursor.next_jobs)
         self._began = time.monotonic()
 
     def run(self) -> None:
         usual = {n: signal.signal(n, self._count_signal) for n in (signal.SIGTERM, signal.SIGINT)}
         try:
             self._tend()
-            for loop in (self.heart, self.recorder, self.claimer, *self.services):
+            for loop in (self.heartbeat, self.recorder, self.claimer, *self.services):
                 loop.start()
             while not (reason := self._reason_to_stop()):
                 time.sleep(TICK)
@@ -94,15 +94,15 @@ class Supervisor:
         return time.monotonic() - self._signalled_at < TICK
 
     def _wake_both(self) -> None:
-        self.claimer.bell.set()
-        self.recorder.bell.set()
+        self.claimer.wakeup.set()
+        self.recorder.wakeup.set()
 
     def _tend(self) -> None:
         if self.pool.silence > liveness.OUT_OF_TOUCH_AFTER:
-            self.pool.stop(lambda job: liveness.needs_contact(job.ticket), OUT_OF_TOUCH)
+            self.pool.stop(lambda job: liveness.needs_contact(job.claimed), OUT_OF_TOUCH)
         self.pool.tend()
         if self.pool.held:
-            self.recorder.bell.set()
+            self.recorder.wakeup.set()
 
     def _reason_to_stop(self) -> str | None:
         plan = self.plan
@@ -138,11 +138,11 @@ class Supervisor:
     def _leave(self) -> None:
         # A worker that may still hold jobs stays on the list, so that its silence is noticed.
         if self.pool.held or self.claimer.has_doubts:
-            self.heart.stop()
+            self.heartbeat.stop()
         else:
-            self.heart.leave()
+            self.heartbeat.leave()
         deadline = time.monotonic() + 2
-        for loop in (self.heart, self.recorder, *self.services):
+        for loop in (self.heartbeat, self.recorder, *self.services):
             if loop.is_alive():
                 loop.join(max(deadline - time.monotonic(), 0))
-        self.heart.stop()
+        self.heartbeat.stop()

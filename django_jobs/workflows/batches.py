@@ -14,7 +14,7 @@ from django_jobs.models.fields import to_project
 from django_jobs.models.job import Stage
 from django_jobs.serialization import codec
 from django_jobs.store import insert, rows
-from django_jobs.store.claims import ATTEMPT, BATCH, ID, RawTicket
+from django_jobs.store.claims import ATTEMPT, BATCH, ID, ClaimedRow
 
 
 def create(
@@ -81,14 +81,14 @@ def stopped(batch_ids: Collection[int | None]) -> set[int]:
     return set(Batch.objects.filter(pk__in=wanted, is_stopped=True).values_list("pk", flat=True))
 
 
-def halted(tickets: Sequence[RawTicket]) -> list[RawTicket]:
+def halted(claimed_jobs: Sequence[ClaimedRow]) -> list[ClaimedRow]:
     """The claimed members that must not start, and that `settle.stop_batch` has yet to reach."""
-    if not (batch_ids := stopped({ticket[BATCH] for ticket in tickets})):
+    if not (batch_ids := stopped({claimed[BATCH] for claimed in claimed_jobs})):
         return []
-    new = [t[ID] for t in tickets if t[BATCH] in batch_ids and t[ATTEMPT] == 1]
+    new = [t[ID] for t in claimed_jobs if t[BATCH] in batch_ids and t[ATTEMPT] == 1]
     found = rows.select("id, is_current, chain_index + snoozes + refunds", new)
     ids = {job_id for job_id, is_member, earlier in found if is_member and not earlier}
-    return [ticket for ticket in tickets if ticket[ID] in ids]
+    return [claimed for claimed in claimed_jobs if claimed[ID] in ids]
 
 
 def _save(batch: Batch) -> None:

@@ -17,7 +17,7 @@ from django_jobs.models import Job
 from django_jobs.models.job import ENDED, RETRIABLE
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
-from django_jobs.store.wakeups import announce_rows
+from django_jobs.store.wakeups import notify_rows
 
 STOPPED = "Chain stopped"
 
@@ -41,7 +41,7 @@ def follow(ended: Sequence[Row]) -> list[Ending]:
         if link:
             link.is_current = True
     rows.save(list(following.values()), *rows.PLACE, "run_after", "is_current")
-    announce_rows(following.values())
+    notify_rows(following.values())
     return endings
 
 

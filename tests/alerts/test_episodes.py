@@ -5,9 +5,9 @@ from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_jobs.alerts import AlertLoop, channels, send_last, send_now, service
+from django_jobs.alerts import AlertService, channels, send_last, send_now, service
 from django_jobs.db import clock
-from django_jobs.models import Alert, AlertHold, Job, Schedule
+from django_jobs.models import Alert, Job, Lease, Schedule
 from django_jobs.scheduler import declarations
 from django_jobs.store.queues import pause
 from tests.apps.ops.helpers import doomed, make
@@ -19,11 +19,11 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def no_schedules(monkeypatch):
-    monkeypatch.setattr("django_jobs.monitoring.diagnosis.in_trouble", list)
+    monkeypatch.setattr("django_jobs.monitoring.diagnosis.with_problems", list)
 
 
 def look():
-    service.look_for_trouble()
+    service.look_for_problems()
     send_now()
 
 
@@ -45,7 +45,7 @@ def test_a_long_wait_is_mailed_once_per_episode(no_schedules, mailoutbox, signal
     assert len(mailoutbox) == 1
 
     row.cancel(), look()
-    AlertHold.objects.update(until=clock.now())
+    Lease.objects.update(until=clock.now())
     make(age=600), look()
     assert len(mailoutbox) == 2 and not signalled
 
@@ -73,17 +73,17 @@ def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_serve
 
 def test_workers_that_notice_together_store_one_alert(transactional_db, no_schedules):
     make(age=600)
-    for thread in [service._start(service.look_for_trouble) for _ in range(4)]:
+    for thread in [service._start(service.look_for_problems) for _ in range(4)]:
         thread.join()
     assert Alert.objects.count() == 1
 
 
 def test_an_idle_loop_writes_nothing_and_seldom_reads_jobs(no_schedules):
-    alerter = AlertLoop()
+    alerter = AlertService()
     with CaptureQueriesContext(connection) as queries:
         for _ in range(5):
             alerter.step()
-        service.look_for_trouble()
+        service.look_for_problems()
     assert all("SELECT" in query["sql"] for query in queries)
     assert sum(Job._meta.db_table in query["sql"] for query in queries) == 1
 
@@ -101,7 +101,7 @@ def test_a_backend_that_hangs_is_passed_over(transactional_db, monkeypatch):
     monkeypatch.setattr(channels, "TURN", 0.3)
     monkeypatch.setattr(service, "TURN", 0.3)
     doomed().enqueue()
-    alerter = AlertLoop()
+    alerter = AlertService()
     wait_for(lambda: alerter.step() and Alert.objects.exclude(sent_at=None).exists())
     release.set()
     send_last(alerter, look=False)

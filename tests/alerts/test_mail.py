@@ -9,7 +9,7 @@ from django.db.models import F
 from django_jobs import enqueue_many, job_failed
 from django_jobs.alerts import channels, leases, send_last, send_now
 from django_jobs.db import clock
-from django_jobs.models import Alert, AlertHold, Job
+from django_jobs.models import Alert, Job, Lease
 from django_jobs.testing import run_jobs
 from tests.apps.ops.helpers import doomed, jobs
 from tests.apps.ops.jobs import explode, give_up, greet, succeed
@@ -23,8 +23,8 @@ def fail(cause="Down", count=1):
 
 
 def let_pass(seconds):
-    for hold in AlertHold.objects.all():
-        AlertHold.objects.filter(pk=hold.pk).update(until=hold.until - timedelta(seconds=seconds))
+    for hold in Lease.objects.all():
+        Lease.objects.filter(pk=hold.pk).update(until=hold.until - timedelta(seconds=seconds))
 
 
 def send():
@@ -113,7 +113,7 @@ def test_a_worker_that_will_be_replaced_leaves_the_digest(transactional_db, mail
 
 
 def test_a_last_look_that_raises_loses_no_mail(transactional_db, monkeypatch, mailoutbox):
-    monkeypatch.setattr("django_jobs.monitoring.diagnosis.in_trouble", lambda: 1 / 0)
+    monkeypatch.setattr("django_jobs.monitoring.diagnosis.with_problems", lambda: 1 / 0)
     fail()
     send_last()
     assert "Down!" in mailoutbox[0].subject
@@ -178,7 +178,7 @@ def test_only_alerts_that_were_delivered_long_ago_are_pruned():
     fail("Unsent")
     leases.prune()
     assert [alert.cause for alert in Alert.objects.all()] == ["Unsent"]
-    assert not AlertHold.objects.exists()
+    assert not Lease.objects.exists()
 
 
 @pytest.mark.once

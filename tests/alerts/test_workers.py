@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 
 from django_jobs import enqueue_many
-from django_jobs.models import Alert, AlertHold, Job, Worker
+from django_jobs.models import Alert, Job, Lease, Worker
 from tests.apps.ops.jobs import crash, explode, succeed
 from tests.support import manage, wait_for
 
@@ -21,12 +21,12 @@ def test_a_thousand_failures_on_three_workers_make_two_mails(worker, smtp_server
         worker("--processes=1", "--no-scheduler", **options)
     wait_for(lambda: Worker.objects.count() == 3)
     explode.enqueue()
-    wait_for(lambda: AlertHold.objects.filter(key="gap").exists())
+    wait_for(lambda: Lease.objects.filter(key="gap").exists())
     enqueue_many([explode.prepare()] * 999)
     wait_for(lambda: Alert.objects.exclude(signalled_at=None).count() == 1000, timeout=90)
     assert len(smtp_server.messages) == 1
 
-    AlertHold.objects.filter(key="digest").delete()
+    Lease.objects.filter(key="digest").delete()
     wait_for(lambda: not Alert.objects.filter(sent_at=None).exists())
     assert len(smtp_server.messages) == 2 and accounted_for(smtp_server.messages) == 1000
     assert sorted(map(int, log.read_text().split())) == sorted(job.pk for job in Job.objects.all())

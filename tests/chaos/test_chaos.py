@@ -105,8 +105,8 @@ def read_runs():
 def check_nothing_is_lost(producers, runs):
     enqueued = sum((producer.enqueued for producer in producers), Counter())
     assert dict(Job.objects.values_list("name").annotate(Count("id"))) == enqueued
-    folded = {"name": chaos.unique.name, "state": "cancelled", "merged_into__isnull": False}
-    assert not Job.objects.exclude(state="done").exclude(**folded).exists()
+    merged = {"name": chaos.unique.name, "state": "cancelled", "merged_into__isnull": False}
+    assert not Job.objects.exclude(state="done").exclude(**merged).exists()
     ran = {run.id for of_a_kind in runs.values() for run in of_a_kind if run.has_ended}
     atomic = [chaos.increment.name, chaos.after_batch.name]
     done = Job.objects.filter(state="done").exclude(name__in=atomic)

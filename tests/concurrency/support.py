@@ -30,18 +30,18 @@ def later(monkeypatch):
     return ahead.append
 
 
-def open_gate():
-    while promote.advance():
+def admit_all():
+    while promote.promote_due():
         pass
 
 
 def start(count=1000):
     """Claim what may run now, and return those jobs."""
-    open_gate()
-    outlook = claims.Outlook()
-    outlook.look()
-    tickets = outlook.claim(count, claims.new_claim(), None)
-    return list(Job.objects.filter(pk__in=[t[claims.ID] for t in tickets]).order_by("pk"))
+    admit_all()
+    cursor = claims.QueueCursor()
+    cursor.poll()
+    claimed_jobs = cursor.claim(count, claims.new_claim(), None)
+    return list(Job.objects.filter(pk__in=[t[claims.ID] for t in claimed_jobs]).order_by("pk"))
 
 
 def end(rows, outcome=DONE):

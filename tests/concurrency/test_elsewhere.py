@@ -23,7 +23,7 @@ def test_a_scheduled_run_waits_for_its_key_and_folds(monkeypatch, later):
     jobs.unique.enqueue("by hand")
     running = start()
     for _ in range(3):
-        service.Ticker().run_round()
+        service.Scheduler().run_round()
         later(60)
     assert start() == []
     end(running)

@@ -1,12 +1,12 @@
 import pytest
 
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.models import GateTimer, Job
+from django_jobs.models import Job, Timer
 from django_jobs.store.queues import pause, resume
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
 from tests.apps.keys.models import Deal
-from tests.concurrency.support import ERROR, FATAL, end, open_gate, start, states
+from tests.concurrency.support import ERROR, FATAL, admit_all, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -102,7 +102,7 @@ def test_jobs_do_not_pile_up_behind_a_rate_while_nobody_takes_them(later, paused
     if paused:
         pause("default")
     for _ in range(3):
-        open_gate()
+        admit_all()
         later(70)
     resume("default")
     running = start()
@@ -114,12 +114,12 @@ def test_jobs_do_not_pile_up_behind_a_rate_while_nobody_takes_them(later, paused
 
 def test_a_cancelled_job_uses_none_of_the_rate_and_strands_nobody(later):
     rows = [jobs.metered.enqueue() for _ in range(6)]
-    open_gate()
+    admit_all()
     rows[0].cancel()
     running = start()
     assert running == rows[1:4]
     end(running)
-    open_gate()
+    admit_all()
     rows[4].cancel()
     later(61)
     assert start() == rows[5:]
@@ -128,9 +128,9 @@ def test_a_cancelled_job_uses_none_of_the_rate_and_strands_nobody(later):
 def test_a_long_rate_keeps_its_count_in_few_rows(later):
     gate_hash = jobs.generous.enqueue().limit_hash
     end(start())
-    first = GateTimer.objects.get(starts=1).due_at
-    GateTimer.objects.bulk_create(
-        GateTimer(gate_hash=gate_hash, due_at=first, starts=1) for _ in range(295)
+    first = Timer.objects.get(starts=1).due_at
+    Timer.objects.bulk_create(
+        Timer(gate_hash=gate_hash, due_at=first, starts=1) for _ in range(295)
     )
     enqueue_many(jobs.generous.prepare() for _ in range(10))
     running = start()
@@ -138,7 +138,7 @@ def test_a_long_rate_keeps_its_count_in_few_rows(later):
     end(running)
     later(3590)
     assert start() == []
-    assert GateTimer.objects.count() < 10
+    assert Timer.objects.count() < 10
     later(50)
     assert len(start()) == 6
 

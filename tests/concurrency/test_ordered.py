@@ -7,7 +7,7 @@ from django_jobs.store.outcomes import UNSTARTED
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
 from tests.apps.keys.models import Article, Deal
-from tests.concurrency.support import ERROR, FATAL, end, open_gate, start, states
+from tests.concurrency.support import ERROR, FATAL, admit_all, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -63,7 +63,7 @@ def test_events_of_a_record_all_run_in_order(ran):
 def test_the_next_job_starts_when_the_first_is_removed(state, control):
     enqueue_many(jobs.ordered.prepare(label) for label in "ab")
     if state == "queued":
-        open_gate()
+        admit_all()
     if state == "scheduled":
         end(start(), ERROR)
     first, second = Job.objects.order_by("pk")

@@ -6,7 +6,7 @@ from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
 from tests.apps.keys.models import Article
-from tests.concurrency.support import ERROR, end, open_gate, start, states
+from tests.concurrency.support import ERROR, admit_all, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -34,7 +34,7 @@ def test_many_crowded_keys_each_run_once_with_the_newest(ran):
 
 def test_a_job_folds_into_one_that_is_queued_and_raises_its_priority():
     first = jobs.unique.enqueue("a")
-    open_gate()
+    admit_all()
     jobs.unique.using(priority=9).enqueue("b")
     assert [(row, row.args, row.priority) for row in start()] == [(first, ["b"], 9)]
 

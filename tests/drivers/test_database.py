@@ -24,7 +24,7 @@ def notes_for(monkeypatch):
         monkeypatch.setattr(notify, "send", send)
         driver = database.DatabaseDriver()
         for clock.ms in moments:
-            driver.tell("default", 1)
+            driver.notify("default", 1)
         return notes
 
     return enqueue_at
@@ -51,7 +51,7 @@ def test_a_worker_keeps_looking_for_as_long_as_a_loop_is_silent():
         wait_for(lambda: rings or notify.send("default"))
         before = len(rings)
         notify.send("default+")
-        wait_for(lambda: len(rings) >= before + database.RINGS)
+        wait_for(lambda: len(rings) >= before + database.WAKEUPS)
     finally:
         listener.stop()
         listener.join()

@@ -9,7 +9,7 @@ from django_jobs.drivers.base import POLL
 from django_jobs.drivers.redis import SWEEP
 from django_jobs.models import Job
 from tests.apps.drivers import jobs
-from tests.apps.drivers.models import Parcel
+from tests.apps.drivers.models import Dispatch
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
 from tests.support import wait_for
 
@@ -59,7 +59,7 @@ def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker
 
     for mishap in (cache.clear, redis.freeze, redis.crash, redis.start, cut_off_the_sender):
         mishap()
-        Parcel.objects.create(label=mishap.__name__)
+        Dispatch.objects.create(label=mishap.__name__)
         all_done()
 
     assert marks() == ["before", "clear", "freeze", "crash", "start", "cut_off_the_sender"]
@@ -70,9 +70,9 @@ def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker
 @pytest.mark.once
 def test_only_the_first_caller_waits_for_a_silent_redis(redis, monkeypatch):
     driver, waits = drivers.get("redis"), []
-    wait = driver.outbox._changed.wait_for
+    wait = driver.sender._changed.wait_for
     monkeypatch.setattr(
-        driver.outbox._changed, "wait_for", lambda *args: waits.append(args[1]) or wait(*args)
+        driver.sender._changed, "wait_for", lambda *args: waits.append(args[1]) or wait(*args)
     )
     redis.freeze()
 

@@ -13,7 +13,7 @@ from django_jobs.drivers import sender, sqs_api
 from django_jobs.models import Job
 from django_jobs.store.queues import pause, resume
 from tests.apps.drivers import jobs
-from tests.apps.drivers.models import Parcel
+from tests.apps.drivers.models import Dispatch
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
 from tests.drivers.proxy import Refusal
 from tests.support import manage, wait_for
@@ -105,7 +105,7 @@ def test_every_job_runs_once_whatever_sqs_does_with_the_messages(sqs, proxy, wor
     proxy.rules = {"SendMessageBatch": throttle_and_fail_half, "ReceiveMessage": repeat_and_shuffle}
     sqs.create()
     enqueue_many(jobs.mark.prepare(str(number)) for number in range(15))
-    wait_for(lambda: drivers.get("sqs").outbox.is_settled and sqs.depth() == 15)
+    wait_for(lambda: drivers.get("sqs").sender.is_settled and sqs.depth() == 15)
 
     worker(*SMALL, "--queue", "default")
 
@@ -126,8 +126,8 @@ def test_a_save_returns_and_its_job_runs_while_sqs_is_silent(sqs, proxy, worker)
     process = worker(*SMALL, "--queue", "default")
     try:
         wait_for(lambda: proxy.requests("ReceiveMessage"))
-        Parcel.objects.create(label="saved")
-        assert not drivers.get("sqs").outbox.is_settled
+        Dispatch.objects.create(label="saved")
+        assert not drivers.get("sqs").sender.is_settled
 
         all_done()
         assert marks() == ["saved"]
@@ -191,13 +191,13 @@ def test_an_outage_leaves_no_flood_of_messages_behind(sqs, proxy, caplog, monkey
     monkeypatch.setattr(sender, "MOST_HELD", 20)
     sqs.create()
     proxy.refuse("SendMessageBatch", "InternalError")
-    drivers.tell("default", 1)
-    wait_for(lambda: drivers.get("sqs").outbox.is_settled)
+    drivers.notify("default", 1)
+    wait_for(lambda: drivers.get("sqs").sender.is_settled)
 
-    drivers.tell("default", 1_000_000)
+    drivers.notify("default", 1_000_000)
     proxy.rules = {}
 
-    wait_for(lambda: sqs.depth() and drivers.get("sqs").outbox.is_settled)
+    wait_for(lambda: sqs.depth() and drivers.get("sqs").sender.is_settled)
     assert 20 <= sqs.depth() <= 21
 
 

@@ -67,35 +67,35 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
         jobs.nothing.using(queue_name=dice.choice("abcd"), priority=dice.randint(-2, 2)).prepare()
         for _ in range(150)
     )
-    outlook, taken = claims.Outlook(), []
+    cursor, taken = claims.QueueCursor(), []
     while len(taken) < 150:
-        if not outlook.heads:
-            outlook.look()
-        taken += outlook.claim(dice.choice([1, 3, 20, 64]), claims.new_claim(), None)
-    ranks = [ticket[0] for ticket in taken]
+        if not cursor.next_jobs:
+            cursor.poll()
+        taken += cursor.claim(dice.choice([1, 3, 20, 64]), claims.new_claim(), None)
+    ranks = [claimed[0] for claimed in taken]
     assert ranks == sorted(ranks)
-    assert len({ticket[claims.ID] for ticket in taken}) == 150
+    assert len({claimed[claims.ID] for claimed in taken}) == 150
 
 
 def test_a_pause_holds_for_a_worker_that_has_already_looked(db):
     jobs.nothing.enqueue()
-    outlook = claims.Outlook()
-    outlook.look()
+    cursor = claims.QueueCursor()
+    cursor.poll()
     pause("default")
-    assert outlook.claim(1, claims.new_claim(), None) == []
+    assert cursor.claim(1, claims.new_claim(), None) == []
 
 
 @pytest.mark.only_db("postgresql")
 def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
-    outlook = claims.Outlook()
+    cursor = claims.QueueCursor()
     first = jobs.nothing.enqueue()
-    assert not outlook.guess()
-    outlook.look()
+    assert not cursor.guess()
+    cursor.poll()
     urgent = jobs.nothing.using(priority=100).enqueue()
 
     def guessed():
-        assert outlook.guess()
-        return [ticket[claims.ID] for ticket in outlook.claim(1, claims.new_claim(), None)]
+        assert cursor.guess()
+        return [claimed[claims.ID] for claimed in cursor.claim(1, claims.new_claim(), None)]
 
     assert guessed() == [urgent.pk]
     pause("default")
@@ -103,16 +103,17 @@ def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
     resume("default")
     assert guessed() == [first.pk]
     jobs.renamed.enqueue()
-    outlook.look()
-    assert not outlook.guess()
+    cursor.poll()
+    assert not cursor.guess()
 
 
 @pytest.mark.only_db("postgresql")
 def test_a_worker_prepares_statements_but_not_on_a_poolers_sessions(transactional_db, pgbouncer):
     script = (
-        "from django_jobs.store import claims, connection; connection.dedicate();"
-        "outlook = claims.Outlook(); outlook.look();"
-        "print(len(outlook.claim(1, 1, None)), connection.run('TABLE pg_prepared_statements'))"
+        "from django_jobs.db import connection; from django_jobs.store import claims;"
+        "connection.dedicate();"
+        "cursor = claims.QueueCursor(); cursor.poll();"
+        "print(len(cursor.claim(1, 1, None)), connection.run('TABLE pg_prepared_statements'))"
     )
     enqueue_many(jobs.nothing.prepare() for _ in range(2))
     assert manage("shell", "-v0", "-c", script).stdout == "1 2\n"
@@ -122,7 +123,7 @@ def test_a_worker_prepares_statements_but_not_on_a_poolers_sessions(transactiona
 @pytest.mark.only_db("postgresql")
 def test_a_prepared_statement_that_runs_long_is_planned_anew(transactional_db):
     script = (
-        "from django_jobs.store import connection, prepared; connection.dedicate();"
+        "from django_jobs.db import connection, prepared; connection.dedicate();"
         "sql = 'SELECT prepare_time, pg_sleep(%s) FROM pg_prepared_statements';"
         "plans = [prepared.fetch('nap', sql, [nap])[0][0] for nap in (prepared.LIFE, 0)];"
         "print(plans[0] < plans[1])"
@@ -133,15 +134,16 @@ def test_a_prepared_statement_that_runs_long_is_planned_anew(transactional_db):
 @pytest.mark.only_db("postgresql")
 def test_plans_that_were_made_for_an_empty_table_walk_the_index(transactional_db):
     script = (
-        "from django_jobs.store import claims, connection; connection.dedicate();"
+        "from django_jobs.db import connection; from django_jobs.store import claims;"
+        "connection.dedicate();"
         "connection.run('VACUUM ANALYZE django_jobs_job');"
-        "outlook = claims.Outlook(['a']); outlook.look();"
-        "outlook.guess(); outlook.claim(1, 1, 1);"
-        "print(connection.fetch('EXPLAIN EXECUTE look'));"
+        "cursor = claims.QueueCursor(['a']); cursor.poll();"
+        "cursor.guess(); cursor.claim(1, 1, 1);"
+        "print(connection.fetch('EXPLAIN EXECUTE poll'));"
         "print(connection.fetch('EXPLAIN EXECUTE claim(1, 1, now(), 0, 0, $$a$$, 0, 1)'))"
     )
-    look, claim = manage("shell", "-v0", "-c", script).stdout.splitlines()
-    for plan in (look, claim):
+    poll, claim = manage("shell", "-v0", "-c", script).stdout.splitlines()
+    for plan in (poll, claim):
         assert "using djobs_state" in plan
         assert not re.search("(Seq|Heap) Scan on django_jobs_job|Sort", plan), plan
 
@@ -149,20 +151,20 @@ def test_plans_that_were_made_for_an_empty_table_walk_the_index(transactional_db
 def test_a_claim_that_is_cut_short_keeps_the_order_of_queues(db):
     jobs.nothing.using(queue_name="low").enqueue()
     enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(7))
-    outlook, taken = claims.Outlook(["default", "low"]), []
+    cursor, taken = claims.QueueCursor(["default", "low"]), []
     while len(taken) < 8:
-        if not outlook.heads:
-            outlook.look()
-        taken += [ticket[claims.QUEUE] for ticket in outlook.claim(99, claims.new_claim(), None)]
+        if not cursor.next_jobs:
+            cursor.poll()
+        taken += [claimed[claims.QUEUE] for claimed in cursor.claim(99, claims.new_claim(), None)]
     assert taken == ["default"] * 7 + ["low"]
 
 
 def test_a_claim_holds_a_few_megabytes_however_many_jobs_it_asks_for(db):
     enqueue_many(jobs.nothing.prepare("x" * 1_000_000) for _ in range(12))
-    outlook, claimed = claims.Outlook(), []
+    cursor, claimed = claims.QueueCursor(), []
     for _ in range(3):
-        outlook.look()
-        claimed.append([t[claims.ID] for t in outlook.claim(999, claims.new_claim(), None)])
+        cursor.poll()
+        claimed.append([t[claims.ID] for t in cursor.claim(999, claims.new_claim(), None)])
     assert list(map(len, claimed)) == [5, 5, 2]
     assert [job_id for ids in claimed for job_id in ids] == sorted(j.pk for j in Job.objects.all())
 
@@ -170,10 +172,10 @@ def test_a_claim_holds_a_few_megabytes_however_many_jobs_it_asks_for(db):
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
 def test_a_claim_walks_the_index_and_sorts_nothing(db, db_name):
     enqueue_many(jobs.nothing.prepare() for _ in range(3000))
-    outlook = claims.Outlook()
-    outlook.look()
+    cursor = claims.QueueCursor()
+    cursor.poll()
     with CaptureQueriesContext(connection) as queries:
-        outlook.claim(1000, claims.new_claim(), None)
+        cursor.claim(1000, claims.new_claim(), None)
     sql = next(query["sql"] for query in queries if "SKIP LOCKED" in query["sql"])
     with connection.cursor() as cursor:
         cursor.execute(f"EXPLAIN {sql}")

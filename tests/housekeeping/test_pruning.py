@@ -13,7 +13,7 @@ from django_jobs.housekeeping import ended as walk
 from django_jobs.housekeeping import pruning, statistics, tasks
 from django_jobs.models import Attempt, Batch, Job, Schedule, Statistic, Step, Worker
 from django_jobs.scheduler import controls, status
-from django_jobs.scheduler.maintenance import Keeper
+from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
 from tests.housekeeping.ages import DAY, ended
@@ -116,11 +116,11 @@ def test_a_long_prune_takes_turns_and_goes_on_at_once(small, monkeypatch):
     ended(35, apart=1)
     controls.run_now("housekeeping.statistics")
     monkeypatch.setattr(walk, "TURN", 0)
-    keeper, left = Keeper(), []
-    for name in keeper.chores.keys() - {"housekeeping.prune"}:
+    service, left = MaintenanceService(), []
+    for name in service.tasks.keys() - {"housekeeping.prune"}:
         controls.pause(name)
     monkeypatch.setattr(tasks.rollup, "roll_up", lambda: False)
-    while keeper.step() <= 0:
+    while service.step() <= 0:
         left.append(Job.objects.count())
     assert left == [25, 15, 5, 0]
 
@@ -148,21 +148,21 @@ def test_a_job_that_is_being_retried_is_not_pruned(transactional_db, later):
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
 def test_a_chore_that_meets_a_lock_stays_due_and_has_not_failed(transactional_db):
     ended()
-    keeper = Keeper()
+    service = MaintenanceService()
     with transaction.atomic():
         Job.objects.select_for_update().get()
-        thread = threading.Thread(target=step_once, args=[keeper])
+        thread = threading.Thread(target=step_once, args=[service])
         thread.start()
         thread.join()
-    assert not status.in_trouble()
+    assert not status.with_problems()
     assert Job.objects.exists()
-    keeper.step()
+    service.step()
     assert not Job.objects.exists()
 
 
-def step_once(keeper):
+def step_once(service):
     dedicate()
-    keeper.step()
+    service.step()
     connection.close()
 
 
@@ -172,7 +172,7 @@ def test_dead_workers_are_forgotten_once_they_hold_no_job():
         last = Worker.objects.create(name=name, started_at=at, heartbeat_at=at)
     report.enqueue()
     Job.objects.update(state="running", worker=last)
-    Keeper().run_round()
+    MaintenanceService().run_round()
     assert set(Worker.objects.values_list("name", flat=True)) == {"live", "just died", "holding"}
 
 
@@ -181,7 +181,7 @@ def test_expired_sessions_are_cleared(settings, engine, left):
     settings.SESSION_ENGINE = f"django.contrib.sessions.backends.{engine}"
     for key, year in (("old", 2001), ("new", 2201)):
         Session.objects.create(pk=key, expire_date=clock.now().replace(year=year))
-    Keeper().run_round()
+    MaintenanceService().run_round()
     assert Session.objects.count() == left and Session.objects.filter(pk="new").exists()
     assert status.of("housekeeping.sessions").outcome == "done"
 
@@ -199,14 +199,14 @@ def test_sessions_in_another_database_are_cleared_after_its_connection_has_dropp
 
 def test_there_is_no_session_chore_without_the_app(settings):
     settings.INSTALLED_APPS = ["django_jobs"]
-    assert "housekeeping.sessions" not in Keeper().chores
+    assert "housekeeping.sessions" not in MaintenanceService().tasks
 
 
 def test_a_failing_chore_shows_and_stops_no_other(settings, caplog):
     settings.SESSION_ENGINE = "no.such.engine"
     ended()
-    Keeper().step()
-    [failed] = status.in_trouble()
+    MaintenanceService().step()
+    [failed] = status.with_problems()
     assert failed.name == "housekeeping.sessions" and "ModuleNotFoundError" in failed.problem
     assert "housekeeping.sessions failed" in caplog.text
     assert not Job.objects.exists()
@@ -214,12 +214,12 @@ def test_a_failing_chore_shows_and_stops_no_other(settings, caplog):
 
 def test_idle_housekeeping_is_rare_however_many_workers_there_are(request):
     ended(ago=60)
-    keepers = [Keeper() for _ in range(3)]
-    keepers[0].run_round()
+    services = [MaintenanceService() for _ in range(3)]
+    services[0].run_round()
     with CaptureQueriesContext(connection) as queries:
         for _ in range(6):
             request.getfixturevalue("time").pass_(seconds=10)
-            for keeper in keepers:
-                keeper.step()
+            for service in services:
+                service.step()
     assert sum("django_jobs_job" in query["sql"] for query in queries) == 3
     assert not Schedule.objects.filter(next_run_at__lte=clock.now()).exists()

@@ -7,8 +7,8 @@ from django.core.management import CommandError, call_command
 from django_jobs import schedule
 from django_jobs.models import Job
 from django_jobs.scheduler import controls, status
-from django_jobs.scheduler.maintenance import Keeper
-from django_jobs.scheduler.service import Ticker
+from django_jobs.scheduler.maintenance import MaintenanceService
+from django_jobs.scheduler.service import Scheduler
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
 from tests.support import manage
@@ -29,8 +29,8 @@ def line_of(name, text):
 
 
 def a_round():
-    Ticker().run_round()
-    Keeper().run_round()
+    Scheduler().run_round()
+    MaintenanceService().run_round()
 
 
 def run(command, **options):
@@ -83,7 +83,7 @@ def test_status_follows_a_schedule_through_its_day(time):
     time.pass_(minutes=65)
     text, complaint = jobs("status")
     assert complaint and "report: It is 5 min late." in text and "No scheduler is running" in text
-    assert "report" in [each.name for each in status.in_trouble()]
+    assert "report" in [each.name for each in status.with_problems()]
 
     a_round()
     time.pass_(minutes=2)
@@ -105,7 +105,7 @@ def test_a_chore_run_by_hand_or_paused_says_nothing_of_the_scheduler(time):
     assert "No scheduler is running" in jobs("status")[0]
     for name in ("statistics", "prune"):
         jobs("pause", f"housekeeping.{name}")
-    Keeper().step()
+    MaintenanceService().step()
     assert "No scheduler is running" not in jobs("status")[0]
 
 

@@ -111,7 +111,7 @@ def test_a_scheduler_rescues_jobs_only_after_it_has_long_seen_the_silence(time, 
     gone = Worker.objects.create(name="gone", started_at=time.now, heartbeat_at=time.now)
     job = report.enqueue()
     Job.objects.update(state="running", worker=gone, claim=1, attempts=1, started_at=time.now)
-    loop = promoter.StandIn()
+    loop = promoter.Promoter()
     for seconds in (60, 2, 60, *[2] * 9):
         time.pass_(seconds=seconds)
         loop.step()

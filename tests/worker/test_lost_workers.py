@@ -88,9 +88,9 @@ def test_an_atomic_job_whose_own_lock_keeps_out_the_heartbeat_is_left_to_finish(
 def claimed_by_the_dead():
     long_ago = clock.after(-60)
     dead = Worker.objects.create(name="gone:1", started_at=long_ago, heartbeat_at=long_ago)
-    outlook, claim = claims.Outlook(), claims.new_claim()
-    outlook.look()
-    outlook.claim(10, claim, dead.pk)
+    cursor, claim = claims.QueueCursor(), claims.new_claim()
+    cursor.poll()
+    cursor.claim(10, claim, dead.pk)
     return claim
 
 

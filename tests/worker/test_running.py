@@ -7,7 +7,7 @@ import pytest
 from django.db import OperationalError, connection, transaction
 
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.engine.service import Loop
+from django_jobs.engine.service import Service
 from django_jobs.models import Job, Worker
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
@@ -151,7 +151,7 @@ def test_a_loop_goes_on_whatever_its_step_raises(transactional_db, caplog):
     errors = [SystemExit(1), OperationalError("Gone."), OperationalError("Gone.")]
     recovered, times = threading.Event(), []
 
-    class Unlucky(Loop):
+    class Unlucky(Service):
         def step(self):
             times.append(time.monotonic())
             if errors:

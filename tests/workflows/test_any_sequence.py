@@ -71,7 +71,7 @@ class World:
 
     def do_wait(self):
         self.later(25)
-        promote.advance()
+        promote.promote_due()
 
     def do_control(self):
         getattr(self.some(), self.random.choice(["cancel", "retry", "retry", "run_now"]))()

@@ -3,11 +3,11 @@ from asgiref.sync import async_to_sync
 
 from django_jobs import Fail, batch, chain
 from django_jobs.db import clock
-from django_jobs.models import Alert, Batch, GateTimer, Job
+from django_jobs.models import Alert, Batch, Job, Timer
 from django_jobs.store.outcomes import UNSTARTED
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
-from tests.concurrency.support import ERROR, FATAL, counts, end, open_gate, start, states
+from tests.concurrency.support import ERROR, FATAL, admit_all, counts, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -74,7 +74,7 @@ def test_a_large_batch_is_stopped_a_chunk_at_a_time_and_no_member_slips_through(
     run_jobs(raise_errors=False)
     assert ran == [0, ("catch", 0, 1, 2099), ("finally_", 0, 1, 2099)]
     assert (row.retry(), counts(row), row.finished_at) == (2100, (0, 0, 0, 2100), None)
-    open_gate()
+    admit_all()
     assert counts(row) == (0, 0, 0, 2100)
 
 
@@ -185,7 +185,7 @@ def test_a_worker_starts_no_member_of_a_large_batch_while_it_is_being_stopped(wo
     row = batch(jobs.timed.prepare() for _ in range(1100)).enqueue()
     end(start(1), FATAL)
     assert row.members.filter(state="queued").exists()
-    GateTimer.objects.update(due_at=clock.after(3600))
+    Timer.objects.update(due_at=clock.after(3600))
     assert worker("--burst", "--processes", "1", "--no-scheduler", "-v", "0").wait(90) == 0
     assert counts(row) == (0, 1, 1099, 0)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from django_jobs import alerts
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.scheduler.maintenance import Keeper
-from django_jobs.scheduler.service import Ticker
+from django_jobs.scheduler.maintenance import MaintenanceService
+from django_jobs.scheduler.service import Scheduler
 from django_jobs.worker import logs, promoter
 
 logger = logging.getLogger("django_jobs")
@@ -33,23 +33,23 @@ class Command(LongRunningCommand):
 
 def _run_once() -> None:
     try:
-        Ticker().run_round()
+        Scheduler().run_round()
         while promoter.wake():
             pass
-        Keeper().run_round()
+        MaintenanceService().run_round()
     finally:
         alerts.send_last()
 
 
 def _run_until_stopped() -> None:
-    ticker, alerter = Ticker(), alerts.AlertLoop()
-    loops = [ticker, Keeper(), promoter.StandIn(), alerter]
+    scheduler, alerter = Scheduler(), alerts.AlertService()
+    loops = [scheduler, MaintenanceService(), promoter.Promoter(), alerter]
     alerts.warn_if_unheard()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         for loop in loops:
             loop.start()
-        logger.info("The scheduler runs %s.", ", ".join([*ticker.schedules, "housekeeping"]))
+        logger.info("The scheduler runs %s.", ", ".join([*scheduler.schedules, "housekeeping"]))
         while True:
             time.sleep(60)
     signal.signal(signal.SIGTERM, usual)

@@ -14,8 +14,8 @@ from django_jobs.db import connection
 from django_jobs.drivers import sync
 from django_jobs.management import arguments
 from django_jobs.management.startup import LongRunningCommand, require_database
-from django_jobs.scheduler.maintenance import Keeper
-from django_jobs.scheduler.service import Ticker
+from django_jobs.scheduler.maintenance import MaintenanceService
+from django_jobs.scheduler.service import Scheduler
 from django_jobs.worker import logs, restart
 from django_jobs.worker.child.bootstrap import Setup
 from django_jobs.worker.supervisor import Plan, Supervisor
@@ -62,7 +62,7 @@ class Command(LongRunningCommand):
         )
         alerts.warn_if_unheard()
         # Not one of the services, which stop while the last jobs may still run and fail.
-        alerter = alerts.AlertLoop()
+        alerter = alerts.AlertService()
         alerter.start()
         try:
             supervisor.run()
@@ -79,15 +79,17 @@ class Command(LongRunningCommand):
 
 def _supervisor(plan: Plan, setup: Setup, with_scheduler: bool) -> Supervisor:
     if not (with_scheduler and plan.burst):
-        return Supervisor(plan, setup, [Ticker(), Keeper()] if with_scheduler else [])
-    ticker = Ticker()
+        return Supervisor(
+            plan, setup, [Scheduler(), MaintenanceService()] if with_scheduler else []
+        )
+    scheduler = Scheduler()
     # Jobs belong in the child processes, on the sync driver too.
     with sync.held_back():
-        ticker.run_round()
-        Keeper().run_round()
+        scheduler.run_round()
+        MaintenanceService().run_round()
     supervisor = Supervisor(plan, setup)
     # catch_up="all" enqueues each missed run only once the one before it has ended.
-    supervisor.claimer.refill = ticker.run_round
+    supervisor.claimer.refill = scheduler.run_round
     return supervisor
 
 

@@ -25,24 +25,24 @@ from django_jobs.engine import execute
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, needs_contact
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Stopped
-from django_jobs.store.claims import RawTicket, Ticket
+from django_jobs.store.claims import ClaimedJob, ClaimedRow
 from django_jobs.store.outcomes import DONE, Outcome
 from django_jobs.worker.child import bootstrap
 from django_jobs.worker.child.connections import Connections
-from django_jobs.worker.shared_memory import LATE, Board
+from django_jobs.worker.shared_memory import LATE, SharedMemory
 
 _loop_lock = threading.Lock()
 
 
 class ChildJob(RunningJob):
-    board: Board
+    shared: SharedMemory
     slot: int
     thread_id: int
     databases: Connections
 
     def progress(self, done: int, total: int) -> None:
         super().progress(done, total)
-        self.board.done[self.slot], self.board.total[self.slot] = int(done), int(total) + 1
+        self.shared.done[self.slot], self.shared.total[self.slot] = int(done), int(total) + 1
 
     def met_outage(self, error: BaseException) -> bool:
         return self.databases.explain(error)
@@ -57,10 +57,10 @@ class ChildJob(RunningJob):
 
 class Child:
     def __init__(self, memory: Any, inbox: Any, outbox: Any) -> None:
-        self.board = Board(memory)
+        self.shared = SharedMemory(memory)
         self.inbox, self.outbox = inbox, outbox
         self.sending = threading.Lock()
-        self.waiting: SimpleQueue[tuple[int, int, int, RawTicket] | None] = SimpleQueue()
+        self.waiting: SimpleQueue[tuple[int, int, int, ClaimedRow] | None] = SimpleQueue()
         self.running: dict[int, ChildJob] = {}
         # After an exception has been thrown into a job, this process starts no other.
         self.tainted = False
@@ -74,18 +74,18 @@ class Child:
         _vital(self._work)
 
     def _work(self) -> None:
-        started, ended, waiting = self.board.started, self.board.ended, self.waiting
+        started, ended, waiting = self.shared.started, self.shared.ended, self.waiting
         thread_id, databases = threading.get_ident(), Connections()
         # Made here, or each job's copy of the context would open its own cache connections.
         caches.all()
         clean = contextvars.copy_context()
         self._send(None)
         while item := waiting.get():
-            slot, claim, start_by, ticket = item
+            slot, claim, start_by, claimed = item
             # Noted before the clock is read: the supervisor takes back only what is not noted.
             started[slot] = monotonic_ns()
-            job = ChildJob(tuple.__new__(Ticket, ticket), claim)
-            job.board, job.slot = self.board, slot
+            job = ChildJob(tuple.__new__(ClaimedJob, claimed), claim)
+            job.shared, job.slot = self.shared, slot
             job.thread_id, job.databases = thread_id, databases
             self.running[slot] = job
             if job.started > start_by or self.tainted:
@@ -94,7 +94,7 @@ class Child:
             else:
                 outcome = clean.copy().run(execute.run, job)
                 del self.running[slot]
-                databases.tidy(job.ticket.name)
+                databases.tidy(job.claimed.name)
                 if outcome is DONE:
                     ended[slot] = monotonic_ns()
                 else:
@@ -112,9 +112,9 @@ class Child:
         while True:
             try:
                 match self.inbox.recv():
-                    case ("run", first_slot, claim, start_by, tickets):
+                    case ("run", first_slot, claim, start_by, claimed_jobs):
                         for item in zip(
-                            count(first_slot), repeat(claim), repeat(start_by), tickets
+                            count(first_slot), repeat(claim), repeat(start_by), claimed_jobs
                         ):
                             self.waiting.put(item)
                     case ("stop", slot, reason):
@@ -150,9 +150,9 @@ class Child:
         parent = multiprocessing.parent_process()
         while parent and parent.is_alive():
             parent.join(0.5)
-            silence = (monotonic_ns() - self.board.heartbeat[0]) / 1e9
-            tickets = [job.ticket for job in list(self.running.values())]
-            if silence > OUT_OF_TOUCH_AFTER + 3.5 and any(map(needs_contact, tickets)):
+            silence = (monotonic_ns() - self.shared.heartbeat[0]) / 1e9
+            claimed_jobs = [job.claimed for job in list(self.running.values())]
+            if silence > OUT_OF_TOUCH_AFTER + 3.5 and any(map(needs_contact, claimed_jobs)):
                 break
         bootstrap.die()
 

@@ -11,7 +11,7 @@ def mark(text):
 
 
 @job
-def announce(event: Event):
+def notify(event: Event):
     mark(event.data["label"])
 
 

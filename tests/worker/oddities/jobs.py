@@ -2,16 +2,16 @@ import os
 
 from django.db import OperationalError
 
-from django_jobs.store.claims import Outlook
+from django_jobs.store.claims import QueueCursor
 
-true_claim = Outlook.claim
+true_claim = QueueCursor.claim
 
 
 def claim_and_lose_the_answer(*args):
-    Outlook.claim = true_claim
+    QueueCursor.claim = true_claim
     true_claim(*args)
     raise OperationalError("The answer was lost.")
 
 
 if os.environ.get("LOSE_A_CLAIM"):
-    Outlook.claim = claim_and_lose_the_answer
+    QueueCursor.claim = claim_and_lose_the_answer
