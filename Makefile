@@ -60,5 +60,5 @@ $(PACKAGE): pyproject.toml $(VENV)/.created
 $(TOOLS): $(PACKAGE)
 	@echo "Installing the test tools"
 	@$(INSTALL) "pip>=25.1"
-	@$(INSTALL) --editable ".[redis,sqs]" --group test
+	@$(INSTALL) --editable ".[celery,redis,sqs]" --group test
 	@touch $@

@@ -10,12 +10,14 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import checks, drivers, events  # noqa: F401
+        from django_jobs import alerts, checks, drivers, events  # noqa: F401
         from django_jobs.api import conf
+        from django_jobs.housekeeping import tasks
         from django_jobs.store import wakeups
 
         wakeups.listener = drivers.notify
         events.install()
+        tasks.register()
         if django.VERSION >= (6, 0):
             from django_jobs import backend  # noqa: F401
         autodiscover_modules("jobs", "schedules")

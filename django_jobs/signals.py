@@ -4,3 +4,6 @@ from django.dispatch import Signal
 
 # Sent with `job`, at least once, after a job has failed for good. The sender is the Job model.
 job_failed = Signal()
+
+# Internal. Jobs have run in their caller, where no worker will come to deliver their alerts.
+ran_inline = Signal()

@@ -9,11 +9,13 @@ from contextlib import suppress
 
 from django.core import mail
 from django.db import Error
+from django.dispatch import receiver
 
 from django_jobs.alerts import email, leases
 from django_jobs.api import conf
+from django_jobs.db.connection import chunks
 from django_jobs.models import Alert, Job
-from django_jobs.signals import job_failed
+from django_jobs.signals import job_failed, ran_inline
 from django_jobs.store.rows import ids_of
 from django_jobs.utils.text import digest, one_line
 
@@ -100,7 +102,7 @@ class Signal(Channel):
 
     def deliver(self) -> None:
         deadline = time.monotonic() + TURN / 2
-        for ids in ids_of(Alert.objects.filter(signalled_at=None)):
+        for ids in chunks(ids_of(Alert.objects.filter(signalled_at=None))):
             if not job_failed.has_listeners(Job):
                 leases.mark(ids, "signalled_at")
                 continue
@@ -111,7 +113,8 @@ class Signal(Channel):
                 leases.mark([alert.pk], "signalled_at")
 
 
-def send_now() -> None:
+@receiver(ran_inline)
+def send_now(**signal: object) -> None:
     """Send all alerts from the caller's thread, where no worker will come to send a digest."""
     mailer = Mail()
     mailer.sends_all = True

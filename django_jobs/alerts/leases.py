@@ -71,7 +71,7 @@ def track_episodes(problems: Mapping[str, Alert]) -> None:
 def prune() -> None:
     """Writes only if there is something to remove, since every idle worker calls it."""
     cutoff = clock.after(-KEEP_SENT)
-    for ids in ids_of(Alert.objects.filter(sent_at__lt=cutoff).exclude(signalled_at=None)):
+    for ids in chunks(ids_of(Alert.objects.filter(sent_at__lt=cutoff).exclude(signalled_at=None))):
         Alert.objects.filter(pk__in=ids).delete()
     if (over := Lease.objects.filter(until__lt=cutoff)).exists():
         over.delete()

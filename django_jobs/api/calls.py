@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
@@ -40,10 +42,8 @@ class Call:
     refusal: tuple[str, str] | None = None
 
     def enqueue(self) -> Job:
-        # Jobs are defined in modules that may be imported before Django has loaded any model.
-        import django_jobs.store.insert
-
-        return django_jobs.store.insert.insert_one(self)
+        job: Job = engine().one(self)
+        return job
 
     async def aenqueue(self) -> Job:
         return await sync_to_async(self.enqueue)()
@@ -51,6 +51,14 @@ class Call:
     def with_envelope(self, **entries: Any) -> Call:
         args, kwargs, envelope = payload.decode(self.payload)
         return replace(self, payload=payload.encode(args, kwargs, envelope | entries))
+
+
+@cache
+def engine() -> ModuleType:
+    """Imported late, since jobs may be defined before Django has loaded any model."""
+    from django_jobs.engine import enqueue
+
+    return enqueue
 
 
 def require_call(value: object, where: str) -> Call:

@@ -17,7 +17,7 @@ from django.db import models
 from django.utils import timezone
 
 from django_jobs.api import conf, contexts, current_job, keys, limits, registry
-from django_jobs.api.calls import Call, record_hash
+from django_jobs.api.calls import Call, engine, record_hash
 from django_jobs.api.options import (
     Duration,
     GivenOptions,
@@ -268,9 +268,7 @@ def enqueue(name: str | JobDefinition[..., Any], /, *args: Any, **kwargs: Any) -
 
 def enqueue_many(calls: Iterable[Call], /) -> int:
     """Enqueue all of the calls or none of them, and return how many there were."""
-    from django_jobs.store.insert import insert_many
-
-    return insert_many(calls)
+    return int(engine().many(calls))
 
 
 def _subject(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event | models.Model | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 
-from django_jobs.api.calls import Call, require_call
+from django_jobs.api.calls import Call, engine, require_call
 from django_jobs.utils.text import one_line
 
 if TYPE_CHECKING:
@@ -36,9 +36,7 @@ class Chain:
             )
 
     def enqueue(self) -> list[Job]:
-        from django_jobs.store.insert import insert_chain
-
-        return insert_chain(list(self.links()))
+        return list(engine().chain(list(self.links())))
 
     async def aenqueue(self) -> list[Job]:
         return await sync_to_async(self.enqueue)()
@@ -59,12 +57,11 @@ class PreparedBatch:
         self._spent = False
 
     def enqueue(self) -> Batch:
-        from django_jobs.workflows.batches import create
-
         if self._spent:
             raise ValueError("This batch's generator has been used up. Call batch() again.")
         self._spent = isinstance(self.members, Iterator)
-        return create(self._calls(), self.name, self.allow_failures, self.callbacks)
+        row: Batch = engine().batch(self._calls(), self.name, self.allow_failures, self.callbacks)
+        return row
 
     async def aenqueue(self) -> Batch:
         return await sync_to_async(self.enqueue)()

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from contextvars import ContextVar
-from datetime import datetime
 from typing import Any
 
 from django.db import transaction
 from django.tasks import Task, TaskResult, TaskResultStatus
-from django.tasks.base import TaskError
-from django.tasks.exceptions import InvalidTask, InvalidTaskBackend, TaskResultDoesNotExist
+from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils.json import normalize_json
 
 from django_jobs.api import conf, registry
+from django_jobs.backend.building import (
+    add_attempts,
+    as_enqueued,
+    finishing,
+    ready,
+    task_error,
+    update,
+)
 from django_jobs.backend.tasks import TaskDefinition, define
-from django_jobs.exceptions import Fail
-from django_jobs.models import Attempt, Job
+from django_jobs.models import Job
 from django_jobs.models.base import alias
 from django_jobs.models.workers import INLINE
 from django_jobs.serialization import payload
@@ -30,11 +33,6 @@ _STATUSES = {
     "failed": TaskResultStatus.FAILED,
     "cancelled": TaskResultStatus.FAILED,
 }
-# For an ending that no exception caused, such as a crash or a cancellation.
-_NO_EXCEPTION = f"{Fail.__module__}.{Fail.__name__}"
-
-# While task_finished is sent, its outcome is not in the table yet.
-finishing: ContextVar[TaskResult[..., Any] | None] = ContextVar("finishing", default=None)
 
 
 def enqueue(sender: type, task: Task[..., Any], args: Any, kwargs: Any) -> TaskResult[..., Any]:
@@ -65,7 +63,7 @@ def load(result_id: str) -> TaskResult[..., Any]:
         raise TaskResultDoesNotExist(f"There is no task result with the id {result_id!r}.")
 
     args, kwargs, envelope = payload.decode_or_empty(row.payload)
-    result = ready(as_enqueued(definition, envelope), row.pk, row.enqueued_at, args, kwargs)
+    result = ready(as_enqueued(definition.task, envelope), row.pk, row.enqueued_at, args, kwargs)
     history = list(row.history.all())
     # A worker's row goes when it exits.
     worker = row.worker.name if row.worker else str(row.worker_id or INLINE)
@@ -73,59 +71,5 @@ def load(result_id: str) -> TaskResult[..., Any]:
     add_attempts(result, history, row.attempts, row.started_at, None if has_last else worker)
     status = _STATUSES.get(row.state, TaskResultStatus.READY)
     if status == TaskResultStatus.FAILED and not (history and history[-1].error == row.last_error):
-        result.errors.append(_error("", row.last_error))
+        result.errors.append(task_error("", row.last_error))
     return update(result, status=status, finished_at=row.finished_at, _return_value=row.result)
-
-
-def as_enqueued(definition: TaskDefinition, envelope: dict[str, Any]) -> Task[..., Any]:
-    # TASKS may have changed since.
-    with suppress(KeyError, InvalidTask, InvalidTaskBackend):
-        return definition.task.using(**envelope["task"])
-    return definition.task
-
-
-def ready(
-    task: Task[..., Any], job_id: int, enqueued_at: datetime, args: Any, kwargs: Any
-) -> TaskResult[..., Any]:
-    return TaskResult(
-        task=task,
-        id=str(job_id),
-        status=TaskResultStatus.READY,
-        enqueued_at=enqueued_at,
-        started_at=None,
-        finished_at=None,
-        last_attempted_at=None,
-        args=args,
-        kwargs=kwargs,
-        backend=task.backend,
-        errors=[],
-        worker_ids=[],
-    )
-
-
-def add_attempts(
-    result: TaskResult[..., Any],
-    history: Sequence[Attempt],
-    count: int,
-    last_started_at: datetime | None,
-    last_worker: str | None,
-) -> None:
-    """`last_worker` made the last of the `count` attempts, if the history does not have that."""
-    result.errors.extend(_error(a.exception_path, a.traceback or a.error) for a in history)
-    starts = [(attempt.worker_name, attempt.started_at) for attempt in history]
-    if last_worker and last_started_at:
-        starts.append((last_worker, last_started_at))
-    # A manual retry starts the count again, and keeps the history.
-    if starts := starts[-count:] if count else []:
-        result.worker_ids.extend(name for name, _ in starts)
-        update(result, started_at=starts[0][1], last_attempted_at=starts[-1][1])
-
-
-def update(result: TaskResult[..., Any], **values: Any) -> TaskResult[..., Any]:
-    for name, value in values.items():
-        object.__setattr__(result, name, value)
-    return result
-
-
-def _error(exception_path: str, traceback: str) -> TaskError:
-    return TaskError(exception_class_path=exception_path or _NO_EXCEPTION, traceback=traceback)

@@ -7,7 +7,7 @@ import os
 import socket
 import traceback
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
@@ -17,8 +17,7 @@ from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from django_jobs.api import current_job
-from django_jobs.backend import results
-from django_jobs.backend.tasks import TaskDefinition
+from django_jobs.backend.building import add_attempts, as_enqueued, finishing, ready, update
 from django_jobs.db import clock
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail, Snooze
@@ -28,10 +27,13 @@ from django_jobs.models.fields import to_project
 from django_jobs.models.workers import INLINE
 from django_jobs.store.outcomes import Kind
 
+if TYPE_CHECKING:
+    from django_jobs.backend.tasks import TaskDefinition
+
 
 def _leave_errors_to_us(record: logging.LogRecord) -> bool:
     """At ERROR, Django's line would be a second mail to the admins, with secrets unmasked."""
-    if results.finishing.get() and record.levelno >= logging.ERROR:
+    if finishing.get() and record.levelno >= logging.ERROR:
         record.levelno, record.levelname, record.exc_info = logging.WARNING, "WARNING", None
     return True
 
@@ -63,14 +65,14 @@ class Run:
     def _start(self, args: Any, kwargs: Any) -> list[TaskContext[..., Any]]:
         """Returns what the function takes before its arguments."""
         job, claimed = self.job, self.job.claimed
-        task = results.as_enqueued(self.definition, job.envelope)
+        task = as_enqueued(self.definition.task, job.envelope)
         self.sender = type(task.get_backend())
         enqueued_at = to_project(clock.read(claimed.enqueued_at))
-        self.result = results.ready(task, claimed.id, enqueued_at, args, kwargs)
+        self.result = ready(task, claimed.id, enqueued_at, args, kwargs)
         history = list(Attempt.objects.filter(job=claimed.id)) if job.attempt > 1 else []
         worker = INLINE if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
-        results.add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
-        results.update(self.result, status=TaskResultStatus.RUNNING)
+        add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
+        update(self.result, status=TaskResultStatus.RUNNING)
         task_started.send_robust(self.sender, task_result=self.result)
         return [TaskContext(task_result=self.result)] if task.takes_context else []
 
@@ -102,10 +104,10 @@ class Run:
 
     def _finish(self, status: TaskResultStatus, value: Any) -> None:
         now = to_project(clock.now())
-        results.update(self.result, status=status, finished_at=now, _return_value=value)
-        token = results.finishing.set(self.result)
+        update(self.result, status=status, finished_at=now, _return_value=value)
+        token = finishing.set(self.result)
         try:
             # A receiver that raises must not fail or repeat work that is done.
             task_finished.send_robust(self.sender, task_result=self.result)
         finally:
-            results.finishing.reset(token)
+            finishing.reset(token)

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django_jobs.api import registry
 from django_jobs.db import clock
@@ -26,8 +26,6 @@ from django_jobs.store.wakeups import notify
 TIMERS = Timer._meta.db_table
 # A claimed job starts within this time, or not at all.
 START_SLACK = timedelta(seconds=0.5)
-# Seconds until the gate comes back for a row that someone else has locked.
-LOCKED_FOR = 0.1
 
 
 class Front(NamedTuple):
@@ -49,9 +47,9 @@ class Pass:
     hurry: Callable[[str], bool]
     timers: list[Timer] = field(default_factory=list)
 
-    def call_back(self, gate: str, delay: float, job_id: int | None = None) -> None:
+    def call_back(self, gate: str, delay: float, **fields: Any) -> None:
         due = self.now + timedelta(seconds=delay)
-        self.timers.append(Timer(gate_hash=gate, due_at=due, job_id=job_id))
+        self.timers.append(Timer(subject=gate, due_at=due, **fields))
 
     def knows(self, row: Row, gate: str) -> bool:
         """During a deploy, leave a new job to a worker that knows its options."""
@@ -61,7 +59,7 @@ class Pass:
         return False
 
 
-def leave(left: Sequence[Row], ran: Sequence[Row] = ()) -> None:
+def release(left: Sequence[Row], ran: Sequence[Row] = ()) -> None:
     """Call the gate to what these jobs held or waited for. Those that `ran` count for a rate."""
     if not left:
         return
@@ -73,7 +71,8 @@ def leave(left: Sequence[Row], ran: Sequence[Row] = ()) -> None:
             started_by = min(now, (row.started_at or now) + START_SLACK)
             starts[row.limit_hash, started_by + timedelta(seconds=limit.period)] += 1
     Timer.objects.bulk_create(
-        Timer(gate_hash=gate, due_at=due, starts=count) for (gate, due), count in starts.items()
+        Timer(kind="rate" if count else "wake", subject=gate, due_at=due, starts=count)
+        for (gate, due), count in starts.items()
     )
     notify({row.queue_name: 0 for row in left})
 

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from django_jobs.api.registry import options_of
 from django_jobs.concurrency import admission, merging
 from django_jobs.concurrency.admission import Front, Pass
-from django_jobs.engine import finalize
 from django_jobs.models.job import Stage
-from django_jobs.store import rows
+from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify_rows
 
@@ -17,8 +16,8 @@ from django_jobs.store.wakeups import notify_rows
 WINDOW = 200
 
 
-def hand_on(turn: Pass, keys: Collection[str]) -> set[str]:
-    """Give each free key to its next job, and return the limits that those go on to."""
+def hand_on(turn: Pass, keys: Collection[str]) -> tuple[set[str], list[Row]]:
+    """Give each free key to its next job. Returns the limits that those reach, and the merged."""
     fronts, cut_short = _fronts(keys)
     lines = _lock(turn, fronts)
     options = {key: options_of(line[-1].name) for key, line in lines.items()}
@@ -32,11 +31,9 @@ def hand_on(turn: Pass, keys: Collection[str]) -> set[str]:
         is_free = options[key].once_per or (_waits(fronts[key][0]) and key not in still_merging)
         if is_free and (waiting := _waiting(line)):
             moved.append(_give_key(turn, waiting[0]))
-    rows.save(moved, *rows.PLACE)
+    rows.save(moved, *transitions.POSITION)
     notify_rows(moved)
-    # This calls the gate back to their keys, for whatever waits beyond the window.
-    finalize.close(merged + dropped, "cancelled", merging.MERGED)
-    return {row.limit_hash for row in moved if row.limit_hash}
+    return {row.limit_hash for row in moved if row.limit_hash}, merged + dropped
 
 
 def _fronts(keys: Collection[str]) -> tuple[dict[str, list[Front]], set[str]]:
@@ -58,7 +55,7 @@ def _lock(turn: Pass, fronts: Mapping[str, list[Front]]) -> dict[str, list[Row]]
     for key, front in fronts.items():
         line = [locked[job.id] for job in front if job.id in locked]
         if len(_waiting(line)) < sum(map(_waits, front)):
-            turn.call_back(key, admission.LOCKED_FOR)
+            turn.call_back(key, rows.LOCKED_FOR)
         elif turn.knows(line[-1], key):
             lines[key] = line
     return lines
@@ -67,9 +64,9 @@ def _lock(turn: Pass, fronts: Mapping[str, list[Front]]) -> dict[str, list[Row]]
 def _give_key(turn: Pass, row: Row) -> Row:
     is_early = options_of(row.name).debounce and row.run_after > turn.now
     if is_early and not turn.hurry(row.queue_name):
-        row.wake_at = row.run_after
+        transitions.wake_at(row, row.run_after)
     else:
-        row.place(turn.now, turn.now, holds_key=True)
+        transitions.send_on(row, turn.now, turn.now, holds_key=True)
     return row
 
 

@@ -16,7 +16,7 @@ from django_jobs.concurrency.admission import Pass
 from django_jobs.models import Job, Timer
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import Stage
-from django_jobs.store import rows
+from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify_rows
 
@@ -72,7 +72,7 @@ def _leaders(turn: Pass, gates: Collection[str]) -> dict[str, Row]:
     leaders = {}
     for name, job_id in firsts.items():
         if job_id not in locked:
-            turn.call_back(name, admission.LOCKED_FOR)
+            turn.call_back(name, rows.LOCKED_FOR)
         elif turn.knows(locked[job_id], name):
             leaders[name] = locked[job_id]
     return leaders
@@ -90,20 +90,22 @@ def _through(gates: Collection[str]) -> dict[str, list[datetime | None]]:
 def _spent(now: datetime, limits: Mapping[str, Limit]) -> dict[str, Spent]:
     spent = {}
     counting = Timer.objects.filter(due_at__gt=now, starts__gt=0)
-    totals = counting.filter(gate_hash__in=limits).values_list("gate_hash")
+    totals = counting.filter(subject__in=limits).values_list("subject")
     for name, starts, first, timers in totals.annotate(Sum("starts"), Min("due_at"), Count("id")):
         spent[name] = Spent(starts, to_utc(first))
         if timers > 2 * SLICES:
-            _condense(counting.filter(gate_hash=name), limits[name].period / SLICES)
+            _condense(counting.filter(subject=name), limits[name].period / SLICES)
     return spent
 
 
 def _condense(timers: QuerySet[Timer], width: float) -> None:
     """Join the timers of each slice into its last one, so that no start lapses early."""
     joined: dict[float, Timer] = {}
-    found = list(timers.order_by("due_at").values_list("id", "gate_hash", "due_at", "starts"))
+    found = list(timers.order_by("due_at").values_list("id", "subject", "due_at", "starts"))
     for _, name, due_at, starts in found:
-        timer = joined.setdefault(to_utc(due_at).timestamp() // width, Timer(gate_hash=name))
+        timer = joined.setdefault(
+            to_utc(due_at).timestamp() // width, Timer(kind=Timer.Kind.RATE, subject=name)
+        )
         timer.due_at, timer.starts = due_at, timer.starts + starts
     admission.remove_timers([timer_id for timer_id, *_ in found])
     Timer.objects.bulk_create(joined.values())
@@ -128,14 +130,14 @@ def _admit(turn: Pass, rooms: Mapping[str, Room]) -> None:
     for name, front in fronts.items():
         room, line = rooms[name], [locked[job.id] for job in front if job.id in locked]
         if len(line) < len(front):
-            turn.call_back(name, admission.LOCKED_FOR)
+            turn.call_back(name, rows.LOCKED_FOR)
         passed += line[: room.jobs]
         for row in line[room.jobs :]:
             if row.wake_at != room.wake_at:
-                row.wake_at = room.wake_at
+                transitions.wake_at(row, room.wake_at)
                 next_up.append(row)
     for row in passed:
-        row.state, row.stage, row.wake_at = "queued", Stage.THROUGH, None
-    rows.save(passed, *rows.PLACE)
+        transitions.admit(row)
+    rows.save(passed, *transitions.POSITION)
     rows.save(next_up, "wake_at")
     notify_rows(passed)

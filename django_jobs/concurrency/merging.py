@@ -12,13 +12,14 @@ from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Timer
-from django_jobs.models.job import Stage
+from django_jobs.models.job import Reason, Stage
 from django_jobs.serialization import payload
 from django_jobs.serialization.event import Event
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
+from django_jobs.store.transitions import Ending
 
-MERGED = "Merged"
+MERGED = Ending("cancelled", "Merged", reason=Reason.MERGED)
 # A debounced job runs after this many of its quiet periods, even if it is never quiet.
 MAX_DEBOUNCES = 10
 
@@ -37,13 +38,18 @@ def drop(turn: admission.Pass, lines: Mapping[str, Sequence[Row]]) -> list[Row]:
     """Let one waiting job shut each open `once_per` key, and return the repeats to cancel."""
     if not lines:
         return []
-    shut = Timer.objects.filter(gate_hash__in=lines, due_at__gt=turn.now, job_id__isnull=False)
-    firsts = dict(shut.values_list("gate_hash", "job_id"))
+    shut = Timer.objects.filter(subject__in=lines, due_at__gt=turn.now, job_id__isnull=False)
+    firsts = dict(shut.values_list("subject", "job_id"))
     repeats = []
     for key, line in lines.items():
         if key not in firsts:
             firsts[key] = line[0].id
-            turn.call_back(key, registry.options_of(line[0].name).once_per or 0, line[0].id)
+            turn.call_back(
+                key,
+                registry.options_of(line[0].name).once_per or 0,
+                kind=Timer.Kind.ONCE_PER,
+                job_id=line[0].id,
+            )
         for row in line:
             if row.id != firsts[key]:
                 row.merged_into_id = firsts[key]
@@ -52,7 +58,7 @@ def drop(turn: admission.Pass, lines: Mapping[str, Sequence[Row]]) -> list[Row]:
     members = {row.id for row in repeats if row.batch_id}
     busy = members - {row.id for row in rows.lock_with_batches(members, wait=False)}
     for key in {str(row.key_hash) for row in repeats if row.id in busy}:
-        turn.call_back(key, admission.LOCKED_FOR)
+        turn.call_back(key, rows.LOCKED_FOR)
     return [row for row in repeats if row.id not in busy]
 
 
@@ -79,7 +85,10 @@ def _groups(line: Sequence[Row]) -> list[list[Row]]:
 
 def _may_merge(row: Row) -> bool:
     is_under_way = row.started_at or row.stage == Stage.BETWEEN_ATTEMPTS
-    return not (is_under_way or row.batch_id or row.chain_id) and row.event_action in ("", "update")
+    if is_under_way or row.batch_id or row.chain_id:
+        return False
+    # Merged updates change the survivor's event, which a job that has ever started must keep.
+    return not row.event_action or (row.event_action == "update" and not row.was_started)
 
 
 def _merge(groups: list[list[Row]], now: datetime) -> list[Row]:
@@ -107,7 +116,7 @@ def _absorb(group: list[Row], now: datetime) -> Row:
     newest = max(group, key=lambda row: row.id)
     # The oldest survives, so that a key which is enqueued without pause keeps its place. Not so
     # a retried job: its saved steps and its idempotency key belong to its own arguments.
-    survivor = next((row for row in group if not row.cause), newest)
+    survivor = next((row for row in group if not row.was_started), newest)
     latest, debounce = now, registry.options_of(survivor.name).debounce
     if debounce and survivor.stage == Stage.WAITS_FOR_KEY:
         latest = survivor.enqueued_at + timedelta(seconds=MAX_DEBOUNCES * debounce)

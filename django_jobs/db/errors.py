@@ -1,27 +1,46 @@
-"""Telling the database's errors apart."""
+"""Telling the database's errors apart by their codes, since their text follows its language."""
 
 from __future__ import annotations
 
-import re
+import sqlite3
 
 from django.db import InterfaceError, OperationalError
 
-from django_jobs.db.connection import (
-    current,
-    drop_if_broken,
-)
+from django_jobs.db.connection import current, drop_if_broken
 
-# At the start of a word, since a failing disk is reported with its "block".
-_LOCK = re.compile(r"\b(dead)?lock", re.IGNORECASE)
+# PostgreSQL's codes are text and MySQL's are numbers.
+_DEADLOCK = frozenset({"40P01", 1213})
+_LOCK_TIMEOUT = frozenset({"55P03", 1205, 3572})
+
+
+def code_of(error: BaseException) -> str | int | None:
+    """PostgreSQL's SQLSTATE or MySQL's error number, from an error that Django has wrapped."""
+    cause = error.__cause__
+    # The first name is psycopg 3's, and the second psycopg2's.
+    if state := getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None):
+        return str(state)
+    return error.args[0] if error.args and type(error.args[0]) is int else None
 
 
 def is_outage(error: BaseException) -> bool:
     """Whether the error means that the queue's database is away, or on SQLite, locked."""
     if not isinstance(error, OperationalError | InterfaceError):
         return False
-    return "database is locked" in str(error) or drop_if_broken(current())
+    return _sqlite_code(error) == sqlite3.SQLITE_BUSY or drop_if_broken(current())
+
+
+def is_deadlock(error: BaseException) -> bool:
+    return isinstance(error, OperationalError) and code_of(error) in _DEADLOCK
 
 
 def is_lock_error(error: BaseException) -> bool:
     """Whether a statement gave up waiting for a lock, or was chosen to end a deadlock."""
-    return isinstance(error, OperationalError) and bool(_LOCK.search(str(error)))
+    return isinstance(error, OperationalError) and (
+        code_of(error) in _DEADLOCK | _LOCK_TIMEOUT
+        or _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    )
+
+
+def _sqlite_code(error: BaseException) -> int:
+    """The primary result code, which is the low byte of the extended one."""
+    return int(getattr(error.__cause__, "sqlite_errorcode", 0)) & 0xFF

@@ -5,8 +5,8 @@ from __future__ import annotations
 from django_jobs.api.calls import Call
 from django_jobs.db import clock
 from django_jobs.db.connection import write_transaction
+from django_jobs.engine import enqueue
 from django_jobs.models import Receipt
-from django_jobs.store import insert
 from django_jobs.utils.text import digest
 
 # SQS keeps a message for 14 days at most.
@@ -14,10 +14,10 @@ KEEP = 15 * 86400
 
 
 def enqueue_once(message_id: str, call: Call) -> None:
-    # Each new receipt clears away a few old ones, so they need no chore.
+    # Each new receipt clears away a few old ones, so they need no maintenance task.
     old = Receipt.objects.filter(received_at__lt=clock.after(-KEEP)).order_by("received_at")
     if hashes := list(old.values_list("pk", flat=True)[:100]):
         Receipt.objects.filter(pk__in=hashes).delete()
     with write_transaction():
         if Receipt.objects.get_or_create({"received_at": clock.now()}, pk=digest(message_id))[1]:
-            insert.insert_one(call)
+            enqueue.one(call)

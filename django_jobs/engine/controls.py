@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-from array import array
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain
 
 from django.db import OperationalError
 from django.db.models import QuerySet
 
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, chunks, current, write_transaction
+from django_jobs.db.dialects import dialect
+from django_jobs.db.errors import is_deadlock
 from django_jobs.engine import finalize
-from django_jobs.models import Job
+from django_jobs.models import Batch, Job
 from django_jobs.models.job import (
     ENDED,
     RETRIABLE,
     UNFINISHED,
     JobQuerySet,
+    Reason,
     Stage,
     State,
     StopRequest,
 )
-from django_jobs.store import rows
+from django_jobs.store import rows, steps, transitions
 from django_jobs.store.rows import Row
+from django_jobs.store.transitions import Ending
 from django_jobs.store.wakeups import notify_rows
-from django_jobs.workflows import batches, chains
+from django_jobs.workflows import batches, callbacks, chains
 
-_CANCELLED = ("Cancelled", "Cancelled before it could finish.")
-_BYSTANDERS = (chains.STOPPED, finalize.BATCH_FAILED[0])
+_CANCELLED = Ending(
+    "cancelled", "Cancelled", "Cancelled before it could finish.", Reason.ON_REQUEST
+)
 _ANY = frozenset(State.values)
-_MYSQL_DEADLOCK = 1213
 
 # Takes the chosen jobs, and the links of their chains that are not done. All are locked.
 Action = Callable[[list[Row], list[Row]], int]
@@ -58,16 +61,28 @@ def flush(jobs: QuerySet[Job]) -> int:
     return _each_chunk(jobs, _delete, ENDED)
 
 
+def delete_batches(found: QuerySet[Batch]) -> dict[str, int]:
+    """Delete batches with their jobs and none of their callbacks. Returns counts by model."""
+    counts: Counter[str] = Counter()
+    for ids in chunks(rows.ids_of(found)):
+        Batch.objects.filter(pk__in=ids).update(callbacks_json=callbacks.dumps({}))
+        counts[Job._meta.label] += delete(Job.objects.filter(batch__in=ids))
+        counts[Batch._meta.label] += dialect().delete(Batch._meta.db_table, ids)
+    return dict(+counts)
+
+
 def exactly(ids: list[int]) -> JobQuerySet:
     """These jobs as a slice, which gets no filter here that could lead the planner off the ids."""
     return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
 
 
 def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) -> int:
-    if not jobs.query.is_sliced and states != _ANY:
-        jobs = jobs.filter(state__in=sorted(states))
-    found = chain.from_iterable(rows.ids_of(jobs))
-    selection = array("q", sorted(found) if jobs.query.is_sliced else found)
+    query = jobs.query
+    # In these querysets a row's place depends on the others, so a filter would change the choice.
+    is_relative = query.is_sliced or query.combinator or query.distinct_fields or query.annotations
+    if not is_relative:
+        jobs = (jobs if states == _ANY else jobs.filter(state__in=sorted(states))).order_by()
+    selection = rows.ids_of(jobs)
     if len(selection) > CHUNK_ROWS and not current().get_autocommit():
         _lock_batches(selection)
     return sum(_act(ids, selection, action, states) for ids in chunks(selection))
@@ -83,7 +98,7 @@ def _act(ids: list[int], selection: Sequence[int], action: Action, states: Colle
                 return action(chosen, [r for r in locked if r.chain_id and r.state != "done"])
         except OperationalError as error:
             # MariaDB can take a worker's SKIP LOCKED for a wait, and report a deadlock.
-            if error.args[:1] != (_MYSQL_DEADLOCK,) or not current().get_autocommit():
+            if not (is_deadlock(error) and current().get_autocommit()):
                 raise
 
 
@@ -113,30 +128,16 @@ def _retry(chosen: list[Row], links: list[Row]) -> int:
     revived = [row for row in chosen if not row.chain_id]
     revived += chains.revivable(links, {row.id for row in chosen})
     batches.count([(row.batch_id, row.state) for row in revived if row.is_current], step=-1)
-    now, gates = clock.now(), set()
+    now, subjects = clock.now(), set()
     for row in revived:
-        # A job that only fell with its chain or batch keeps its own delay.
-        row.run_after = max(row.run_after, now) if row.cause in _BYSTANDERS else now
-        if row.state == "cancelled" and not row.started_at:
-            row.last_error = row.cause = ""
-        row.attempts = row.snoozes = row.refunds = row.stop_request = 0
-        row.started_at = row.finished_at = row.merged_into_id = None
-        row.solo = False
-        if row.chain_id and not row.is_current:
-            row.state = "blocked"
-        else:
-            row.place(row.run_after, now)
+        transitions.revive(row, now)
         if row.stage:
-            # One job is enough to call the gate, where many would hold up those of other keys.
-            if (name := row.key_hash or row.limit_hash) in gates:
-                row.wake_at = None
-            gates.add(name)
-    rows.save(
-        revived,
-        *rows.PLACE,
-        *("attempts", "snoozes", "refunds", "stop_request", "solo", "merged_into_id"),
-        *("run_after", "started_at", "finished_at", "last_error", "cause"),
-    )
+            # One job's `wake_at` brings admission to the rest. Many would hold up other keys.
+            if (subject := row.key_hash or row.limit_hash) in subjects:
+                transitions.wake_at(row, None)
+            subjects.add(subject)
+    rows.save(revived, *transitions.REVIVAL)
+    steps.clear_progress([row.id for row in revived])
     notify_rows(revived)
     return len(revived)
 
@@ -151,8 +152,8 @@ def _run_now(chosen: list[Row], links: list[Row]) -> int:
     now = clock.now()
     for row in chosen:
         row.run_after = now
-        row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
-    rows.save(chosen, *rows.PLACE, "run_after")
+        transitions.make_due(row, now)
+    rows.save(chosen, *transitions.POSITION, "run_after")
     notify_rows(chosen)
     return len(chosen)
 
@@ -175,5 +176,5 @@ def _stop(jobs: list[Row], request: int, is_left_to_worker: Callable[[Row], bool
         row.stop_request = max(row.stop_request, request)
     rows.save(running, "stop_request")
     # A link may finish before its worker hears of this, and must not start the next one then.
-    finalize.stop_chains(running)
-    finalize.close([row for row in firsts if not is_left_to_worker(row)], "cancelled", *_CANCELLED)
+    finalize.end(chains.stranded_by(running), chains.STOPPED)
+    finalize.end([row for row in firsts if not is_left_to_worker(row)], _CANCELLED)

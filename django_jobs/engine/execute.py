@@ -21,7 +21,6 @@ from django_jobs.engine import record
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail, MissingRecordError, PayloadError, Snooze, Stopped
 from django_jobs.serialization import codec, masking, payload
-from django_jobs.store import claims
 from django_jobs.store.outcomes import DONE, UNWANTED, Kind, Outcome, Report
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import one_line, printable
@@ -116,7 +115,7 @@ def _transact(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -
 
 def _mark_done(job: RunningJob, outcome: Outcome) -> None:
     job.save_progress()
-    now, linked = time.monotonic_ns(), claims.is_linked(job.claimed)
+    now, linked = time.monotonic_ns(), job.claimed.is_linked
     report = Report(job.claimed.id, job.claim, job.started, now, outcome, "", linked)
     try:
         is_recorded = record.record_atomically(report)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from django_jobs.api import registry
 from django_jobs.api.calls import Call
@@ -11,16 +11,16 @@ from django_jobs.db import clock
 from django_jobs.db.connection import current
 from django_jobs.models import Alert, Job
 from django_jobs.serialization import payload
-from django_jobs.store import insert
 from django_jobs.store.rows import Row
 from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
 
 
-def report(failed: Sequence[Row]) -> None:
+def report(failed: Sequence[Row]) -> Iterable[Call]:
+    """Store the alerts, log after the commit, and return the `on_failure` jobs to enqueue."""
     if not failed:
-        return
+        return []
     now = clock.now()
     Alert.objects.bulk_create(
         Alert(
@@ -33,8 +33,6 @@ def report(failed: Sequence[Row]) -> None:
         )
         for row in failed
     )
-    if handled := [row.id for row in failed if registry.options_of(row.name).on_failure]:
-        insert.insert_many(_handlers(handled))
 
     def log() -> None:
         for row in failed:
@@ -42,6 +40,8 @@ def report(failed: Sequence[Row]) -> None:
             logger.error("%s #%s failed for good: %s", name, row.id, error)
 
     current().on_commit(log)
+    handled = [row.id for row in failed if registry.options_of(row.name).on_failure]
+    return _handlers(handled) if handled else []
 
 
 def _handlers(ids: list[int]) -> Iterator[Call]:

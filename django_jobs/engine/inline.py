@@ -10,7 +10,6 @@ from typing import NamedTuple
 from django.conf import settings
 from django.utils import timezone, translation
 
-from django_jobs import alerts
 from django_jobs.api import current_job
 from django_jobs.db.connection import current, write_transaction
 from django_jobs.engine import execute, promote, record
@@ -18,6 +17,7 @@ from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail
 from django_jobs.models import Job
 from django_jobs.models.workers import INLINE
+from django_jobs.signals import ran_inline
 from django_jobs.store import claims
 from django_jobs.store.outcomes import Kind, Outcome, Report
 
@@ -43,9 +43,9 @@ def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
             continue
         claim = claims.new_claim()
         if claimed_jobs := cursor.claim(1, claim, None):
-            yield _run(RunningJob(claims.ClaimedJob(*claimed_jobs[0]), claim))
+            yield _run(RunningJob(claimed_jobs[0], claim))
         elif not (scheduled and cursor.wake_at and promote.promote_due(hurry=serves)):
-            alerts.send_now()
+            ran_inline.send(Job)
             return
 
 
@@ -67,7 +67,7 @@ def _run(job: RunningJob) -> Ran:
     if isinstance(job.error, KeyboardInterrupt):
         raise job.error
     if state == "failed":
-        alerts.send_now()
+        ran_inline.send(Job)
     error = job.error or (Fail(recorded.others[0][1].last_error) if state == "failed" else None)
     return Ran(claimed.id, claimed.name, state, error)
 

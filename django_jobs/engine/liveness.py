@@ -14,8 +14,8 @@ from django_jobs.db.connection import chunks, current
 from django_jobs.engine import record
 from django_jobs.models import Job, Worker
 from django_jobs.models.fields import to_utc
-from django_jobs.store.claims import NAME, STAGE, ClaimedRow
-from django_jobs.store.outcomes import Kind, Outcome, Report
+from django_jobs.store.claims import ClaimedJob
+from django_jobs.store.outcomes import DEPLOY_WINDOW, Kind, Outcome, Report
 
 BEAT_EVERY = 4
 # A worker stops its jobs that hold a key or a limit before anyone may hand those to another.
@@ -32,12 +32,12 @@ def silent(cutoff: datetime) -> QuerySet[Worker]:
     return Worker.objects.filter(lost_at=None, heartbeat_at__lte=cutoff)
 
 
-def needs_contact(claimed: ClaimedRow) -> bool:
+def needs_contact(claimed: ClaimedJob) -> bool:
     """Whether the job must stop when its worker is out of touch."""
-    if not claimed[STAGE]:
+    if not claimed.stage:
         return False
     # On SQLite an atomic job's own write lock keeps out the heartbeat, and every rival too.
-    return not (current().vendor == "sqlite" and registry.options_of(claimed[NAME]).atomic)
+    return not (current().vendor == "sqlite" and registry.options_of(claimed.name).atomic)
 
 
 def name_of(worker_id: int | None) -> str | None:
@@ -74,8 +74,8 @@ def request_restart() -> int:
     return live().count()
 
 
-def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int]]]:
-    """For each worker not heard from since `cutoff`, the id and claim of the jobs that it holds."""
+def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int, str]]]:
+    """For each worker not heard from since `cutoff`, the id, claim and name of each of its jobs."""
     # Jobs first: a worker that starts between the two reads must not look dead.
     running = list(
         Job.objects.filter(state="running").values_list(
@@ -84,7 +84,7 @@ def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int]]]:
     )
     alive = set(Worker.objects.filter(heartbeat_at__gt=cutoff).values_list("id", flat=True))
     now = clock.now()
-    found: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
+    found: dict[int | None, list[tuple[int, int, str]]] = defaultdict(list)
     for job_id, claim, worker_id, name, started_at in running:
         # The sync driver runs jobs with no worker, so only their timeout tells that they are gone.
         if worker_id is None and started_at:
@@ -92,7 +92,7 @@ def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int]]]:
             if now < to_utc(started_at) + timedelta(seconds=timeout):
                 continue
         if worker_id not in alive:
-            found[worker_id].append((job_id, claim or 0))
+            found[worker_id].append((job_id, claim or 0, name))
     return found
 
 
@@ -106,8 +106,16 @@ def rescue(cutoff: datetime) -> None:
         name = name_of(worker_id) or ""
         error = f"Its worker {name or 'process'} stopped answering while it held this job."
         lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()
-        reports = (Report(job_id, claim, 0, now, lost) for job_id, claim in jobs)
-        if sum(len(record.record(chunk, name).deferred) for chunk in chunks(reports)):
+        # Only a process that knows a job can tell whether it may run again. During a deploy one
+        # may be on its way, so the rest wait for it.
+        may_wait = Worker.objects.filter(pk=worker_id or 0, heartbeat_at__gt=cutoff - DEPLOY_WINDOW)
+        if all(registry.find(job_name) for _, _, job_name in jobs) or not may_wait.exists():
+            decidable = jobs
+        else:
+            decidable = [job for job in jobs if registry.find(job[2])]
+        reports = (Report(job_id, claim, 0, now, lost) for job_id, claim, _ in decidable)
+        deferred = sum(len(record.record(chunk, name).deferred) for chunk in chunks(reports))
+        if deferred or len(decidable) < len(jobs):
             unfinished.append(worker_id or 0)
     rescued = silent(cutoff).exclude(pk__in=unfinished)
     if rescued.exists():

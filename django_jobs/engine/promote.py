@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from django_jobs.api.keys import KEY, LIMIT
-from django_jobs.concurrency import admission, keys, limits
+from django_jobs.concurrency import admission, keys, limits, merging
 from django_jobs.concurrency.admission import TIMERS
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, fetch, short_transaction
@@ -15,9 +15,10 @@ from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize
 from django_jobs.models import Job, Timer
 from django_jobs.models.job import Stage
-from django_jobs.store import rows
+from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify_rows
+from django_jobs.workflows import batches
 
 # A timer that is never due. Its row is the lock that admits one process at a time.
 _LOCK_ID = -1
@@ -34,21 +35,22 @@ def promote_due(hurry: Callable[[str], bool] | None = None) -> bool:
         now = clock.now()
         # Jobs that fall due together come in the order of their ids, which `ordered` relies on.
         ids = [job_id for (job_id,) in _due("id", JOBS, "wake_at", now, then=", id")]
-        timers = _due("id, gate_hash, job_id", TIMERS, "due_at", now)
+        timers = _due("id, kind, gate_hash, job_id", TIMERS, "due_at", now)
         early = _next_to_wake(hurry) if hurry and not (ids or timers) else []
         locked = rows.lock(ids + early, wait=False)
         woken = [row for row in locked if row.wake_at and (early or row.wake_at <= now)]
         _wake(woken, now)
-        admission.remove_timers([timer_id for timer_id, _, _ in timers])
+        admission.remove_timers([timer_id for timer_id, *_ in timers])
 
-        gates = {name for _, name, _ in timers}
+        gates = {name for _, _, name, _ in timers}
         gates |= {row.key_hash for row in woken if row.stage == Stage.WAITS_FOR_KEY}
         gates |= {row.limit_hash for row in woken if row.stage == Stage.WAITS_FOR_LIMIT}
-        for _, name, job_id in timers:
-            if name.startswith(finalize.BATCH):
-                finalize.stop_batch(int(name.removeprefix(finalize.BATCH)), job_id)
+        for _, kind, name, job_id in timers:
+            if kind == Timer.Kind.BATCH:
+                finalize.end(batches.members_to_cancel(int(name), job_id), batches.STOPPED)
         turn = admission.Pass(now, hurry or (lambda queue_name: False))
-        reached = keys.hand_on(turn, _of_kind(KEY, gates))
+        reached, merged = keys.hand_on(turn, _of_kind(KEY, gates))
+        finalize.end(merged, merging.MERGED)
         limits.let_through(turn, reached | _of_kind(LIMIT, gates))
         Timer.objects.bulk_create(turn.timers)
         return bool(woken or timers)
@@ -63,7 +65,7 @@ def _take_turn() -> bool:
         return True
     if fetch(query):
         return False
-    Timer.objects.bulk_create([Timer(id=_LOCK_ID, gate_hash="lock")], ignore_conflicts=True)
+    Timer.objects.bulk_create([Timer(id=_LOCK_ID, kind=Timer.Kind.LOCK)], ignore_conflicts=True)
     return _take_turn()
 
 
@@ -83,9 +85,9 @@ def _next_to_wake(hurry: Callable[[str], bool]) -> list[int]:
 def _wake(woken: list[Row], now: datetime) -> None:
     for row in woken:
         if row.state == "scheduled":
-            row.place(now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
-        row.wake_at = None
-    rows.save(woken, *rows.PLACE)
+            transitions.make_due(row, now)
+        transitions.wake_at(row, None)
+    rows.save(woken, *transitions.POSITION)
     notify_rows(row for row in woken if row.state == "queued")
 
 

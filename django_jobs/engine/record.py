@@ -1,4 +1,9 @@
-"""Writing outcomes, many at a time, each only if its claim still holds."""
+"""Writing outcomes, many at a time, each only if its claim still holds.
+
+That condition is the fence. Each claim has a random number, which the job's row holds while it
+runs. A worker that was given up for dead reports a number that the row no longer has, so its
+outcome changes nothing.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +24,12 @@ from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize
 from django_jobs.models import Attempt
 from django_jobs.models.job import ENDED, Stage, StopRequest
-from django_jobs.store import outcomes, rows
+from django_jobs.store import rows, transitions
+from django_jobs.store.insert import insert_many
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches
-
-_CHANGED = (
-    *rows.PLACE,
-    *("claim", "attempts", "snoozes", "refunds", "solo", "last_error", "cause"),
-    *("run_after", "started_at", "finished_at"),
-)
 
 
 @dataclass
@@ -67,7 +67,10 @@ def record_atomically(report: Report) -> bool:
 
 
 def _finish_members(reports: Sequence[Report]) -> int:
-    """Many done members of one batch need no more than plain jobs do, and a count."""
+    """Many done members of one batch need no more than plain jobs do, and a count.
+
+    Without this, the benchmark's batch drains at a fraction of the plain rate.
+    """
     if len(reports) < 10 or not dialect().writes_alone:
         return 0
     if any(report.outcome.kind is not Kind.DONE for report in reports):
@@ -75,7 +78,7 @@ def _finish_members(reports: Sequence[Report]) -> int:
     if (batch_id := batches.lock_sole([report.id for report in reports])) is None:
         return 0
     count = _finish(reports, alone=True)
-    batches.count([(batch_id, "done")] * count)
+    insert_many(batches.count([(batch_id, "done")] * count).callbacks)
     return count
 
 
@@ -90,7 +93,11 @@ def _record_plain(reports: Sequence[Report]) -> Recorded:
 def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> Recorded:
     by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
     recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
-    changed, ran, left_gate, history = [], [], [], []
+    unstarted = {report.id for report in reports if report.outcome.kind is Kind.UNSTARTED}
+    fallen = {
+        r.id for r in batches.falling_with_their_batch(r for r in locked if r.id in unstarted)
+    }
+    changed, ran, released, history = [], [], [], []
     for report in reports:
         row = by_id.get(report.id)
         if row is None or row.claim != report.claim:
@@ -99,29 +106,30 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
         if report.started:
             row.started_at = datetime.fromtimestamp((report.started + offset) / 1e9, UTC)
         if outcome.kind is Kind.DONE:
-            row.state, row.stage, row.claim = "done", Stage.OUTSIDE, None
+            transitions.finish(row)
             recorded.done.append(report)
         else:
             ended_at = datetime.fromtimestamp((report.ended + offset) / 1e9, UTC)
-            number, started_at = row.attempts, row.started_at or ended_at
-            if outcome.kind is Kind.UNSTARTED and _batch_has_stopped(row):
-                outcome = Outcome(Kind.EXPIRED, *finalize.BATCH_FAILED)
-            if outcomes.apply(row, outcome, registry.options_of(row.name), now):
+            number, started_at = row.earlier_attempts + row.attempts, row.started_at or ended_at
+            if row.id in fallen:
+                transitions.refund_unstarted(row)
+                transitions.end(row, batches.STOPPED, now)
+            elif transitions.apply(row, outcome, registry.options_of(row.name), now):
                 history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
             row.finished_at = ended_at if row.state in ENDED else None
             recorded.others.append((report, row))
         changed.append(row)
         if was_through and row.state != "queued":
-            left_gate.append(row)
+            released.append(row)
             if outcome.kind not in NOT_STARTED:
                 ran.append(row)
 
     _finish(recorded.done)
-    rows.save([row for _, row in recorded.others], *_CHANGED)
+    rows.save([row for _, row in recorded.others], *transitions.OUTCOME)
     Attempt.objects.bulk_create(history)
-    admission.leave(left_gate, ran)
+    admission.release(released, ran)
     notify_rows(row for row in changed if row.state not in ENDED)
-    finalize.finalize([row for row in changed if row.state in ENDED])
+    finalize.follow_up([row for row in changed if row.state in ENDED])
     return recorded
 
 
@@ -136,11 +144,6 @@ def _finish(reports: Sequence[Report], alone: bool = False) -> int:
 def _still_claimed(reports: list[Report]) -> list[Report]:
     claims = dict(rows.select("id, claim", [report.id for report in reports]))
     return [report for report in reports if claims.get(report.id) == report.claim]
-
-
-def _batch_has_stopped(row: Row) -> bool:
-    has_started = row.attempts > 1 or row.snoozes or row.refunds or row.chain_index
-    return row.is_current and not has_started and bool(batches.stopped([row.batch_id]))
 
 
 def _attempt(

@@ -1,4 +1,4 @@
-"""Clearing away what is no longer needed. Each chore returns whether it has more to do at once."""
+"""Clearing away what is no longer needed. Each task returns whether it has more to do at once."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
 from django.db.models import QuerySet
@@ -17,11 +18,22 @@ from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
 from django_jobs.housekeeping import ended, pruning, rollup
 from django_jobs.models import Job, Schedule, Statistic, Worker
-from django_jobs.scheduler import declarations
+from django_jobs.scheduler import declarations, maintenance
 
 WORKERS_KEPT_FOR = 3600
 # This process may lack a schedule that others have, so only one that nobody moves on is removed.
 SCHEDULES_KEPT_FOR = 86400
+
+
+def register() -> None:
+    # The periods are long, since an idle worker must leave the job table alone most of the time.
+    maintenance.register("statistics", 30, "Count the jobs that have ended", rollup.roll_up)
+    maintenance.register("prune", 60, "Delete old jobs and statistics", prune)
+    maintenance.register("forget", 300, "Forget dead workers and removed schedules", forget)
+    if apps.is_installed("django.contrib.sessions"):
+        # Sessions may be files, which are all read to find the expired ones.
+        runs = "Clear expired sessions"
+        maintenance.register("sessions", 3600, runs, clear_sessions, is_costly=True)
 
 
 def prune() -> bool:

@@ -1,8 +1,7 @@
-"""Batches, and the gate's own records."""
+"""A batch: jobs that run side by side and are counted together."""
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any, ClassVar
 
 from django.db import models
@@ -10,22 +9,14 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import MomentField, SparseIndex
-from django_jobs.models.job import Job, JobQuerySet
+from django_jobs.models.job import Job, JobQuerySet, controls
 
 
 class BatchQuerySet(QueueQuerySet["Batch"]):
     def delete(self) -> tuple[int, dict[str, int]]:
         """Delete the batches with their jobs, and enqueue none of their callbacks."""
-        counts: Counter[str] = Counter()
-        all_ids = sorted(self.values_list("pk", flat=True))
-        for start in range(0, len(all_ids), 500):
-            ids = all_ids[start : start + 500]
-            Batch.objects.filter(pk__in=ids).update(callbacks_json="{}")
-            counts.update(Job.objects.filter(batch__in=ids).delete()[1])
-            # Given a list, MariaDB may scan, and wait for a batch that is still being created.
-            for batch_id in ids:
-                counts.update(QueueQuerySet(Batch).filter(pk=batch_id).delete()[1])
-        return counts.total(), dict(counts)
+        counts: dict[str, int] = controls().delete_batches(self)
+        return sum(counts.values()), counts
 
     delete.alters_data = delete.queryset_only = True  # type: ignore[attr-defined]
 

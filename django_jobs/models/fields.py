@@ -1,20 +1,25 @@
-"""The field and the index that keep our tables alike on every database."""
+"""The fields and indexes that keep our tables alike on every database."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.ddl_references import Statement
+from django.db.models.fields.related_descriptors import ForwardManyToOneDescriptor
 from django.utils import timezone
 
 if TYPE_CHECKING:
     DateTimeField = models.DateTimeField[Any, Any]
+    ForeignKey = models.ForeignKey[Any, Any]
 else:
     DateTimeField = models.DateTimeField
+    ForeignKey = models.ForeignKey
 
 
 def to_utc(value: datetime) -> datetime:
@@ -51,6 +56,18 @@ class MomentField(DateTimeField):
         if value is None or connection.vendor == "postgresql":
             return value
         return to_project(value.replace(tzinfo=UTC))
+
+
+class _LooseDescriptor(ForwardManyToOneDescriptor):  # type: ignore[type-arg]
+    def get_object(self, instance: models.Model) -> Any:
+        with suppress(ObjectDoesNotExist):
+            return super().get_object(instance)
+
+
+class LooseForeignKey(ForeignKey):
+    """A link with no constraint, which reads as None once the row that it points to is gone."""
+
+    forward_related_accessor_class = _LooseDescriptor
 
 
 class SparseIndex(models.Index):

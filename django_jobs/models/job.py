@@ -17,7 +17,7 @@ from django_jobs.api import registry
 from django_jobs.api.calls import record_hash
 from django_jobs.exceptions import PayloadError
 from django_jobs.models.base import QueueModel, QueueQuerySet
-from django_jobs.models.fields import MomentField, SparseIndex, StateIndex
+from django_jobs.models.fields import LooseForeignKey, MomentField, SparseIndex, StateIndex
 from django_jobs.serialization import codec
 from django_jobs.serialization.masking import masked
 from django_jobs.serialization.payload import decode_or_empty
@@ -48,6 +48,17 @@ class Stage:
     WAITS_FOR_KEY = 4
 
 
+class Reason:
+    """Why a job was cancelled. Code compares this, and `cause` is the same in words."""
+
+    NONE = 0
+    ON_REQUEST = 1
+    MERGED = 2
+    CHAIN_STOPPED = 3
+    BATCH_FAILED = 4
+    EXPIRED = 5
+
+
 class StopRequest:
     NONE = 0
     CANCEL = 1
@@ -60,7 +71,7 @@ class Progress(NamedTuple):
 
 
 def controls() -> ModuleType:
-    """Every change of state is the store's work, and the store imports the models."""
+    """Imported late, because the engine imports the models."""
     from django_jobs.engine import controls
 
     return controls
@@ -122,9 +133,12 @@ class Job(QueueModel):
     attempts = models.IntegerField(_("attempts"), default=0, db_default=0)
     snoozes = models.SmallIntegerField(default=0, db_default=0)
     refunds = models.SmallIntegerField(default=0, db_default=0)
+    # What a retry by hand keeps: the attempts used before it, and that the job has run at all.
+    earlier_attempts = models.IntegerField(default=0, db_default=0)
+    was_started = models.BooleanField(default=False, db_default=False)
     # Set only while the job runs. An outcome counts only if it comes with this number.
     claim = models.BigIntegerField(null=True)
-    worker = models.ForeignKey("Worker", null=True, related_name="jobs", **LOOSE)
+    worker = LooseForeignKey("Worker", null=True, related_name="jobs", **LOOSE)
     stop_request = models.SmallIntegerField(default=0, db_default=0)
     # It was one of several jobs in a process that crashed, so it gets a process to itself.
     solo = models.BooleanField(default=False, db_default=False)
@@ -135,11 +149,12 @@ class Job(QueueModel):
     last_error = models.CharField(_("last error"), max_length=1000, default="", db_default="")
     # What failures are grouped by.
     cause = models.CharField(_("cause"), max_length=255, default="", db_default="")
+    reason = models.SmallIntegerField(default=0, db_default=0)
 
     key_hash = models.CharField(max_length=32, null=True)
     limit_hash = models.CharField(max_length=32, null=True)
     stage = models.SmallIntegerField(default=0, db_default=0)
-    merged_into = models.ForeignKey("self", null=True, related_name="+", **LOOSE)
+    merged_into = LooseForeignKey("self", null=True, related_name="+", **LOOSE)
 
     batch = models.ForeignKey("Batch", null=True, related_name="jobs", **LOOSE)
     chain_id = models.BigIntegerField(null=True)
@@ -158,13 +173,13 @@ class Job(QueueModel):
         indexes = (
             # Claiming, finding running jobs, and counting by state and queue.
             StateIndex(fields=["state", "queue_name", "priority_rank", "id"], name="djobs_state"),
-            # Waking scheduled and blocked jobs.
+            # Promoting scheduled and blocked jobs.
             SparseIndex(fields=["wake_at", "id"], name="djobs_wake"),
             # Pruning and statistics.
             SparseIndex(fields=["finished_at"], name="djobs_finished"),
             # about().
             SparseIndex(fields=["record_hash"], name="djobs_record"),
-            # The gate: who holds a key or a limit, and who is next.
+            # Admission: who holds a key or a limit, and who is next.
             SparseIndex(fields=["key_hash", "stage", "id"], name="djobs_key"),
             SparseIndex(fields=["limit_hash", "stage", "priority_rank", "id"], name="djobs_limit"),
             # A batch's members, and a chain's next link.

@@ -1,4 +1,4 @@
-"""Moments at which admission must look again."""
+"""Moments at which admission must look at a key, a limit or a batch again."""
 
 from __future__ import annotations
 
@@ -9,24 +9,35 @@ from django_jobs.models.fields import MomentField, SparseIndex
 
 
 class Timer(QueueModel):
-    """Asks the gate to look at a key, a limit or a stopped batch again.
+    """Timers are only inserted and deleted, so no writer ever waits for another's row."""
 
-    Timers are only inserted and deleted, and outlive the jobs that they are about.
-    """
+    class Kind:
+        # A key or a limit may have become free.
+        WAKE = "wake"
+        # Until it is due, `starts` count against the limit's rate.
+        RATE = "rate"
+        # Until it is due, the job `job_id` keeps a `once_per` key shut.
+        ONCE_PER = "once_per"
+        # A stopped batch still has members to cancel, from the id `job_id` on.
+        BATCH = "batch"
+        # One row that is never due. Whoever has locked it runs admission.
+        LOCK = "lock"
 
-    gate_hash = models.CharField(max_length=32)
+    kind = models.CharField(max_length=8, default="wake", db_default="wake")
+    # The hash of a key or a limit, or the id of a batch.
+    subject = models.CharField(max_length=32, db_column="gate_hash")
     due_at = MomentField(null=True)
-    # Until it is due, this many starts count against its limit's rate.
     starts = models.IntegerField(default=0)
-    # The job that keeps a `once_per` key shut until then, or where a stopped batch has got to.
     job_id = models.BigIntegerField(null=True)
 
     class Meta(QueueModel.Meta):
         db_table = "django_jobs_gatetimer"
         indexes = (
+            # Finding what is due.
             SparseIndex(fields=["due_at"], name="djobs_timer_due"),
-            models.Index(fields=["gate_hash", "due_at"], name="djobs_timer_gate"),
+            # Finding the timers of one key or limit.
+            models.Index(fields=["subject", "due_at"], name="djobs_timer_gate"),
         )
 
     def __str__(self) -> str:
-        return f"{self.gate_hash} {self.due_at}"
+        return f"{self.kind} {self.subject} {self.due_at}"

@@ -1,16 +1,14 @@
-"""Running housekeeping. Its chores are no jobs, so they need no slot and no queue."""
+"""Running maintenance tasks. They are no jobs, so they need no slot and no queue."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from datetime import datetime
-
-from django.apps import apps
 
 from django_jobs.db import clock
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine.service import Service
-from django_jobs.housekeeping import rollup, tasks
 from django_jobs.models import Schedule
 from django_jobs.scheduler.declarations import Declaration
 from django_jobs.scheduler.service import rows_of
@@ -20,22 +18,25 @@ from django_jobs.utils.text import one_line
 logger = logging.getLogger("django_jobs")
 
 MOST_TURNS = 100
-SESSIONS = "housekeeping.sessions"
-# In the order of a round. An idle worker must leave the job table alone most of the time.
-_TASKS = (
-    ("housekeeping.statistics", 30, "Count the jobs that have ended", rollup.roll_up),
-    ("housekeeping.prune", 60, "Delete old jobs and statistics", tasks.prune),
-    ("housekeeping.forget", 300, "Forget dead workers and removed schedules", tasks.forget),
-    (SESSIONS, 3600, "Clear expired sessions", tasks.clear_sessions),
-)
+
+# In the order of a round.
+_registered: dict[str, Declaration] = {}
+# The tasks that a round leaves out unless they are due.
+_costly: set[str] = set()
+
+
+def register(
+    name: str, every: float, runs: str, task: Callable[[], bool], *, is_costly: bool = False
+) -> None:
+    """Add a task, which works for a few seconds at most and returns whether it has more to do."""
+    name = f"housekeeping.{name}"
+    _registered[name] = Declaration(name=name, timing=Every(every), runs=runs, task=task)
+    if is_costly:
+        _costly.add(name)
 
 
 def housekeeping() -> dict[str, Declaration]:
-    return {
-        name: Declaration(name=name, timing=Every(every), runs=runs, task=task)
-        for name, every, runs, task in _TASKS
-        if name != SESSIONS or apps.is_installed("django.contrib.sessions")
-    }
+    return dict(_registered)
 
 
 class MaintenanceService(Service):
@@ -54,10 +55,10 @@ class MaintenanceService(Service):
         return min(waits)
 
     def run_round(self) -> None:
-        """Run the chores to their end. Only the sessions wait for their time: they may be files."""
+        """Run the tasks to their end. Only the costly ones wait for their time."""
         for declaration, row in self._rows():
             now = clock.now()
-            if (row.name != SESSIONS or row.next_run_at <= now) and _take(declaration, row):
+            if (row.name not in _costly or row.next_run_at <= now) and _take(declaration, row):
                 finish(declaration, min(row.next_run_at, now))
 
     def _rows(self) -> list[tuple[Declaration, Schedule]]:
@@ -73,14 +74,14 @@ def _take(declaration: Declaration, row: Schedule) -> bool:
 
 
 def finish(declaration: Declaration, due: datetime) -> None:
-    # A chore that never gets its lock must not keep a command from ending.
+    # A task that never gets its lock must not keep a command from ending.
     for _ in range(MOST_TURNS):
         if not run(declaration, due):
             return
 
 
 def run(declaration: Declaration, due: datetime) -> bool:
-    """Run a chore for some seconds at most. If it has more to do, say so and make it due again."""
+    """Run a task for some seconds at most. If it has more to do, say so and make it due again."""
     assert declaration.task
     changes = {"last_due_at": due, "last_run_at": clock.now(), "outcome": "done", "error": ""}
     try:

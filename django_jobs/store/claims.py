@@ -6,7 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django_jobs.db import clock
@@ -19,10 +19,6 @@ from django_jobs.store import rows
 LAST_RANK = 100
 # A claim is split over queues only as far as each can give this many.
 SHARE = 16
-
-# A claimed row as the database returns it. Plain tuples cross a pipe several times faster.
-ClaimedRow = tuple[Any, ...]
-ID, NAME, PAYLOAD, ATTEMPT, STAGE, BATCH, CHAIN, SOLO, QUEUE = 1, 2, 3, 4, 8, 9, 10, 11, 12
 
 
 class ClaimedJob(NamedTuple):
@@ -42,10 +38,10 @@ class ClaimedJob(NamedTuple):
     solo: bool
     queue_name: str
 
-
-def is_linked(claimed: ClaimedRow) -> bool:
-    """Whether other jobs may be waiting for this one to end."""
-    return bool(claimed[STAGE] or claimed[BATCH] or claimed[CHAIN])
+    @property
+    def is_linked(self) -> bool:
+        """Whether other jobs may be waiting for this one to end."""
+        return bool(self.stage or self.batch_id or self.chain_id)
 
 
 def new_claim() -> int:
@@ -88,7 +84,7 @@ class QueueCursor:
         self.next_jobs = [NextJob(-LAST_RANK, 0, *self._seen)]
         return True
 
-    def claim(self, count: int, claim: int, worker_id: int | None) -> list[ClaimedRow]:
+    def claim(self, count: int, claim: int, worker_id: int | None) -> list[ClaimedJob]:
         """Take up to `count` of the jobs that come first. Look again once no heads are left."""
         while self.next_jobs:
             rank = last_rank = self.next_jobs[0].priority_rank
@@ -100,18 +96,20 @@ class QueueCursor:
             else:
                 next_jobs, last_rank = self.next_jobs[:1], LAST_RANK
             each, marks = count // len(next_jobs), (claim, worker_id, clock.now())
-            claimed_jobs = sorted(dialect().claim(next_jobs, last_rank, each, marks))
+            claimed_jobs = sorted(
+                map(ClaimedJob._make, dialect().claim(next_jobs, last_rank, each, marks))
+            )
             counts, last = (
-                Counter(map(itemgetter(QUEUE), claimed_jobs)),
-                {t[QUEUE]: t for t in claimed_jobs},
+                Counter(map(attrgetter("queue_name"), claimed_jobs)),
+                {t.queue_name: t for t in claimed_jobs},
             )
             self.next_jobs[: len(next_jobs)] = [
-                NextJob(claimed[0], claimed[ID], name)
+                NextJob(claimed.priority_rank, claimed.id, name)
                 for name, claimed in last.items()
                 if counts[name] == each
             ]
             if claimed_jobs:
-                if sum(len(claimed[PAYLOAD]) for claimed in claimed_jobs) >= CHUNK_BYTES:
+                if sum(len(claimed.payload) for claimed in claimed_jobs) >= CHUNK_BYTES:
                     # It was cut short, so a queue that gave fewer jobs may still have more.
                     self.next_jobs = []
                 elif self._queues_compete:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
@@ -11,17 +11,14 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
-from django_jobs.api.calls import Call, require_call
+from django_jobs.api.calls import Call
 from django_jobs.db import clock
 from django_jobs.db.base import insert_statement
-from django_jobs.db.connection import chunks, current, write_transaction
+from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
-from django_jobs.engine import finalize
-from django_jobs.events.orm import records
 from django_jobs.models import Job
 from django_jobs.models.fields import to_project, to_utc
-from django_jobs.models.job import Stage
-from django_jobs.store import rows
+from django_jobs.store import transitions
 from django_jobs.store.wakeups import notify
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
@@ -33,58 +30,44 @@ _OPTIONAL = (
 )
 _optional = attrgetter(*_OPTIONAL)
 _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)
-# Up to so many jobs, an INSERT for each takes no more round trips than one for all in a savepoint.
-_FEW = 4
 
 
-def insert_one(call: Call) -> Job:
-    if _is_refused(call):
-        return Job.objects.get(pk=_insert_failed([call])[0])
-    db = current()
-    job = _insert(call, db)
-    notify({call.queue_name: job.state == "queued"}, db)
+def insert_one(call: Call, db: BaseDatabaseWrapper) -> Job:
+    """Store a job and return it. The caller notifies the driver."""
+    row = _row(call)
+    row["id"] = dialect(db).insert_one(db, row)
+
+    # Job(...) would add a tenth to the benchmark's "Enqueue one".
+    job = Job.__new__(Job)
+    job.__dict__ = _BLANK | row
+    job.enqueued_at, job.run_after = to_project(job.enqueued_at), to_project(job.run_after)
+    job.wake_at = job.wake_at and to_project(job.wake_at)
+    job._state = ModelState()
+    job._state.adding, job._state.db = False, db.alias
     return job
 
 
-def insert_within(calls: list[Call], db: BaseDatabaseWrapper, may_commit: bool) -> None:
-    """Store a write's jobs in its `atomic()` block. `may_commit` says that they end the block."""
-    if len(calls) > _FEW or any(call.refusal for call in calls):
-        insert_many(calls)
-        return
+def insert_each(calls: Sequence[Call], db: BaseDatabaseWrapper, then: str = "") -> None:
+    """Store a few jobs with a statement each. The SQL in `then` shares the last round trip."""
     with db.cursor() as cursor:
         for call in calls:
             row = _row(call)
-            then = records.commit_clause(db) if may_commit and call is calls[-1] else ""
-            cursor.execute(insert_statement(*row) + then, dialect(db).values(row.values()))
+            statement = insert_statement(*row) + (then if call is calls[-1] else "")
+            cursor.execute(statement, dialect(db).values(row.values()))
             notify({call.queue_name: row["state"] == "queued"}, db)
 
 
-def insert_chain(links: Sequence[Call]) -> list[Job]:
-    with write_transaction():
-        return [insert_one(links[0]), *(_insert(link, current()) for link in links[1:])]
-
-
-def insert_many(calls: Iterable[Call]) -> int:
-    count = 0
+def insert_many(calls: Iterable[Call]) -> None:
+    """Store any number of jobs with a statement for each chunk, in the caller's transaction."""
     queued: Counter[str] = Counter()
-    with write_transaction():
-        for chunk in chunks(calls, _size):
-            count += len(chunk)
-            if any(map(attrgetter("refusal"), chunk)):
-                _insert_failed(list(filter(_is_refused, chunk)))
-                chunk = [call for call in chunk if not _is_refused(call)]
-            if chunk:
-                columns = _columns(chunk)
-                dialect().insert_many(columns)
-                states = Counter(zip(columns["queue_name"], columns["state"], strict=True))
-                for (queue_name, state), number in states.items():
-                    queued[queue_name] += number if state == "queued" else 0
+    for chunk in chunks(calls, lambda call: len(call.payload)):
+        columns = _columns(chunk)
+        dialect().insert_many(columns)
+        states = Counter(zip(columns["queue_name"], columns["state"], strict=True))
+        for (queue_name, state), number in states.items():
+            queued[queue_name] += number if state == "queued" else 0
+    if queued:
         notify(queued)
-    return count
-
-
-def _size(call: Call) -> int:
-    return len((call if type(call) is Call else require_call(call, "enqueue_many()")).payload)
 
 
 def _start(call: Call, now: datetime) -> tuple[datetime, str, int, datetime | None]:
@@ -96,9 +79,7 @@ def _start(call: Call, now: datetime) -> tuple[datetime, str, int, datetime | No
     else:
         due = now + timedelta(seconds=call.run_after)
     run_after = max(due, now + timedelta(seconds=call.debounce)) if call.debounce else due
-    if call.chain_index:
-        return run_after, "blocked", Stage.OUTSIDE, None
-    return run_after, *rows.place(call, due, now)
+    return run_after, *transitions.first_position(call, due, now)
 
 
 def _row(call: Call) -> dict[str, Any]:
@@ -119,20 +100,6 @@ def _row(call: Call) -> dict[str, Any]:
     return row
 
 
-def _insert(call: Call, db: BaseDatabaseWrapper) -> Job:
-    row = _row(call)
-    row["id"] = dialect(db).insert_one(db, row)
-
-    # Job(...) would take a tenth as long as the INSERT itself.
-    job = Job.__new__(Job)
-    job.__dict__ = _BLANK | row
-    job.enqueued_at, job.run_after = to_project(job.enqueued_at), to_project(job.run_after)
-    job.wake_at = job.wake_at and to_project(job.wake_at)
-    job._state = ModelState()
-    job._state.adding, job._state.db = False, db.alias
-    return job
-
-
 def _columns(calls: list[Call]) -> dict[str, Sequence[Any]]:
     now, count = clock.now(), len(calls)
     columns: dict[str, Sequence[Any]] = {n: list(map(attrgetter(n), calls)) for n in _ALWAYS}
@@ -145,29 +112,15 @@ def _columns(calls: list[Call]) -> dict[str, Sequence[Any]]:
     if not waits and all(call.run_after is None for call in calls):
         return columns | {"run_after": [now] * count, "state": ["queued"] * count}
 
-    starts, gates = [], set()
+    starts, subjects = [], set()
     for call in calls:
         run_after, state, stage, wake_at = _start(call, now)
         if stage:
-            # One job is enough to call the gate to a key or a limit.
-            gate = call.key_hash or call.limit_hash
-            wake_at = None if gate in gates else wake_at
-            gates.add(gate)
+            # One job's `wake_at` brings admission to all that wait for its key or limit.
+            subject = call.key_hash or call.limit_hash
+            wake_at = None if subject in subjects else wake_at
+            subjects.add(subject)
         starts.append((run_after, state, stage, wake_at))
-    return columns | dict(zip(("run_after", *rows.PLACE), zip(*starts, strict=True), strict=True))
-
-
-def _is_refused(call: Call) -> bool:
-    return call.refusal is not None and call.chain_id is None and call.batch_id is None
-
-
-def _insert_failed(calls: Sequence[Call]) -> list[int]:
-    with write_transaction(savepoint=False):
-        refusals = {_insert(call, current()).pk: call.refusal or ("", "") for call in calls}
-        by_cause = defaultdict(list)
-        for row in rows.lock(refusals, wait=True):
-            cause, row.last_error = refusals[row.id]
-            by_cause[cause].append(row)
-        for cause, refused in by_cause.items():
-            finalize.close(refused, "failed", cause)
-    return list(refusals)
+    return columns | dict(
+        zip(("run_after", *transitions.POSITION), zip(*starts, strict=True), strict=True)
+    )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from itertools import starmap
+from itertools import groupby, starmap
 from operator import attrgetter
 from typing import Any
 
@@ -17,11 +17,15 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Attempt, Step
-from django_jobs.models.job import Stage
+
+# Seconds until a worker comes back for a row that someone else has locked.
+LOCKED_FOR = 0.1
 
 
 @dataclass(slots=True)
 class Row:
+    """The columns that decide what becomes of a job. The moments come first."""
+
     enqueued_at: datetime
     run_after: datetime
     started_at: datetime | None
@@ -51,37 +55,31 @@ class Row:
     chain_index: int
     chain_length: int
     is_current: bool
+    earlier_attempts: int
+    was_started: bool
+    reason: int
 
-    def place(self, due: datetime, now: datetime, holds_key: bool = False) -> None:
-        """Send the job on its way to a worker. Save `PLACE` afterwards."""
-        self.state, self.stage, self.wake_at = place(self, due, now, holds_key)
+    @property
+    def starts(self) -> int:
+        """How often it has started since it was enqueued or retried, not counting this claim."""
+        return self.attempts + self.snoozes + self.refunds - (self.state == "running")
 
 
-PLACE = ("state", "stage", "wake_at")
 _COLUMNS = [field.name for field in fields(Row)]
 _MOMENTS = 5
 
 
-def place(job: Any, due: datetime, now: datetime, holds_key: bool = False) -> tuple[str, int, Any]:
-    """The state, stage and `wake_at` of a row or a call that is to run at `due`."""
-    holds_key = holds_key and job.key_hash is not None
-    if due > now:
-        return "scheduled", Stage.BETWEEN_ATTEMPTS if holds_key else Stage.OUTSIDE, due
-    if job.key_hash and not holds_key:
-        return "blocked", Stage.WAITS_FOR_KEY, now
-    if job.limit_hash:
-        return "blocked", Stage.WAITS_FOR_LIMIT, now
-    return "queued", Stage.THROUGH if holds_key else Stage.OUTSIDE, None
-
-
 def lock(ids: Collection[int], wait: bool) -> list[Row]:
     """Lock jobs in the order of their ids. Without `wait`, those that others hold are left out."""
-    sql = dialect()
-    columns = ", ".join([*map(sql.moment, _COLUMNS[:_MOMENTS]), *_COLUMNS[_MOMENTS:]])
+    return read(ids, dialect().for_update(wait)) if ids else []
+
+
+def read(ids: Collection[int], locking: str = "") -> list[Row]:
+    columns = ", ".join([*map(dialect().moment, _COLUMNS[:_MOMENTS]), *_COLUMNS[_MOMENTS:]])
     found: list[Any] = [
         [value and clock.read(value) for value in row[:_MOMENTS]] + list(row[_MOMENTS:])
         for chunk in chunks(sorted(ids))
-        for row in select(columns, chunk, f"ORDER BY id {sql.for_update(wait)}")
+        for row in select(columns, chunk, f"ORDER BY id {locking}")
     ]
     return list(starmap(Row, found))
 
@@ -121,11 +119,10 @@ def remove(ids: Collection[int]) -> int:
     return count
 
 
-def ids_of(jobs: QuerySet[Any]) -> Iterator[list[int]]:
-    """The ids that match now, a chunk at a time. They are read at once, at 8 bytes each."""
-    jobs = jobs if jobs.query.is_sliced else jobs.order_by("pk")
-    ids = array("q", jobs.values_list("pk", flat=True).iterator(10 * CHUNK_ROWS))
-    return chunks(ids)
+def ids_of(found: QuerySet[Any]) -> array[int]:
+    """The ids that match now, ascending and each once, whatever the queryset's order and joins."""
+    ids = sorted(found.values_list("pk", flat=True).iterator(10 * CHUNK_ROWS))
+    return array("q", (row_id for row_id, _ in groupby(ids)))
 
 
 def _lock_batches(batch_ids: set[Any], wait: bool) -> set[int]:

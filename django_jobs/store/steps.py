@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from django_jobs.db import clock
-from django_jobs.db.connection import short_transaction
+from django_jobs.db.connection import chunks, short_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import Stopped
 from django_jobs.models import Step
@@ -21,6 +23,12 @@ def save_progress(progress: ProgressById) -> None:
         if ids := [job_id for job_id, claim in found if claim == progress[job_id][0]]:
             _, done, total = zip(*(progress[job_id] for job_id in ids), strict=True)
             sql.update(ids, {"progress_done": done, "progress_total": total})
+
+
+def clear_progress(ids: Sequence[int]) -> None:
+    for chunk in chunks(ids):
+        nothing = [None] * len(chunk)
+        dialect().update(chunk, {"progress_done": nothing, "progress_total": nothing})
 
 
 def saved_step(job_id: int, name: str) -> str | None:

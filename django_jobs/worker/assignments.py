@@ -8,7 +8,7 @@ from time import monotonic_ns
 from typing import NamedTuple
 
 from django_jobs.engine.execute import log_failure
-from django_jobs.store.claims import ATTEMPT, ID, NAME, ClaimedRow, is_linked
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.worker.prefetch import BUDGET, LOW
@@ -25,7 +25,7 @@ MARGIN = SECOND // 50
 class Dispatch:
     first_slot: int
     claim: int
-    claimed_jobs: Sequence[ClaimedRow]
+    claimed_jobs: Sequence[ClaimedJob]
     costs: Sequence[int]
     start_by: int
     open: list[int]
@@ -34,7 +34,7 @@ class Dispatch:
 class Running(NamedTuple):
     slot: int
     claim: int
-    claimed: ClaimedRow
+    claimed: ClaimedJob
     started: int
 
 
@@ -80,11 +80,12 @@ class Assignments:
         return max(self.load // self.threads - LOW, 0)
 
     def give(
-        self, claim: int, claimed_jobs: Sequence[ClaimedRow], costs: Sequence[int], good_until: int
+        self, claim: int, claimed_jobs: Sequence[ClaimedJob], costs: Sequence[int], good_until: int
     ) -> None:
         self.last_busy = monotonic_ns()
         first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, good_until)
-        self.process.send("run", first_slot, claim, start_by, claimed_jobs)
+        # Plain tuples cross the pipe 4 µs faster each, a third of the benchmark's empty job.
+        self.process.send("run", first_slot, claim, start_by, list(map(tuple, claimed_jobs)))
         indexes = list(range(len(claimed_jobs)))
         self.dispatches.append(Dispatch(first_slot, claim, claimed_jobs, costs, start_by, indexes))
         self.open += len(claimed_jobs)
@@ -122,9 +123,9 @@ class Assignments:
         for job in self.running:
             outcome = self.stopping.get(job.slot) or self._blame(how)
             outcome = outcome._replace(traceback=stacks)
-            job_id, name = job.claimed[ID], job.claimed[NAME]
+            job_id, name = job.claimed.id, job.claimed.name
             if outcome.kind is not Kind.INTERRUPTED:
-                log_failure(name, job_id, job.claimed[ATTEMPT], outcome)
+                log_failure(name, job_id, job.claimed.attempt, outcome)
             reports.append(Report(job_id, job.claim, job.started, now, outcome, name))
         return reports + self.withheld
 
@@ -155,19 +156,19 @@ class Assignments:
                 claimed = claimed_jobs[index]
                 outcome = outcomes.pop(first + index, DONE) if outcomes else DONE
                 values = (
-                    claimed[ID],
+                    claimed.id,
                     claim,
                     started[index],
                     end,
                     outcome,
-                    claimed[NAME],
-                    is_linked(claimed),
+                    claimed.name,
+                    claimed.is_linked,
                 )
                 stopped = self.stopping.pop(first + index, None)
                 (self.withheld if stopped else reports).append(tuple.__new__(Report, values))
             elif end < 0 or (has_lapsed and not started[index]):
                 self.stopping.pop(first + index, None)
-                reports.append(Report(claimed_jobs[index][ID], claim, 0, now, UNSTARTED))
+                reports.append(Report(claimed_jobs[index].id, claim, 0, now, UNSTARTED))
             else:
                 still_open.append(index)
                 if started[index]:
@@ -191,5 +192,5 @@ class Assignments:
         for index in dispatch.open:
             slot = dispatch.first_slot + index
             if total := self.shared.total[slot]:
-                job_id = dispatch.claimed_jobs[index][ID]
+                job_id = dispatch.claimed_jobs[index].id
                 self.progress[job_id] = (dispatch.claim, self.shared.done[slot], total - 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from operator import attrgetter
 
 from django_jobs import drivers
 from django_jobs.api import conf, registry
@@ -15,7 +15,7 @@ from django_jobs.engine import execute, promote
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
-from django_jobs.store.claims import ID, NAME, QUEUE, ClaimedRow
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import UNSTARTED, Report
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
@@ -134,27 +134,27 @@ class Claimer(Service):
                 claim, self._known(claim, self._unhalted(claim, claimed_jobs)), good_until
             )
         del self._doubtful[claim]
-        for queue_name, taken in Counter(map(itemgetter(QUEUE), claimed_jobs)).items():
+        for queue_name, taken in Counter(map(attrgetter("queue_name"), claimed_jobs)).items():
             if listener := self.listeners.get(conf.get().driver_of(queue_name)):
                 listener.claimed(queue_name, taken)
         return bool(claimed_jobs)
 
-    def _unhalted(self, claim: int, claimed_jobs: list[ClaimedRow]) -> list[ClaimedRow]:
+    def _unhalted(self, claim: int, claimed_jobs: list[ClaimedJob]) -> list[ClaimedJob]:
         """Put back the members of failed batches, which cancels them."""
-        if halted := {claimed[ID] for claimed in batches.halted(claimed_jobs)}:
+        if halted := batches.must_not_start(claimed_jobs):
             now = time.monotonic_ns()
             self.pool.report([Report(job_id, claim, 0, now, UNSTARTED) for job_id in halted])
-            return [claimed for claimed in claimed_jobs if claimed[ID] not in halted]
+            return [claimed for claimed in claimed_jobs if claimed.id not in halted]
         return claimed_jobs
 
-    def _known(self, claim: int, claimed_jobs: list[ClaimedRow]) -> list[ClaimedRow]:
+    def _known(self, claim: int, claimed_jobs: list[ClaimedJob]) -> list[ClaimedJob]:
         """Put back the jobs whose options we lack, even if a newer child could run them."""
-        if unknown := {name for name in {t[NAME] for t in claimed_jobs} if not registry.find(name)}:
-            now, strangers = time.monotonic_ns(), [t for t in claimed_jobs if t[NAME] in unknown]
+        if unknown := {name for name in {t.name for t in claimed_jobs} if not registry.find(name)}:
+            now, strangers = time.monotonic_ns(), [t for t in claimed_jobs if t.name in unknown]
             self.pool.report(
-                [Report(t[ID], claim, 0, now, execute.unknown(t[NAME])) for t in strangers]
+                [Report(t.id, claim, 0, now, execute.unknown(t.name)) for t in strangers]
             )
-            return [claimed for claimed in claimed_jobs if claimed[NAME] not in unknown]
+            return [claimed for claimed in claimed_jobs if claimed.name not in unknown]
         return claimed_jobs
 
     def _release_doubtful(self) -> None:

@@ -13,7 +13,7 @@ from time import monotonic_ns
 
 from django_jobs.api import registry
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
-from django_jobs.store.claims import ID, NAME, SOLO, ClaimedRow
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.utils.durations import spell
@@ -77,14 +77,14 @@ class Pool:
         with self._lock:
             return min((c.ample_for for c in self._takers(spare=False)), default=0) / SECOND
 
-    def assign(self, claim: int, claimed_jobs: Sequence[ClaimedRow], good_until: int) -> None:
+    def assign(self, claim: int, claimed_jobs: Sequence[ClaimedJob], good_until: int) -> None:
         """Hand claimed jobs to the children, and send back those that no child has room for."""
         costs = self._prefetch.costs(claimed_jobs)
         with self._lock:
             if self.threads > 1 and (
-                solos := [claimed for claimed in claimed_jobs if claimed[SOLO]]
+                solos := [claimed for claimed in claimed_jobs if claimed.solo]
             ):
-                claimed_jobs = [claimed for claimed in claimed_jobs if not claimed[SOLO]]
+                claimed_jobs = [claimed for claimed in claimed_jobs if not claimed.solo]
                 costs = self._prefetch.costs(claimed_jobs)
                 placed = self._place(
                     claim, solos, self._prefetch.costs(solos), good_until, spare=True
@@ -109,7 +109,7 @@ class Pool:
     def _place(
         self,
         claim: int,
-        claimed_jobs: Sequence[ClaimedRow],
+        claimed_jobs: Sequence[ClaimedJob],
         costs: list[int],
         good_until: int,
         spare: bool,
@@ -136,11 +136,9 @@ class Pool:
         self.held += placed
         return placed
 
-    def _return(self, claim: int, claimed_jobs: Sequence[ClaimedRow], outcome: Outcome) -> None:
+    def _return(self, claim: int, claimed_jobs: Sequence[ClaimedJob], outcome: Outcome) -> None:
         if claimed_jobs:
-            self._reports += [
-                Report(t[ID], claim, 0, monotonic_ns(), outcome) for t in claimed_jobs
-            ]
+            self._reports += [Report(t.id, claim, 0, monotonic_ns(), outcome) for t in claimed_jobs]
             self.held += len(claimed_jobs)
             self.on_free()
 
@@ -224,7 +222,7 @@ class Pool:
 
     def _check(self, child: Assignments, now: int) -> None:
         for job in child.running:
-            timeout = registry.options_of(job.claimed[NAME]).timeout
+            timeout = registry.options_of(job.claimed.name).timeout
             if timeout and now - job.started > timeout * SECOND:
                 error = f"Timed out after {spell(timeout)}."
                 child.stop(job, Outcome(Kind.ERROR, "Timed out", error), PATIENCE)

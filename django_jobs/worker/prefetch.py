@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from django_jobs.api import registry
 from django_jobs.db.connection import CHUNK_ROWS
-from django_jobs.store.claims import ATTEMPT, NAME, PAYLOAD, ClaimedRow
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
 
 # The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
@@ -28,7 +28,7 @@ class Prefetch:
         self._usual: dict[str, float] = {}
         # By name, how many jobs have ended since the last estimate, and in how much time.
         self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
-        self._recent: Sequence[ClaimedRow] = ()
+        self._recent: Sequence[ClaimedJob] = ()
         self._stride = 0
 
     def observe(self, runs: Iterable[Report]) -> None:
@@ -37,16 +37,16 @@ class Prefetch:
             tally[0] += 1
             tally[1] += min(report.ended - report.started, BUDGET)
 
-    def costs(self, claimed_jobs: Sequence[ClaimedRow]) -> list[int]:
-        names = {claimed[NAME] for claimed in claimed_jobs}
+    def costs(self, claimed_jobs: Sequence[ClaimedJob]) -> list[int]:
+        names = {claimed.name for claimed in claimed_jobs}
         cost = {name: max(int(self._usual.get(name, BUDGET)), FLOOR) for name in names}
         last = {name: registry.options_of(name).max_attempts for name in names}
         return [
-            cost[t[NAME]] + CARRIAGE * len(t[PAYLOAD]) if t[ATTEMPT] < last[t[NAME]] else AT_ONCE
+            cost[t.name] + CARRIAGE * len(t.payload) if t.attempt < last[t.name] else AT_ONCE
             for t in claimed_jobs
         ]
 
-    def claimed(self, claimed_jobs: Sequence[ClaimedRow], placed: int) -> None:
+    def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
         self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
         grown = max(self._stride, 8 * placed)

@@ -18,6 +18,7 @@ from django_jobs.store.outcomes import Outcome
 from django_jobs.utils.text import printable
 from django_jobs.worker import shared_memory
 from django_jobs.worker.child import bootstrap
+from django_jobs.worker.child.lifetime import IS_POSIX
 
 _spawn = multiprocessing.get_context("spawn")
 
@@ -67,7 +68,7 @@ class Process:
         found = []
         with suppress(psutil.Error):
             found = psutil.Process(self.pid).children(recursive=True)
-        for pid in psutil.pids() if bootstrap.IS_POSIX else ():
+        for pid in psutil.pids() if IS_POSIX else ():
             with suppress(OSError, psutil.Error):
                 if pid != self.pid and os.getpgid(pid) == self.pid:
                     found.append(psutil.Process(pid))
@@ -77,7 +78,7 @@ class Process:
         _kill(self.subprocesses())
 
     def kill(self, ask_for_stacks: bool = False) -> None:
-        if ask_for_stacks and bootstrap.IS_POSIX and self.is_alive():
+        if ask_for_stacks and IS_POSIX and self.is_alive():
             os.kill(self.pid, signal.SIGUSR2)
             if self._stacks.poll(0.2):
                 time.sleep(0.02)
@@ -89,7 +90,7 @@ class Process:
     def bury(self) -> tuple[str, str]:
         """Once it is dead: clear away what it left, and return how it died and where it was."""
         stacks = b""
-        if bootstrap.IS_POSIX:
+        if IS_POSIX:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
             if self._stacks.poll():

@@ -12,7 +12,6 @@ from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine import liveness, record
 from django_jobs.engine.service import Service
 from django_jobs.store import claims, steps
-from django_jobs.store.claims import ID
 from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.steps import ProgressById
 from django_jobs.utils.durations import spell
@@ -132,9 +131,9 @@ class Recorder(Service):
 
     def _stop_unwanted(self) -> None:
         started_before = time.monotonic_ns() - 100_000_000
-        held = {(j.claimed[ID], j.claim) for j in self.pool.running() if j.started < started_before}
+        held = {(j.claimed.id, j.claim) for j in self.pool.running() if j.started < started_before}
         if held and (gone := claims.unwanted(held, self.worker.pk)):
-            self.pool.stop(lambda job: (job.claimed[ID], job.claim) in gone, UNWANTED)
+            self.pool.stop(lambda job: (job.claimed.id, job.claim) in gone, UNWANTED)
 
     def _read_news(self) -> None:
         self.must_restart, someone_is_silent = liveness.news(self.worker)

@@ -14,18 +14,19 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django_jobs.db import clock
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED, RETRIABLE
-from django_jobs.store import rows
+from django_jobs.models.job import ENDED, RETRIABLE, Reason
+from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
+from django_jobs.store.transitions import Ending
 from django_jobs.store.wakeups import notify_rows
 
-STOPPED = "Chain stopped"
+STOPPED = Ending("cancelled", "Chain stopped", reason=Reason.CHAIN_STOPPED)
 
 # A member's batch, if it has one, and how the member ended.
-Ending = tuple[int | None, str]
+Member = tuple[int | None, str]
 
 
-def follow(ended: Sequence[Row]) -> list[Ending]:
+def follow(ended: Sequence[Row]) -> list[Member]:
     """Start the link after each one that is done, and return the chains that have ended."""
     going = [row for row in ended if _goes_on(row)]
     endings = [(row.batch_id, row.state) for row in ended if row.is_current and not _goes_on(row)]
@@ -37,10 +38,10 @@ def follow(ended: Sequence[Row]) -> list[Ending]:
             endings.append((row.batch_id, "cancelled"))
         else:
             link.run_after = max(link.run_after, now)
-            link.place(link.run_after, now)
+            transitions.send_on(link, link.run_after, now)
         if link:
             link.is_current = True
-    rows.save(list(following.values()), *rows.PLACE, "run_after", "is_current")
+    rows.save(list(following.values()), *transitions.POSITION, "run_after", "is_current")
     notify_rows(following.values())
     return endings
 
@@ -89,7 +90,7 @@ def _revivable(links: list[Row], chosen: Collection[int]) -> list[Row]:
         if not links[0].is_current or link.chain_index != index:
             break
         if link.state in RETRIABLE:
-            if not (link.id in chosen or (revived and link.cause == STOPPED)):
+            if not (link.id in chosen or (revived and link.reason == Reason.CHAIN_STOPPED)):
                 break
             revived.append(link)
     return revived

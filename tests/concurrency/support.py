@@ -41,7 +41,7 @@ def start(count=1000):
     cursor = claims.QueueCursor()
     cursor.poll()
     claimed_jobs = cursor.claim(count, claims.new_claim(), None)
-    return list(Job.objects.filter(pk__in=[t[claims.ID] for t in claimed_jobs]).order_by("pk"))
+    return list(Job.objects.filter(pk__in=[t.id for t in claimed_jobs]).order_by("pk"))
 
 
 def end(rows, outcome=DONE):

@@ -126,11 +126,11 @@ def test_a_cancelled_job_uses_none_of_the_rate_and_strands_nobody(later):
 
 
 def test_a_long_rate_keeps_its_count_in_few_rows(later):
-    gate_hash = jobs.generous.enqueue().limit_hash
+    limit_hash = jobs.generous.enqueue().limit_hash
     end(start())
     first = Timer.objects.get(starts=1).due_at
     Timer.objects.bulk_create(
-        Timer(gate_hash=gate_hash, due_at=first, starts=1) for _ in range(295)
+        Timer(kind="rate", subject=limit_hash, due_at=first, starts=1) for _ in range(295)
     )
     enqueue_many(jobs.generous.prepare() for _ in range(10))
     running = start()

@@ -74,7 +74,7 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
         taken += cursor.claim(dice.choice([1, 3, 20, 64]), claims.new_claim(), None)
     ranks = [claimed[0] for claimed in taken]
     assert ranks == sorted(ranks)
-    assert len({claimed[claims.ID] for claimed in taken}) == 150
+    assert len({claimed.id for claimed in taken}) == 150
 
 
 def test_a_pause_holds_for_a_worker_that_has_already_looked(db):
@@ -95,7 +95,7 @@ def test_a_guess_keeps_priorities_and_pauses_and_ends_with_a_second_queue(db):
 
     def guessed():
         assert cursor.guess()
-        return [claimed[claims.ID] for claimed in cursor.claim(1, claims.new_claim(), None)]
+        return [claimed.id for claimed in cursor.claim(1, claims.new_claim(), None)]
 
     assert guessed() == [urgent.pk]
     pause("default")
@@ -155,7 +155,7 @@ def test_a_claim_that_is_cut_short_keeps_the_order_of_queues(db):
     while len(taken) < 8:
         if not cursor.next_jobs:
             cursor.poll()
-        taken += [claimed[claims.QUEUE] for claimed in cursor.claim(99, claims.new_claim(), None)]
+        taken += [claimed.queue_name for claimed in cursor.claim(99, claims.new_claim(), None)]
     assert taken == ["default"] * 7 + ["low"]
 
 
@@ -164,7 +164,7 @@ def test_a_claim_holds_a_few_megabytes_however_many_jobs_it_asks_for(db):
     cursor, claimed = claims.QueueCursor(), []
     for _ in range(3):
         cursor.poll()
-        claimed.append([t[claims.ID] for t in cursor.claim(999, claims.new_claim(), None)])
+        claimed.append([t.id for t in cursor.claim(999, claims.new_claim(), None)])
     assert list(map(len, claimed)) == [5, 5, 2]
     assert [job_id for ids in claimed for job_id in ids] == sorted(j.pk for j in Job.objects.all())
 

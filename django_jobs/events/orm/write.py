@@ -13,13 +13,13 @@ from django.db.transaction import TransactionManagementError
 from django_jobs.api import conf, contexts, current_job
 from django_jobs.api.calls import Call
 from django_jobs.db.connection import write_transaction
+from django_jobs.engine import enqueue
 from django_jobs.events import payloads
 from django_jobs.events.handlers import Handler
 from django_jobs.events.orm import records
 from django_jobs.events.orm.records import Row, Rows, Spool
 from django_jobs.models.base import alias
 from django_jobs.serialization.event import Action, Event
-from django_jobs.store.insert import insert_many, insert_within
 
 # Rows by their model's label, which can be spooled where a class cannot.
 Snapshot = dict[str, Rows]
@@ -123,14 +123,15 @@ class Write:
             self._enqueue_on_commit(calls)
         else:
             is_last = self._is_last and not self._inline
-            insert_within(calls, self.connection, may_commit=is_last)
+            then = records.commit_clause(self.connection) if is_last else ""
+            enqueue.for_write(calls, self.connection, then)
 
     def _enqueue_on_commit(self, calls: list[Call]) -> None:
         if self._waiting is None:
             waiting: Spool[list[Call]] = Spool()
 
             def enqueue_events() -> None:
-                insert_many(call for chunk in waiting for call in chunk)
+                enqueue.many(call for chunk in waiting for call in chunk)
 
             # The write is committed by then, so an error is logged rather than raised at it.
             transaction.on_commit(enqueue_events, using=self.using, robust=True)

@@ -134,7 +134,7 @@ def _apply_to_all(
 ) -> None:
     sizes = dict(jobs.values_list("state").annotate(Count("pk")).order_by("state"))
     # The ids are read before the question, so that the answer covers no job that comes later.
-    found, total = rows.ids_of(jobs), sum(sizes.values())
+    found, total = chunks(rows.ids_of(jobs)), sum(sizes.values())
     if total and options.get("interactive"):
         parts = ", ".join(f"{size:,} {state}" for state, size in sizes.items())
         question = f"{plural(total, 'job')} ({parts}) will be {verb}. Go on? [y/N] "

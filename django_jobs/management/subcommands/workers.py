@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from django.core.management import CommandError
+from django.core.management import CommandError, load_command_class
 
 from django_jobs import monitoring
 from django_jobs.engine import liveness
 from django_jobs.management import arguments
-from django_jobs.management.commands import runworker
 from django_jobs.management.subcommands.output import Options, Output, add, plural
 from django_jobs.store import queues
 from django_jobs.utils.text import did_you_mean
@@ -22,7 +21,7 @@ def register(subparsers: Any) -> None:
     ):
         parser.add_argument("queues", metavar="QUEUE", nargs="+", type=arguments.queue_names)
     add(subparsers, "restart", restart, "Restart every worker after its jobs.", reports=True)
-    runworker.Command().add_arguments(add(subparsers, "worker", work, "The same as runworker."))
+    _runworker().add_arguments(add(subparsers, "worker", work, "The same as runworker."))
 
 
 def pause(out: Output, options: Options) -> None:
@@ -52,7 +51,12 @@ def restart(out: Output, options: Options) -> None:
 
 
 def work(out: Output, options: Options) -> None:
-    runworker.Command().handle(**options)
+    _runworker().handle(**options)
+
+
+def _runworker() -> Any:
+    """Ours, also where another app has a command of that name."""
+    return load_command_class("django_jobs", "runworker")
 
 
 def _names(options: Options) -> tuple[list[str], list[str]]:

@@ -17,8 +17,7 @@ from django.conf import settings
 
 from django_jobs.api import conf
 from django_jobs.worker import logs
-
-IS_POSIX = os.name == "posix"
+from django_jobs.worker.child.lifetime import IS_POSIX
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,6 @@ def main(setup: Setup, threads: int, memory: Any, inbox: Any, outbox: Any, stack
     from django_jobs.worker.child.main import Child
 
     Child(memory, inbox, outbox).serve(threads)
-
-
-def die() -> None:
-    """End this child at once, with the processes that its jobs have started."""
-    if IS_POSIX:
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
 
 
 def _isolate(stacks: int) -> None:

@@ -25,10 +25,10 @@ from django_jobs.engine import execute
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, needs_contact
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Stopped
-from django_jobs.store.claims import ClaimedJob, ClaimedRow
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, Outcome
-from django_jobs.worker.child import bootstrap
 from django_jobs.worker.child.connections import Connections
+from django_jobs.worker.child.lifetime import IS_POSIX, die
 from django_jobs.worker.shared_memory import LATE, SharedMemory
 
 _loop_lock = threading.Lock()
@@ -60,13 +60,13 @@ class Child:
         self.shared = SharedMemory(memory)
         self.inbox, self.outbox = inbox, outbox
         self.sending = threading.Lock()
-        self.waiting: SimpleQueue[tuple[int, int, int, ClaimedRow] | None] = SimpleQueue()
+        self.waiting: SimpleQueue[tuple[int, int, int, tuple[Any, ...]] | None] = SimpleQueue()
         self.running: dict[int, ChildJob] = {}
         # After an exception has been thrown into a job, this process starts no other.
         self.tainted = False
 
     def serve(self, threads: int) -> None:
-        if bootstrap.IS_POSIX:
+        if IS_POSIX:
             signal.signal(signal.SIGUSR1, self._interrupt_main_thread)
         for target in (self._listen, self._watch, *[self._work] * (threads - 1)):
             threading.Thread(target=_vital, args=[target], daemon=True).start()
@@ -122,7 +122,7 @@ class Child:
                     case _:
                         self.waiting.put(None)
             except (EOFError, OSError):
-                bootstrap.die()
+                die()
 
     def _stop(self, slot: int, reason: Outcome) -> None:
         self.tainted = True
@@ -134,7 +134,7 @@ class Child:
             return
         if job.task:
             job.task.get_loop().call_soon_threadsafe(job.task.cancel)
-        elif bootstrap.IS_POSIX and job.thread_id == threading.main_thread().ident:
+        elif IS_POSIX and job.thread_id == threading.main_thread().ident:
             signal.pthread_kill(job.thread_id, signal.SIGUSR1)
         else:
             thread_id = ctypes.c_ulong(job.thread_id)
@@ -154,7 +154,7 @@ class Child:
             claimed_jobs = [job.claimed for job in list(self.running.values())]
             if silence > OUT_OF_TOUCH_AFTER + 3.5 and any(map(needs_contact, claimed_jobs)):
                 break
-        bootstrap.die()
+        die()
 
 
 def _vital(target: Callable[[], None]) -> None:

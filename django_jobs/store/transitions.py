@@ -1,0 +1,207 @@
+"""The state machine. Every assignment of a job's `state`, `stage` and `wake_at` is in this file.
+
+The functions change a locked `Row` in memory, and the caller saves it. Two moves are too hot for
+that and are made in SQL by `db/`: the claim, and the end of a job that is done. A test holds those
+statements, and the diagram in docs/architecture.md, to `MOVES`.
+
+An attempt is charged at the claim, so a job that kills its whole machine still runs out of
+attempts. `apply` refunds it if the job never started, or was stopped through no fault of its own.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django_jobs.api.calls import Call
+from django_jobs.api.options import Options
+from django_jobs.models.job import Reason, Stage, StopRequest
+from django_jobs.store.outcomes import DEPLOY_WINDOW, NOT_STARTED, Kind, Outcome
+from django_jobs.store.rows import Row
+
+MAX_SNOOZES = 1000
+# A job that is interrupted this often is probably the cause, and starts to pay for it.
+MAX_REFUNDS = 25
+
+NEW = "new"
+MOVES = {
+    (NEW, "queued"): "enqueued",
+    (NEW, "scheduled"): "delayed",
+    (NEW, "blocked"): "key, limit or chain",
+    ("scheduled", "queued"): "due",
+    ("scheduled", "blocked"): "due, with a key or limit",
+    ("scheduled", "failed"): "refused",
+    ("scheduled", "cancelled"): "cancelled",
+    ("blocked", "queued"): "admitted",
+    ("blocked", "scheduled"): "a delayed link is reached",
+    ("blocked", "failed"): "refused",
+    ("blocked", "cancelled"): "cancelled or merged",
+    ("queued", "running"): "claimed",
+    ("queued", "failed"): "refused",
+    ("queued", "cancelled"): "cancelled",
+    ("running", "queued"): "put back, or crashed",
+    ("running", "scheduled"): "raised, or snoozed",
+    ("running", "blocked"): "waits for its limit again",
+    ("running", "done"): "returned",
+    ("running", "failed"): "no attempts left",
+    ("running", "cancelled"): "stopped, or expired",
+    ("failed", "queued"): "retried",
+    ("failed", "scheduled"): "retried, with a delay left",
+    ("failed", "blocked"): "retried, with a key, limit or chain",
+    ("cancelled", "queued"): "retried",
+    ("cancelled", "scheduled"): "retried, with a delay left",
+    ("cancelled", "blocked"): "retried, with a key, limit or chain",
+}
+
+
+class Position(NamedTuple):
+    state: str
+    stage: int
+    wake_at: datetime | None
+
+
+class Ending(NamedTuple):
+    """How jobs end other than by returning. With no `error`, each has its own in `last_error`."""
+
+    state: str
+    cause: str
+    error: str | None = None
+    reason: int = Reason.NONE
+
+
+# The columns to save after a move, and after `end`, `apply` and `revive`.
+POSITION = Position._fields
+ENDING = (*POSITION, "claim", "finished_at", "cause", "last_error", "reason", "merged_into_id")
+OUTCOME = (*ENDING, "attempts", "snoozes", "refunds", "solo", "run_after", "started_at")
+REVIVAL = (*OUTCOME, "stop_request", "earlier_attempts", "was_started")
+
+_QUEUED = Position("queued", Stage.OUTSIDE, None)
+_WAITS_FOR_CHAIN = Position("blocked", Stage.OUTSIDE, None)
+_STOPPED = Ending("cancelled", "Cancelled", "Cancelled while running.", Reason.ON_REQUEST)
+
+
+def first_position(call: Call, due: datetime, now: datetime) -> Position:
+    return _WAITS_FOR_CHAIN if call.chain_index else _position(call, due, now, holds_key=False)
+
+
+def send_on(row: Row, due: datetime, now: datetime, holds_key: bool = False) -> None:
+    """Send the job towards a worker: through its delay, then its key, and then its limit."""
+    _move(row, *_position(row, due, now, holds_key))
+
+
+def make_due(row: Row, now: datetime) -> None:
+    """End the wait of a scheduled job, which keeps its key if it held that between attempts."""
+    send_on(row, now, now, holds_key=row.stage == Stage.BETWEEN_ATTEMPTS)
+
+
+def admit(row: Row) -> None:
+    """Queue a job that was waiting for its limit."""
+    _move(row, "queued", Stage.THROUGH, None)
+
+
+def wake_at(row: Row, moment: datetime | None) -> None:
+    """Say when promotion must next look at a waiting job, or with None, that it need not."""
+    _move(row, row.state, row.stage, moment)
+
+
+def finish(row: Row) -> None:
+    _move(row, "done", Stage.OUTSIDE, None)
+    row.claim = None
+
+
+def end(row: Row, ending: Ending, now: datetime) -> None:
+    _move(row, ending.state, Stage.OUTSIDE, None)
+    row.claim, row.finished_at = None, now
+    row.cause, row.reason = ending.cause, ending.reason
+    if ending.error is not None:
+        row.last_error = ending.error
+
+
+def revive(row: Row, now: datetime) -> None:
+    """Give a failed or cancelled job a fresh set of attempts."""
+    if row.state == "cancelled" and not row.started_at:
+        # It never had its turn, so it keeps its delay and has no error to show.
+        row.run_after = max(row.run_after, now)
+        row.last_error = row.cause = ""
+    else:
+        row.run_after = now
+    row.was_started = bool(row.was_started or row.started_at)
+    row.earlier_attempts += row.attempts
+    row.attempts = row.snoozes = row.refunds = 0
+    row.stop_request, row.reason, row.solo = StopRequest.NONE, Reason.NONE, False
+    row.started_at = row.finished_at = row.merged_into_id = None
+    if row.chain_id and not row.is_current:
+        _move(row, *_WAITS_FOR_CHAIN)
+    else:
+        send_on(row, row.run_after, now)
+
+
+def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
+    """Give a running job that is not done its next state, and say if the attempt is history."""
+    kind, delay = outcome.kind, outcome.delay
+    row.claim = None
+    if kind in NOT_STARTED:
+        refund_unstarted(row)
+    if row.stop_request != StopRequest.NONE:
+        end(row, _STOPPED, now)
+        return False
+    if kind is Kind.UNSTARTED and not delay:
+        _move(row, "queued", row.stage, None)
+        return False
+    if kind is Kind.EXPIRED:
+        end(row, Ending("cancelled", outcome.cause, outcome.error, Reason.EXPIRED), now)
+        return False
+    if kind is Kind.SNOOZE and row.snoozes >= MAX_SNOOZES:
+        error = f"The job has snoozed {MAX_SNOOZES:,} times, which is the most."
+        end(row, Ending("failed", "Snoozed too often", error), now)
+        return True
+    if kind is Kind.UNKNOWN and now - min(row.enqueued_at, row.run_after) >= DEPLOY_WINDOW:
+        kind = Kind.FATAL
+    if kind in (Kind.INTERRUPTED, Kind.SUSPECT):
+        row.solo = row.solo or kind is Kind.SUSPECT
+        if options.max_attempts > 1 and row.refunds < MAX_REFUNDS:
+            row.attempts -= 1
+            row.refunds += 1
+        else:
+            kind = Kind.CRASH
+
+    charged = kind in (Kind.ERROR, Kind.CRASH)
+    if kind in (Kind.FATAL, Kind.EXHAUSTED) or (charged and row.attempts >= options.max_attempts):
+        end(row, Ending("failed", outcome.cause, outcome.error), now)
+        return True
+    if kind is Kind.ERROR:
+        delay = options.delay_after(row.attempts)
+    elif kind is Kind.SNOOZE:
+        row.attempts -= 1
+        row.snoozes += 1
+    due = now + timedelta(seconds=delay)
+    if kind not in NOT_STARTED:
+        row.run_after = due
+    if outcome.error:
+        row.last_error, row.cause = outcome.error, outcome.cause
+    send_on(row, due, now, holds_key=True)
+    return charged or kind is Kind.SUSPECT
+
+
+def refund_unstarted(row: Row) -> None:
+    """Undo what the claim charged, for a running job whose code never started."""
+    if not row.starts:
+        row.started_at = None
+    row.attempts -= 1
+
+
+def _position(job: Row | Call, due: datetime, now: datetime, holds_key: bool) -> Position:
+    holds_key = holds_key and job.key_hash is not None
+    if due > now:
+        return Position("scheduled", Stage.BETWEEN_ATTEMPTS if holds_key else Stage.OUTSIDE, due)
+    if job.key_hash and not holds_key:
+        return Position("blocked", Stage.WAITS_FOR_KEY, now)
+    if job.limit_hash:
+        return Position("blocked", Stage.WAITS_FOR_LIMIT, now)
+    return Position("queued", Stage.THROUGH, None) if holds_key else _QUEUED
+
+
+def _move(row: Row, state: str, stage: int, moment: datetime | None) -> None:
+    if state != row.state and (row.state, state) not in MOVES:
+        raise RuntimeError(f"Job #{row.id} cannot go from {row.state} to {state}.")
+    row.state, row.stage, row.wake_at = state, stage, moment
