@@ -7,7 +7,6 @@ import enum
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -15,12 +14,12 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from django.apps import apps
 from django.db import models, router
 from django.utils.functional import Promise
 
-from django_jobs.exceptions import MissingRecordError, PayloadError
+from django_jobs.exceptions import PayloadError
 from django_jobs.serialization.event import OMITTED, Event
+from django_jobs.serialization.placeholders import Reference as Reference
 
 MAX_DEPTH = 100
 UNLIMITED = 2**62
@@ -29,36 +28,6 @@ to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _plain = json.JSONDecoder()
 _ONLY_TEXT = frozenset({str})
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A record that was passed to a job or returned by one."""
-
-    label: str
-    pk: Any
-    using: str
-
-    def __repr__(self) -> str:
-        return f"<{self.label} {self.pk}>"
-
-    def load(self) -> models.Model:
-        try:
-            manager = apps.get_model(self.label)._base_manager
-        except LookupError:
-            raise MissingRecordError(f"The model {self.label} no longer exists.") from None
-        record: models.Model | None = manager.using(self.using).filter(pk=self.pk).first()
-        if record is None:
-            # This goes into logs and mails, and a key of text may be a session's or a token.
-            shown = f"{self.label} {self.pk}" if isinstance(self.pk, int | UUID) else self.label
-            raise MissingRecordError(f"The record {shown} no longer exists.")
-        return record
-
-    def load_if_present(self) -> models.Model | Reference:
-        try:
-            return self.load()
-        except MissingRecordError:
-            return self
 
 
 class Packer:

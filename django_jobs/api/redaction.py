@@ -1,0 +1,74 @@
+"""The one redactor of a job, through which every page, command, mail and log shows that job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from django_jobs.api import registry
+from django_jobs.exceptions import PayloadError
+from django_jobs.serialization import codec
+from django_jobs.serialization.payload import decode
+from django_jobs.serialization.redactor import MASK, Redactor
+from django_jobs.serialization.secret_names import is_secret
+
+# What a job is given by the code and not by its payload, such as a scheduled command's line.
+constants: dict[str, Any] = {}
+
+
+class JobRedactor(Redactor):
+    """Knows the secrets in a job's arguments, defaults and envelope, whatever its row holds."""
+
+    def __init__(self, name: str, payload: str) -> None:
+        super().__init__()
+        self.name = name
+        self.envelope: dict[str, Any] = {}
+        self._named: dict[str, Any] | None = None
+        self._unnamed: list[str] = []
+        with suppress(PayloadError):
+            args, kwargs, self.envelope = decode(payload)
+            self._named = self._by_name(args, kwargs)
+        self.learn([self._named, self.envelope, constants.get(name)])
+        if definition := registry.find(name):
+            for parameter in definition.signature.parameters.values():
+                if isinstance(parameter.default, str | bytes):
+                    self.learn(parameter.default, parameter.name)
+
+    @cached_property
+    def arguments(self) -> dict[str, Any] | None:
+        """The masked arguments by name, or None if the payload cannot be read."""
+        if self._named is None:
+            return None
+        return dict(self.value(self._named)) | dict.fromkeys(self._unnamed, MASK)
+
+    def result(self, text: str, step: str | None = None) -> Any:
+        """The job's stored result or a step's, masked. Raises PayloadError if it cannot be read.
+
+        All of it is secret if the name of the job or the step says so, as `fetch_token` does.
+        """
+        name = self.name.rpartition(".")[2] if step is None else step
+        value = codec.loads(text, codec.unloaded)
+        # A number from `purge_tokens` or `reset_password` is a count or an id.
+        is_count = isinstance(value, int) and abs(value) < 1000
+        return self.value(value, "" if is_count else name)
+
+    def _by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if definition := registry.find(self.name):
+            with suppress(TypeError):
+                return definition.named(args, kwargs)
+        # Without the signature, any positional text might be a secret.
+        numbered = {str(number): value for number, value in enumerate(args, 1)}
+        self._unnamed = [name for name, value in numbered.items() if isinstance(value, str | bytes)]
+        return numbered | kwargs
+
+
+def masked_command(argv: Sequence[str]) -> list[str]:
+    """A command's words, without the values of options such as `--password x` and `--token=x`."""
+    words: list[str] = Redactor().value(["", "", *argv])[2:]
+    for index, word in enumerate(words):
+        name, equals, _ = word.partition("=")
+        if equals and is_secret(name) and "/" not in name:
+            words[index] = f"{name}={MASK}"
+    return words

@@ -1,0 +1,81 @@
+"""What stands for a record or an object of the project's own class, until it is loaded.
+
+Reading stored text gives placeholders, which takes no query and runs none of the project's code.
+That is all that pages and commands need. A job's run loads them, inside the job's contexts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.apps import apps
+from django.db import models
+
+from django_jobs.exceptions import MissingRecordError, PayloadError
+from django_jobs.serialization.secret_names import has_secret_pk
+
+
+class Placeholder:
+    def load(self) -> Any:
+        return self._load()
+
+    def load_if_present(self) -> Any:
+        """The value, or this placeholder if the value's record or class is gone."""
+        try:
+            return self._load()
+        except (MissingRecordError, PayloadError):
+            return self
+
+    def _load(self) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Reference(Placeholder):
+    """A record that was passed to a job or returned by one."""
+
+    label: str
+    pk: Any
+    using: str
+
+    def __repr__(self) -> str:
+        return f"<{self.label} {self.pk}>"
+
+    def _load(self) -> models.Model:
+        try:
+            manager = apps.get_model(self.label)._base_manager
+        except LookupError:
+            raise MissingRecordError(f"The model {self.label} no longer exists.") from None
+        record: models.Model | None = manager.using(self.using).filter(pk=self.pk).first()
+        if record is None:
+            # This goes into logs and mails, and a key of text may be a session's or a token.
+            is_harmless = isinstance(self.pk, int | UUID) and not has_secret_pk(self.label)
+            shown = f"{self.label} {self.pk}" if is_harmless else self.label
+            raise MissingRecordError(f"The record {shown} no longer exists.")
+        return record
+
+
+@dataclass(frozen=True)
+class StoredObject(Placeholder):
+    """An enum member, a dataclass or the like: its class's "module:name", and what it holds."""
+
+    kind: str
+    path: str
+    state: Any
+
+    def __hash__(self) -> int:
+        return hash((self.path, repr(self.state)))
+
+    def __repr__(self) -> str:
+        if self.kind == "enum":
+            return f"{self.class_name}.{self.state}"
+        if isinstance(self.state, dict):
+            fields = ", ".join(f"{name}={value!r}" for name, value in self.state.items())
+            return f"{self.class_name}({fields})"
+        return f"{self.class_name}({self.state!r})"
+
+    @property
+    def class_name(self) -> str:
+        return self.path.rpartition(":")[2]

@@ -1,0 +1,186 @@
+"""Masking secrets in values, text and exceptions.
+
+A redactor first learns the secrets: whatever stands under a secret name in the values that it is
+given, and the passwords inside their URLs and connection strings. It then masks them wherever they
+turn up, under any name and in any spelling. `api/redaction.py` builds the one for a job.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from itertools import chain
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+from uuid import UUID
+
+from django.db import models
+
+from django_jobs.exceptions import PayloadError
+from django_jobs.serialization import codec, spellings, stand_ins
+from django_jobs.serialization.event import OMITTED, Event
+from django_jobs.serialization.placeholders import Reference, StoredObject
+from django_jobs.serialization.secret_names import has_secret_pk, is_secret, is_secret_number
+
+MASK = "********"
+
+_TEXT = (str, bytes, bytearray, UUID, PurePath)
+_NUMBERS = (int, float, Decimal)
+# As a connection string, a command line or a cookie has it.
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{1,64})=("[^"]+"|'[^']+'|[^\s;&"']+)""")
+_SCHEME = re.compile(r"(?i)(bearer|basic|token) +(\S+)")
+
+
+class Secrecy(NamedTuple):
+    """What the names above a value say: whether text there is secret, and whether a number is."""
+
+    text: bool = False
+    numbers: bool = False
+
+    def under(self, name: object) -> Secrecy:
+        return Secrecy(True, self.numbers or is_secret_number(name)) if is_secret(name) else self
+
+
+class Redactor:
+    def __init__(self) -> None:
+        self._secrets: set[str | bytes] = set()
+        self._finder = spellings.Finder()
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._secrets)
+
+    def learn(self, value: Any, name: str = "") -> None:
+        """Mask from now on the secrets that this value holds, or is if its name says so."""
+        _rebuild(value, Secrecy().under(name), self._learn_leaf)
+
+    def text(self, text: str) -> str:
+        """Mask before cutting or wrapping the text, which would leave a part of a secret."""
+        spans = chain(self._finder.spans(text), spellings.labelled_spans(text))
+        return spellings.replace_spans(text, spans, MASK)
+
+    def value(self, value: Any, name: str = "") -> Any:
+        """A masked copy for showing, with placeholders for records and objects.
+
+        The value's own secrets are learnt first, since one part of it may repeat another.
+        """
+        self.learn(value, name)
+        return _rebuild(value, Secrecy().under(name), self._mask_leaf)
+
+    def exception(self, error: BaseException) -> BaseException:
+        """What to hand to logging or an error tracker: the error itself only if that is safe."""
+        if not self.has_secrets and all(self.text(t) == t for t in stand_ins.texts_of(error)):
+            return error
+        return stand_ins.copy(error, self.text)
+
+    def _learn_leaf(self, leaf: Any, is_hidden: bool) -> Any:
+        if isinstance(leaf, models.Model):
+            loaded = {name: value for name, value in vars(leaf).items() if name[0] != "_"}
+            self.learn({n: v for n, v in loaded.items() if isinstance(v, (*_TEXT, dict))})
+        elif is_hidden:
+            self._add(bytes(leaf) if isinstance(leaf, bytes | bytearray) else _as_text(leaf))
+        if isinstance(leaf, str):
+            for secret in _secrets_inside(leaf, is_hidden):
+                self._add(secret)
+                self._add(unquote(secret))
+        return leaf
+
+    def _add(self, secret: str | bytes) -> None:
+        if secret and secret != MASK and secret not in self._secrets:
+            self._secrets.add(secret)
+            self._finder.add(secret)
+
+    def _mask_leaf(self, leaf: Any, is_hidden: bool) -> Any:
+        if is_hidden:
+            return MASK
+        if isinstance(leaf, bytes | bytearray):
+            shown = self.text(leaf.decode(errors="surrogateescape"))
+            return shown.encode(errors="surrogateescape")
+        if isinstance(leaf, _NUMBERS):
+            digits = _as_text(leaf)
+            return MASK if len(digits) >= spellings.SHORTEST and digits in self._secrets else leaf
+        if isinstance(leaf, models.Model):
+            return leaf
+        shown = self.text(str(leaf))
+        return leaf if shown == str(leaf) else shown
+
+
+def _rebuild(
+    value: Any, secrecy: Secrecy, change: Callable[[Any, bool], Any], depth: int = 0
+) -> Any:
+    """Copy a value, putting `change(leaf, whether its names make it secret)` for each leaf."""
+
+    def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
+        return _rebuild(item, secrecy, change, depth + 1)
+
+    kind = type(value)
+    if value is None or value is OMITTED or kind is bool:
+        return value
+    if kind in _NUMBERS:
+        return change(value, secrecy.numbers)
+    if kind in _TEXT or isinstance(value, PurePath):
+        return change(value, secrecy.text)
+    if depth > 2 * codec.MAX_DEPTH:
+        return MASK
+    if isinstance(value, Mapping):
+        return {inner(k, Secrecy()): inner(item, secrecy.under(k)) for k, item in value.items()}
+    if kind in (list, tuple):
+        return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
+    if kind in (set, frozenset):
+        return kind(map(inner, value))
+    if kind is Event or kind is Reference:
+        pk = inner(value.pk, Secrecy(secrecy.text or has_secret_pk(value.label)))
+        if kind is Reference:
+            return replace(value, pk=pk)
+        data, changes = inner(value.data, Secrecy()), inner(value.changes, Secrecy())
+        return replace(value, pk=pk, data=data, changes=changes)
+    if kind is StoredObject:
+        if value.kind == "enum":
+            return value
+        return replace(value, state=inner(value.state, secrecy.under(value.class_name)))
+    if isinstance(value, models.Model):
+        change(value, False)
+    try:
+        stored = codec.loads(codec.dumps(value), codec.unloaded)
+    except PayloadError:
+        return change(f"<{kind.__qualname__}>", False)
+    return value if type(stored) is kind else inner(stored)
+
+
+def _secrecy_of_items(items: Any, secrecy: Secrecy) -> Iterator[Secrecy]:
+    """An item may be named by the one before: `("Authorization", x)`, `["--password", x]`."""
+    before = None
+    for item in items:
+        is_name = isinstance(before, str) and re.fullmatch(
+            r"[\w-]+" if len(items) == 2 else r"--?[\w-]+", before
+        )
+        is_option = isinstance(item, str) and item.startswith("--")
+        # Neither in `("new_password", "old_password")` nor in a change from one to the other.
+        is_field = isinstance(item, str) and re.fullmatch("[a-z_]+", item) and is_secret(item)
+        yield secrecy.under(before) if is_name and not (is_option or is_field) else secrecy
+        before = item
+
+
+def _secrets_inside(text: str, is_hidden: bool) -> Iterator[str]:
+    """The parts of a text that an error could quote without the rest."""
+    for start, end in spellings.labelled_spans(text):
+        yield text[start:end]
+    for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
+        name, value = match[1], match[2].strip("\"'")
+        if is_secret_number(name) if value.isdigit() else is_secret(name):
+            yield value
+    if is_hidden and (header := _SCHEME.fullmatch(text)):
+        yield header[2]
+        if header[1].lower() == "basic":
+            with suppress(ValueError):
+                yield base64.b64decode(header[2]).decode().partition(":")[2]
+
+
+def _as_text(leaf: Any) -> str:
+    # Python refuses to write an integer of thousands of decimal digits.
+    return hex(leaf) if isinstance(leaf, int) and leaf.bit_length() > 2000 else str(leaf)
