@@ -11,7 +11,7 @@ def mark(text):
 
 
 @job
-def notify(event: Event):
+def announce(event: Event):
     mark(event.data["label"])
 
 

@@ -7,7 +7,7 @@ class Mark(models.Model):
     text = models.CharField(max_length=100)
 
 
-class Dispatch(models.Model):
+class Parcel(models.Model):
     label = models.CharField(max_length=100)
 
     events = Events(create=["tests.apps.drivers.jobs.announce"])
