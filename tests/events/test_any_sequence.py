@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from django.db import DatabaseError, transaction
 
-from django_jobs.events.orm import spool
+from django_jobs.events import spool
 from tests.apps.events.models import twin, watched
 from tests.events.replay import Replica, stored
 from tests.events.writes import WRITES
@@ -30,7 +30,7 @@ def rows(model):
 @pytest.mark.parametrize("seed", range(3))
 def test_events_rebuild_the_tables_and_the_tables_equal_their_twins(log, seed, monkeypatch):
     random, replica, blocks = Random(seed), Replica(), []
-    monkeypatch.setattr(spool, "CHUNK", random.choice([2, 3]) if seed % 2 else spool.CHUNK)
+    monkeypatch.setattr(spool, "PAGE_SIZE", random.choice([2, 3]) if seed % 2 else spool.PAGE_SIZE)
 
     def leave_block():
         transaction.set_rollback(random.random() < 0.5)

@@ -8,7 +8,7 @@ from django.db.models import Count, F, Max, OuterRef, Subquery, Value
 from django.db.models.functions import Concat, Now
 
 from django_jobs import On, suppress_events, watch
-from django_jobs.events.orm import spool
+from django_jobs.events import spool
 from django_jobs.models import Job
 from tests.apps.events import jobs
 from tests.apps.events.models import Account, Label, Lead, Owner, Plain, Sample, Seat
@@ -24,7 +24,7 @@ def leads(log):
 @pytest.fixture(params=["one chunk", "many chunks"])
 def chunking(request, monkeypatch):
     if request.param == "many chunks":
-        monkeypatch.setattr(spool, "CHUNK", 2)
+        monkeypatch.setattr(spool, "PAGE_SIZE", 2)
 
 
 def created(leads):
@@ -229,7 +229,7 @@ def test_a_bulk_write_costs_a_few_statements_per_chunk(db, django_assert_max_num
 
 
 def test_the_memory_of_an_update_does_not_grow_with_its_rows(db, monkeypatch):
-    monkeypatch.setattr(spool, "CHUNK", 20)
+    monkeypatch.setattr(spool, "PAGE_SIZE", 20)
 
     def peak():
         tracemalloc.start()

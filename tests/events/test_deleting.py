@@ -46,7 +46,7 @@ def test_each_record_of_a_cascade_fires_once(log):
     with suppress_events():
         owner = Owner.objects.create()
         pk = owner.pk
-        doomed = Lead.objects.create(service=owner, owner=owner)
+        doomed = Lead.objects.create(keeper=owner, owner=owner)
         lost = Remark.objects.create(lead=doomed, fallback=owner)
         orphan = Lead.objects.create(owner=owner, reviewer=owner)
         kept = Remark.objects.create(lead=orphan, fallback=owner)

@@ -10,7 +10,7 @@ from django.db import connection, migrations, transaction
 from django.db.migrations.state import ProjectState
 
 from django_jobs import Events, On, suppress_events, watch
-from django_jobs.events.orm import spool
+from django_jobs.events import spool
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
@@ -60,7 +60,7 @@ def test_a_broken_declaration_stops_the_write_even_if_checks_never_ran():
 
 
 def test_inline_handlers_see_the_whole_write_done(monkeypatch):
-    monkeypatch.setattr(spool, "CHUNK", 2)
+    monkeypatch.setattr(spool, "PAGE_SIZE", 2)
     left = []
     count = On(lambda event: left.append(Plain.objects.filter(n=0).count()), inline=True)
     watch(Plain, update=count)

@@ -11,9 +11,12 @@ from django.db.models import Model, QuerySet
 from django.db.models.constants import OnConflict
 
 from django_jobs.events.handlers import concrete
-from django_jobs.events.orm import records
 from django_jobs.events.orm.delete import deletion_of
+from django_jobs.events.orm.matching import split_update
+from django_jobs.events.orm.reading import lock_roots
+from django_jobs.events.orm.upserts import Insert
 from django_jobs.events.orm.write import Snapshot, Write
+from django_jobs.events.spool import Spool, pages
 from django_jobs.events.suppression import listening
 
 
@@ -47,7 +50,7 @@ def bulk_create(
         if not (fires_create or fires_update):
             return insert_batch(batch, **options)
         before: Snapshot = {}
-        result, inserted = records.Insert(model, write.connection, batch, options).run(
+        result, inserted = Insert(model, write.connection, batch, options).run(
             lambda: insert_batch(batch, **options),
             lambda keys: before.update(write.lock({model: keys}) if fires_update else {}),
         )
@@ -78,9 +81,9 @@ def update(original: Callable[..., Any], queryset: Any, /, **values: Any) -> Any
         return original(queryset, **values)
     count = 0
     with updating as write:
-        for chunks, part, part_values in records.split_update(queryset, write.using, values):
-            roots = (records.lock_roots(concrete(model), write.using, keys) for keys in chunks)
-            before = records.Spool(map(write.lock, roots))
+        for key_pages, part, part_values in split_update(queryset, write.using, values):
+            roots = (lock_roots(concrete(model), write.using, keys) for keys in key_pages)
+            before = Spool(map(write.lock, roots))
             count += original(part, **part_values)
             for rows in before:
                 write.report(rows, write.reread(rows))
@@ -93,7 +96,7 @@ def update_batch(
 ) -> Any:
     if not listening(query.model):
         return original(query, pk_list, values, using)
-    for keys in records.chunks(pk_list):
+    for keys in pages(pk_list):
         QuerySet(query.model, using=using).filter(pk__in=keys).update(**values)
     return None
 

@@ -10,10 +10,12 @@ from typing import Any
 
 from django.db.models import Model, QuerySet
 
+from django_jobs.events.dispatch import RawRow, RowChange
 from django_jobs.events.handlers import Handler, concrete
-from django_jobs.events.orm import records
-from django_jobs.events.orm.records import Row
+from django_jobs.events.orm.matching import matching
+from django_jobs.events.orm.reading import lock, lock_roots
 from django_jobs.events.orm.write import Write
+from django_jobs.events.spool import pages
 from django_jobs.events.suppression import listening
 
 _current: ContextVar[Deletion | None] = ContextVar("django_jobs.deletion", default=None)
@@ -36,17 +38,17 @@ class Deletion(Write):
             if concrete(model) in self.models.values():
                 to_python = model._meta.pk.to_python
                 self._doomed[concrete(model)].update(to_python(obj.pk) for obj in instances)
-        self._held: dict[str, dict[Any, tuple[Row, Row]]] = defaultdict(dict)
+        self._held: dict[str, dict[Any, tuple[RawRow, RawRow]]] = defaultdict(dict)
         collector.field_updates = _FieldUpdates(self, collector.field_updates)
 
     def removes_from(self, model: type[Model]) -> bool:
         return any(pks and issubclass(doomed, model) for doomed, pks in self._doomed.items())
 
-    def fire(self, table: str, rows: Iterable[tuple[Any, Row | None, Row | None]]) -> None:
+    def fire(self, table: str, rows: Iterable[RowChange]) -> None:
         """Hold back an update if more is to happen to the record, so that it fires once."""
         model, held = self.models[table], self._held[table]
         repeats = sum(issubclass(model, updated) for updated in self._updated) > 1
-        ready: list[tuple[Any, Row | None, Row | None]] = []
+        ready: list[RowChange] = []
         for pk, old, new in rows:
             if old and new and (repeats or pk in self._doomed[model]):
                 held[pk] = (held[pk][0] if pk in held else old, new)
@@ -60,9 +62,7 @@ class Deletion(Write):
 
     def release_updates(self) -> None:
         for table, held in self._held.items():
-            for pks in records.chunks(
-                p for p in list(held) if p not in self._doomed[self.models[table]]
-            ):
+            for pks in pages(p for p in list(held) if p not in self._doomed[self.models[table]]):
                 super().fire(table, [(pk, *held.pop(pk)) for pk in pks])
 
 
@@ -118,15 +118,15 @@ def raw_delete(original: Callable[..., Any], queryset: Any, using: str) -> Any:
         return original(QuerySet(model).filter(pk__in=keys), using)
 
     with deleting as write:
-        return _remove(write, concrete(model), records.matching(queryset, using), remove)
+        return _remove(write, concrete(model), matching(queryset, using), remove)
 
 
 def delete_batch(original: Callable[..., Any], query: Any, pk_list: list[Any], using: str) -> Any:
     if not (deleting := _deleting(query.model, using)):
         return original(query, pk_list, using)
     with deleting as write:
-        chunks = records.chunks(pk_list)
-        return _remove(write, concrete(query.model), chunks, lambda k: original(query, k, using))
+        key_pages = pages(pk_list)
+        return _remove(write, concrete(query.model), key_pages, lambda k: original(query, k, using))
 
 
 def _deleting(model: type[Model], using: str) -> AbstractContextManager[Write] | None:
@@ -140,17 +140,17 @@ def _deleting(model: type[Model], using: str) -> AbstractContextManager[Write] |
 
 
 def _remove(
-    write: Write, model: type[Model], chunks: Iterable[list[Any]], remove: Callable[..., Any]
+    write: Write, model: type[Model], key_pages: Iterable[list[Any]], remove: Callable[..., Any]
 ) -> int:
     count = 0
     table = model._meta.label_lower
-    for keys in chunks:
+    for keys in key_pages:
         if table in write.models and not model._meta.parents:
             before = write.lock({model: keys})
             found = list(before[table])
         else:
-            records.lock_roots(model, write.using, keys)
-            found = records.lock(model, write.using, keys)
+            lock_roots(model, write.using, keys)
+            found = lock(model, write.using, keys)
             before = write.lock({model: found})
         if found:
             count += remove(found[::-1])

@@ -15,14 +15,14 @@ from django.db.models.lookups import Exact, In
 from django.db.models.query import FlatValuesListIterable
 
 from django_jobs.events.orm.reading import has_stale_reads, lock, lock_roots, locking
-from django_jobs.events.orm.spool import CHUNK, Spool, chunks
 from django_jobs.events.orm.upserts import unique_keys
+from django_jobs.events.spool import PAGE_SIZE, Spool, pages
 
 _VOLATILE = re.compile(r"\bRAND(OM)?\(|'NOW'|\bCURRENT_(TIME|DATE)", re.IGNORECASE)
 
 
 def matching(queryset: Any, using: str) -> Spool[list[Any]]:
-    """Lock the rows that match, and return their keys in chunks.
+    """Lock the rows that match, and return their keys in pages.
 
     Like an UPDATE, it tests a row again after waiting for it, so compare-and-swap still works.
     """
@@ -35,12 +35,12 @@ def matching(queryset: Any, using: str) -> Spool[list[Any]]:
         model._meta.parents and connection.features.has_select_for_update
     )
     if by_key and not has_stale_reads(connection) and not _is_volatile(keys):
-        found = list(keys[: CHUNK + 1])
-        if len(found) <= CHUNK:
+        found = list(keys[: PAGE_SIZE + 1])
+        if len(found) <= PAGE_SIZE:
             lock_roots(model, using, found)
-            return Spool(chunks(keys.filter(pk__in=lock(model, using, found))))
+            return Spool(pages(keys.filter(pk__in=lock(model, using, found))))
     locked = locking(keys.order_by("pk"), connection)
-    return Spool(chunks(locked)) if _lists_keys(keys.query) else _stream(locked, connection)
+    return Spool(pages(locked)) if _lists_keys(keys.query) else _stream(locked, connection)
 
 
 def split_update(
@@ -99,14 +99,14 @@ def _lists_keys(query: Any) -> bool:
 def _stream(keys: Any, connection: Any) -> Spool[list[Any]]:
     # After a save has sent its own BEGIN, the cursor would be WITH HOLD and could not lock.
     can_stream = not (connection.vendor == "postgresql" and connection.connection.autocommit)
-    rows: Any = FlatValuesListIterable(keys, chunked_fetch=can_stream, chunk_size=CHUNK)
+    rows: Any = FlatValuesListIterable(keys, chunked_fetch=can_stream, chunk_size=PAGE_SIZE)
     if connection.vendor != "mysql":
-        return Spool(chunks(rows))
+        return Spool(pages(rows))
     # The usual cursor takes in the whole result before it gives the first row.
     driver = connection.connection
     usual, driver.cursorclass = driver.cursorclass, connection.Database.cursors.SSCursor
     try:
-        return Spool(chunks(rows))
+        return Spool(pages(rows))
     finally:
         driver.cursorclass = usual
 
@@ -128,7 +128,7 @@ def _is_indivisible(queryset: Any, values: dict[str, Any], connection: Any) -> b
     tables = "|".join(re.escape(m._meta.db_table) for m in (meta.model, *meta.all_parents))
     for value in values.values():
         # bulk_update() has a CASE for every row, which each statement would repeat.
-        if len(list(islice(_nodes(value), CHUNK))) == CHUNK:
+        if len(list(islice(_nodes(value), PAGE_SIZE))) == PAGE_SIZE:
             return True
         if hasattr(value, "resolve_expression"):
             query = queryset.query.chain(sql.Query)

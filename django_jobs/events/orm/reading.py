@@ -10,11 +10,11 @@ from django.db import NotSupportedError, connections
 from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 
-from django_jobs.events.orm.spool import chunks
+from django_jobs.events.dispatch import RawRow
+from django_jobs.events.spool import pages
 
-# As the database's driver returns it, with the primary key first.
-Row = tuple[Any, ...]
-Rows = dict[Any, Row]
+# By primary key. Each row begins with the columns of its key.
+Rows = dict[Any, RawRow]
 
 
 class Reader:
@@ -43,12 +43,12 @@ class Reader:
         """The rows with these primary keys, which may be those of a parent's table."""
         by = by or self.model
         lock = lock or has_stale_reads(self.connection)
-        rows: list[Row] = []
+        rows: list[RawRow] = []
         if len(keys) == 1 and self.key_size == 1:
             rows = self._fetch(*self.select_one(keys[0], by, lock))
         else:
-            for chunk in chunks(keys):
-                queryset = self._all.filter(**{f"{by._meta.pk.attname}__in": chunk})
+            for page in pages(keys):
+                queryset = self._all.filter(**{f"{by._meta.pk.attname}__in": page})
                 rows += self._fetch(*self._compile(queryset.order_by("pk"), lock))
         found = {self.key(row): row for row in rows}
         if len(found) < len(rows):
@@ -59,18 +59,18 @@ class Reader:
             )
         return found
 
-    def key(self, row: Row) -> Any:
+    def key(self, row: RawRow) -> Any:
         if self.key_size == 1:
             return self._convert(0, row[0])
         return tuple(self._convert(i, row[i]) for i in range(self.key_size))
 
-    def values(self, row: Row) -> dict[str, Any]:
+    def values(self, row: RawRow) -> dict[str, Any]:
         values = dict(zip(self.names, row, strict=True))
         for i in self._converters:
             values[self.names[i]] = self._convert(i, row[i])
         return values
 
-    def changes(self, old: Row, new: Row) -> dict[str, tuple[Any, Any]]:
+    def changes(self, old: RawRow, new: RawRow) -> dict[str, tuple[Any, Any]]:
         # Both forms must differ: a custom type may equal nothing, and ciphertext never repeats.
         changes = {}
         for i, name in enumerate(self.names):
@@ -106,7 +106,7 @@ class Reader:
         query = (locking(queryset, self.connection) if lock else queryset).query
         return query.get_compiler(connection=self.connection).as_sql()  # type: ignore[no-any-return]
 
-    def _fetch(self, sql: str, params: Any) -> list[Row]:
+    def _fetch(self, sql: str, params: Any) -> list[RawRow]:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
@@ -143,7 +143,7 @@ def lock(model: type[Model], using: str, keys: list[Any]) -> list[Any]:
     """Lock the rows in the model's own table, and return the keys of those that exist."""
     rows: Any = QuerySet(model, using=using).order_by("pk").values_list("pk", flat=True)
     rows = locking(rows, connections[using])
-    return [key for chunk in chunks(keys) for key in rows.filter(pk__in=chunk)]
+    return [key for page in pages(keys) for key in rows.filter(pk__in=page)]
 
 
 def lock_roots(model: type[Model], using: str, keys: list[Any]) -> dict[type[Model], list[Any]]:

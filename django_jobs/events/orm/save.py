@@ -10,14 +10,15 @@ from django.db import DatabaseError, IntegrityError, connections
 from django.db.models import Model
 
 from django_jobs.events.handlers import Handler
-from django_jobs.events.orm import records
+from django_jobs.events.orm.reading import is_known, key_of, lock
+from django_jobs.events.orm.returning import Returning
 from django_jobs.events.orm.write import Snapshot, Write
 from django_jobs.events.suppression import listening
 
 Tables = tuple[type[Model], ...]
 
 
-class Plan(NamedTuple):
+class SavePlan(NamedTuple):
     """What follows from a model and the arguments of save()."""
 
     # Those that could fire.
@@ -94,7 +95,7 @@ def _plan(
     force_insert: bool,
     force_update: bool,
     names: frozenset[str],
-) -> Plan:
+) -> SavePlan:
     meta = model._meta
     # Django inserts a new instance whose key has a default, even if given update_fields.
     keys = (part._meta.pk_fields for part in (model, *meta.all_parents))
@@ -114,12 +115,12 @@ def _plan(
     )
     is_alone = not meta.parents and all(h.model is model for h in handlers)
     must_read = not is_alone or any(h.action == "update" for h in handlers)
-    return Plan(handlers, must_exist, is_alone, must_read, all(h.job for h in handlers))
+    return SavePlan(handlers, must_exist, is_alone, must_read, all(h.job for h in handlers))
 
 
-def _save(write: Write, plan: Plan, instance: Model, save: Callable[[Tables], Any]) -> Any:
+def _save(write: Write, plan: SavePlan, instance: Model, save: Callable[[Tables], Any]) -> Any:
     model, must_exist, is_alone = write.model, plan.must_exist, plan.is_alone
-    returning = records.Returning(model, write.connection, may_begin=plan.only_jobs)
+    returning = Returning(model, write.connection, may_begin=plan.only_jobs)
     given = dict(_root_keys(instance, model))
     roots = given if plan.must_read else {}
 
@@ -167,7 +168,7 @@ def _root_keys(
         if key is None and not instance._state.adding:
             key = meta.pk.get_pk_value_on_save(instance)
             setattr(instance, meta.pk.attname, key)
-        if records.is_known(key):
+        if is_known(key):
             yield model, key
 
 
@@ -177,7 +178,7 @@ def _lock(write: Write, roots: dict[type[Model], Any], is_alone: bool) -> tuple[
     if is_alone:
         before = write.lock(keys)
         return before, () if any(before.values()) else tuple(roots)
-    missing = tuple(root for root in roots if not records.lock(root, write.using, keys[root]))
+    missing = tuple(root for root in roots if not lock(root, write.using, keys[root]))
     return write.lock(keys), missing
 
 
@@ -189,5 +190,5 @@ def _reread(
         if not keys[table] and isinstance(instance, model):
             # MySQL hands a negative key back to the instance as an unsigned one.
             is_negative = isinstance(key := given.get(model), int) and key < 0
-            keys[table] = [key if is_negative else records.key_of(instance, model)]
+            keys[table] = [key if is_negative else key_of(instance, model)]
     return write.reread(keys)

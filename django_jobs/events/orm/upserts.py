@@ -13,7 +13,7 @@ from django.db.models.lookups import Exact
 
 from django_jobs.events.orm.reading import Rows, has_stale_reads, key_of, lock, locking
 from django_jobs.events.orm.returning import Returning
-from django_jobs.events.orm.spool import chunks
+from django_jobs.events.spool import pages
 
 ATTEMPTS = 20
 
@@ -120,7 +120,7 @@ class Insert:
         if has_stale_reads(self.connection):
             keys = locking(keys, self.connection)
         for unique in self.unique_keys:
-            for objs in chunks(self.objs):
+            for objs in pages(self.objs):
                 if condition := _same_values(unique, objs):
                     yield from keys.filter(condition).values_list("pk", flat=True)
 

@@ -26,7 +26,7 @@ class Lead(models.Model):
     n = models.IntegerField(default=0)
     owner = models.ForeignKey(Owner, models.SET_NULL, null=True, related_name="leads")
     reviewer = models.ForeignKey(Owner, models.SET_NULL, null=True, related_name="+")
-    service = models.ForeignKey(Owner, models.CASCADE, null=True, related_name="kept")
+    keeper = models.ForeignKey(Owner, models.CASCADE, null=True, related_name="kept")
     labels = models.ManyToManyField(Label, related_name="leads")
     touched = models.DateTimeField(auto_now=True)
 
@@ -84,7 +84,7 @@ class Seat(models.Model):
 
 class Account(models.Model):
     email = models.CharField(max_length=50)
-    merged = models.GeneratedField(
+    folded = models.GeneratedField(
         expression=Lower("email"),
         output_field=models.CharField(max_length=50),
         db_persist=True,

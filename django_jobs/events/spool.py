@@ -13,22 +13,22 @@ from typing import IO, Generic, TypeVar
 T = TypeVar("T")
 
 # SQLite refuses 1,000 terms in a condition, and MariaDB turns an IN of 1,000 into a join.
-CHUNK = 900
+PAGE_SIZE = 900
 
 
-def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+def pages(items: Iterable[T]) -> Iterator[list[T]]:
     iterator = iter(items)
-    while chunk := list(islice(iterator, CHUNK)):
-        yield chunk
+    while page := list(islice(iterator, PAGE_SIZE)):
+        yield page
 
 
 class Spool(Generic[T]):
-    """A list of chunks that keeps all but the first in a nameless temporary file."""
+    """A list of pages that keeps all but the first in a nameless temporary file."""
 
     _file: IO[bytes] | None = None
 
     def __init__(self, items: Iterable[T] = ()) -> None:
-        # Each chunk, or its place in the file.
+        # Each page, or its place in the file.
         self._entries: list[tuple[T] | int] = []
         for item in items:
             self.append(item)
