@@ -9,7 +9,7 @@ from django.db import transaction
 from django_jobs import batch, chain, enqueue_many
 from django_jobs.models import Job
 from tests.apps.drivers import jobs
-from tests.apps.drivers.models import Dispatch, Mark
+from tests.apps.drivers.models import Mark, Parcel
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
 from tests.support import wait_for
 
@@ -24,7 +24,7 @@ def a_rollback_leaves_nothing(driver):
 
 
 def a_saved_model_runs_its_handler(driver):
-    Dispatch.objects.create(label="parcel")
+    Parcel.objects.create(label="parcel")
     wait_for(lambda: marks("parcel"))
 
 

@@ -9,7 +9,7 @@ from django_jobs.drivers.base import POLL
 from django_jobs.drivers.redis import SWEEP
 from django_jobs.models import Job
 from tests.apps.drivers import jobs
-from tests.apps.drivers.models import Dispatch
+from tests.apps.drivers.models import Parcel
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
 from tests.support import wait_for
 
@@ -59,7 +59,7 @@ def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker
 
     for mishap in (cache.clear, redis.freeze, redis.crash, redis.start, cut_off_the_sender):
         mishap()
-        Dispatch.objects.create(label=mishap.__name__)
+        Parcel.objects.create(label=mishap.__name__)
         all_done()
 
     assert marks() == ["before", "clear", "freeze", "crash", "start", "cut_off_the_sender"]

@@ -13,7 +13,7 @@ from django_jobs.drivers import sender, sqs_api
 from django_jobs.models import Job
 from django_jobs.store.queues import pause, resume
 from tests.apps.drivers import jobs
-from tests.apps.drivers.models import Dispatch
+from tests.apps.drivers.models import Parcel
 from tests.drivers.helpers import SMALL, all_done, marks, reaches
 from tests.drivers.proxy import Refusal
 from tests.support import manage, wait_for
@@ -126,7 +126,7 @@ def test_a_save_returns_and_its_job_runs_while_sqs_is_silent(sqs, proxy, worker)
     process = worker(*SMALL, "--queue", "default")
     try:
         wait_for(lambda: proxy.requests("ReceiveMessage"))
-        Dispatch.objects.create(label="saved")
+        Parcel.objects.create(label="saved")
         assert not drivers.get("sqs").sender.is_settled
 
         all_done()
