@@ -15,6 +15,20 @@ class Snooze(Exception):
         self.after = seconds(after, "Snooze(after)")
 
 
+class Retry(Exception):
+    """Raise in a job to use an attempt and try again, after this long or the usual backoff.
+
+    Raised `from` another error, it is that error that the job shows.
+    """
+
+    def __init__(self, after: float | timedelta | None = None) -> None:
+        super().__init__(*(() if after is None else (after,)))
+        self.after = None if after is None else seconds(after, "Retry(after)")
+
+    def __str__(self) -> str:
+        return "The job asked for another attempt."
+
+
 class Fail(Exception):
     """Raise in a job to fail it now, whatever attempts it has left."""
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from uuid import uuid4
 
 if TYPE_CHECKING:
@@ -28,6 +29,19 @@ class CurrentJob:
     attempt = 1
     max_attempts = 1
     _key = ""
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def queue_name(self) -> str:
+        return ""
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        """What `using(meta=...)` and middleware attached to the job when it was enqueued."""
+        return {}
 
     @property
     def idempotency_key(self) -> str:

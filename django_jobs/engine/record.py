@@ -59,7 +59,7 @@ def record(reports: Sequence[Report], worker_name: str) -> Recorded:
 
 def record_atomically(report: Report) -> bool:
     """Mark a job as done in the caller's transaction, unless it was taken away or cancelled."""
-    if not report.linked and dialect().writes_alone:
+    if is_plain(report) and dialect().writes_alone:
         return bool(_finish([report], alone=True))
     locked = rows.lock_with_batches([report.id], wait=True)
     wanted = [r for r in locked if r.claim == report.claim and r.stop_request == StopRequest.NONE]
@@ -73,7 +73,7 @@ def _finish_members(reports: Sequence[Report]) -> int:
     """
     if len(reports) < 10 or not dialect().writes_alone:
         return 0
-    if any(report.outcome.kind is not Kind.DONE for report in reports):
+    if any(report.outcome.kind is not Kind.DONE or report.outcome.has_hook for report in reports):
         return 0
     if (batch_id := batches.lock_sole([report.id for report in reports])) is None:
         return 0

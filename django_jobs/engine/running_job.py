@@ -15,6 +15,7 @@ from asgiref.sync import sync_to_async
 
 from django_jobs.api import conf
 from django_jobs.api.current_job import CurrentJob
+from django_jobs.api.redaction import JobRedactor
 from django_jobs.db import clock
 from django_jobs.db.errors import is_outage
 from django_jobs.exceptions import Fail, PayloadError
@@ -46,6 +47,23 @@ class RunningJob(CurrentJob):
         self.id = claimed.id
         self.attempt = claimed.attempt
         self.started = time.monotonic_ns()
+
+    @property
+    def name(self) -> str:
+        return self.claimed.name
+
+    @property
+    def queue_name(self) -> str:
+        return self.claimed.queue_name
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        return dict(self.envelope.get("meta", {}))
+
+    @cached_property
+    def redactor(self) -> JobRedactor:
+        """Masks the job's secrets. Building it is too slow for a job that shows nothing."""
+        return JobRedactor(self.claimed.name, self.claimed.payload)
 
     @property
     def idempotency_key(self) -> str:

@@ -38,6 +38,12 @@ class Outcome(NamedTuple):
     result_json: str | None = None
     # An atomic job has stored its own outcome.
     recorded: bool = False
+    # From `Retry(after=...)`: the delay that takes the place of the backoff.
+    retry_after: float | None = None
+    # The job's own process has logged this as a failure for good, so nobody else should.
+    is_reported: bool = False
+    # The job has an `on_end` job, which must be enqueued when this is recorded.
+    has_hook: bool = False
 
 
 DONE = Outcome(Kind.DONE)
@@ -59,4 +65,5 @@ class Report(NamedTuple):
 
 def is_plain(report: Report) -> bool:
     """Whether the job is done and no other waits for it, so that only its own row changes."""
-    return not report.linked and report.outcome.kind is Kind.DONE
+    outcome = report.outcome
+    return outcome.kind is Kind.DONE and not (report.linked or outcome.has_hook)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import groupby, starmap
 from operator import attrgetter
@@ -17,6 +17,7 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Attempt, Step
+from django_jobs.store.outcomes import Outcome
 
 # Seconds until a worker comes back for a row that someone else has locked.
 LOCKED_FOR = 0.1
@@ -58,6 +59,8 @@ class Row:
     earlier_attempts: int
     was_started: bool
     reason: int
+    # Not a column: how the attempt ended, while that is being recorded.
+    outcome: Outcome | None = field(default=None, init=False)
 
     @property
     def starts(self) -> int:
@@ -65,7 +68,7 @@ class Row:
         return self.attempts + self.snoozes + self.refunds - (self.state == "running")
 
 
-_COLUMNS = [field.name for field in fields(Row)]
+_COLUMNS = [column.name for column in fields(Row) if column.init]
 _MOMENTS = 5
 
 

@@ -139,7 +139,7 @@ def revive(row: Row, now: datetime) -> None:
 def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
     """Give a running job that is not done its next state, and say if the attempt is history."""
     kind, delay = outcome.kind, outcome.delay
-    row.claim = None
+    row.claim, row.outcome = None, outcome
     if kind in NOT_STARTED:
         refund_unstarted(row)
     if row.stop_request != StopRequest.NONE:
@@ -165,12 +165,12 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
         else:
             kind = Kind.CRASH
 
-    charged = kind in (Kind.ERROR, Kind.CRASH)
-    if kind in (Kind.FATAL, Kind.EXHAUSTED) or (charged and row.attempts >= options.max_attempts):
+    if fails_for_good(kind, row.attempts, options):
         end(row, Ending("failed", outcome.cause, outcome.error), now)
         return True
     if kind is Kind.ERROR:
-        delay = options.delay_after(row.attempts)
+        asked = outcome.retry_after
+        delay = options.delay_after(row.attempts) if asked is None else asked
     elif kind is Kind.SNOOZE:
         row.attempts -= 1
         row.snoozes += 1
@@ -180,7 +180,14 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
     if outcome.error:
         row.last_error, row.cause = outcome.error, outcome.cause
     send_on(row, due, now, holds_key=True)
-    return charged or kind is Kind.SUSPECT
+    return kind in (Kind.ERROR, Kind.CRASH, Kind.SUSPECT)
+
+
+def fails_for_good(kind: Kind, attempt: int, options: Options) -> bool:
+    """Whether an attempt that ends this way is the job's last."""
+    if kind in (Kind.ERROR, Kind.CRASH):
+        return attempt >= options.max_attempts
+    return kind in (Kind.FATAL, Kind.EXHAUSTED)
 
 
 def refund_unstarted(row: Row) -> None:
