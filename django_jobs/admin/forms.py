@@ -1,0 +1,220 @@
+"""The form that picks a job from a list and checks typed arguments against its signature.
+
+Arguments are typed as JSON. Where the job annotates a parameter with a type that JSON lacks, such
+as a model or a date, the typed value is converted to it.
+"""
+
+from __future__ import annotations
+
+import json
+import types
+import typing
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from inspect import Parameter
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import models
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs.api import registry
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import JobDefinition
+from django_jobs.serialization.masking import MASK, masked
+from django_jobs.utils.text import did_you_mean
+
+Definition = JobDefinition[..., Any]
+
+_FIELD_FOR: dict[type, type[forms.Field]] = {
+    int: forms.IntegerField,
+    float: forms.FloatField,
+    Decimal: forms.DecimalField,
+    UUID: forms.UUIDField,
+    date: forms.DateField,
+    datetime: forms.DateTimeField,
+    time: forms.TimeField,
+    timedelta: forms.DurationField,
+}
+# Phones and word processors replace the quotes that JSON needs.
+_STRAIGHT_QUOTES = str.maketrans("“”„", '"""')
+
+
+class JobCallForm(forms.Form):
+    """Once it is valid, `call` is the job with its arguments, ready to enqueue.
+
+    `user` may name only records of models that they may view. `stored` is a job's name and its
+    arguments by name, to start from. They are shown masked, and each one that is left as shown
+    keeps its stored value.
+    """
+
+    job = forms.ChoiceField(label=_("Job"))
+    arguments = forms.CharField(
+        label=_("Arguments"),
+        required=False,
+        widget=forms.Textarea({"rows": 4, "spellcheck": "false", "autocapitalize": "off"}),
+        help_text=_('As JSON, like {"period": "weekly"}. Give a record by its id.'),
+    )
+    call: Call
+
+    def __init__(
+        self,
+        *args: Any,
+        user: Any,
+        stored: tuple[str, Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.user = user
+        self.jobs = offered_jobs()
+        self.stored_job, self.stored = stored or ("", {})
+        self.shown = {name: _as_json(value) for name, value in masked(dict(self.stored)).items()}
+        if definition := self.stored_job and registry.find(self.stored_job):
+            self.stored_job = definition.name
+            self.jobs[definition.name] = definition
+            text = json.dumps(self.shown, ensure_ascii=False, indent=2) if self.shown else ""
+            self.initial = {"job": definition.name, "arguments": text, **self.initial}
+        choices = [(name, describe(job)) for name, job in sorted(self.jobs.items())]
+        self.fields["job"].choices = [("", "---------"), *choices]  # type: ignore[attr-defined]
+
+    def clean_arguments(self) -> Any:
+        text = self.cleaned_data["arguments"] or "{}"
+        for spelling in (text, text.translate(_STRAIGHT_QUOTES)):
+            try:
+                values = json.loads(spelling)
+            except (ValueError, RecursionError) as error:
+                reason = error
+            else:
+                return values if isinstance(values, dict | list) else [values]
+        message = gettext('This is not JSON (%s). Write it like {"order": 5} or [5, "text"].')
+        raise ValidationError(message % reason)
+
+    def clean(self) -> dict[str, Any] | None:
+        if {"job", "arguments"} <= self.cleaned_data.keys():
+            definition = self.jobs[self.cleaned_data["job"]]
+            try:
+                args, kwargs = self._arguments(definition, self.cleaned_data["arguments"])
+                self.call = self.prepare(definition, args, kwargs)
+            except (TypeError, ValueError, LookupError) as error:
+                self.add_error("arguments", str(error))
+        return super().clean()
+
+    def prepare(self, definition: Definition, args: Any, kwargs: dict[str, Any]) -> Call:
+        """Override this to set a queue or a priority from fields of your own."""
+        return definition.prepare(*args, **kwargs)
+
+    def _arguments(self, definition: Definition, typed: Any) -> tuple[Any, dict[str, Any]]:
+        parameters = definition.signature.parameters
+        if isinstance(typed, list):
+            definition.check_arguments(typed, {})
+            typed = dict(definition.signature.bind(*typed).arguments)
+        hints = _type_hints(definition)
+        named = {n: self._value(definition, n, value, hints.get(n)) for n, value in typed.items()}
+        if not any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values()):
+            for name in sorted(named.keys() - parameters.keys()):
+                message = gettext('%(job)s has no argument "%(name)s".')
+                values = {"job": describe(definition), "name": name}
+                raise TypeError(message % values + did_you_mean(name, parameters))
+        return _spread(definition, named)
+
+    def _value(self, definition: Definition, name: str, typed: Any, hint: Any) -> Any:
+        # A stored value stays with its job, since another job might print it.
+        if name in self.shown and typed == self.shown[name] and definition.name == self.stored_job:
+            return self.stored[name]
+        if self.stored and MASK in json.dumps(typed):
+            raise ValueError(gettext('Type the hidden part of "%s" again.') % name)
+        parameter = definition.signature.parameters.get(name)
+        if parameter and parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+            return typed
+        try:
+            return self._convert(typed, hint)
+        except ValidationError as error:
+            raise ValueError(f'"{name}": {" ".join(error.messages)}') from None
+
+    def _convert(self, typed: Any, hint: Any) -> Any:
+        if typing.get_origin(hint) in (typing.Union, types.UnionType):
+            kinds = [kind for kind in typing.get_args(hint) if kind is not types.NoneType]
+            return (
+                self._convert(typed, kinds[0]) if len(kinds) == 1 and typed is not None else typed
+            )
+        if not isinstance(hint, type) or type(typed) is hint:
+            return typed
+        if issubclass(hint, models.Model):
+            return self._record(hint, typed)
+        if issubclass(hint, Enum):
+            for member in hint:
+                if typed in (member.value, member.name):
+                    return member
+            names = ", ".join(member.name for member in hint)
+            raise ValidationError(gettext("Choose one of %s.") % names)
+        if hint in _FIELD_FOR:
+            return _FIELD_FOR[hint]().clean(None if typed is None else str(typed))
+        if hint is str:
+            raise ValidationError(gettext("Enter text, in double quotes."))
+        if hint is bool:
+            raise ValidationError(gettext("Enter true or false, without quotes."))
+        return typed
+
+    def _record(self, model: type[models.Model], pk: Any) -> models.Model:
+        meta = model._meta
+        values = {"model": meta.verbose_name, "id": pk}
+        codenames = [f"{meta.app_label}.{right}_{meta.model_name}" for right in ("view", "change")]
+        if not any(map(self.user.has_perm, codenames)):
+            raise ValidationError(gettext("You may not view any %(model)s.") % values)
+        with suppress(ObjectDoesNotExist, ValidationError, TypeError, ValueError, OverflowError):
+            return model._default_manager.get(pk=pk)
+        raise ValidationError(gettext("There is no %(model)s with the id %(id)s.") % values)
+
+
+def offered_jobs() -> dict[str, Definition]:
+    """The project's jobs by name, without event handlers, scheduled commands and our own."""
+    return {
+        definition.name: definition
+        for definition in list(registry.definitions.values())
+        if not (definition.may_take_event or definition.path.startswith("django_jobs."))
+    }
+
+
+def describe(definition: Definition) -> str:
+    """Like `shop.jobs.report(team, [period])`. Defaults are left out, as one may be a secret."""
+    stars: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+    words = [
+        stars.get(each.kind, "") + name if each.default is Parameter.empty else f"[{name}]"
+        for name, each in definition.signature.parameters.items()
+    ]
+    return f"{definition.name}({', '.join(words)})"
+
+
+def _spread(definition: Definition, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments by name, as the positional and keyword arguments of a call."""
+    args: list[Any] = []
+    kwargs = dict(named)
+    for name, parameter in definition.signature.parameters.items():
+        if name not in kwargs or parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+            break
+        value = kwargs.pop(name)
+        is_several = parameter.kind is Parameter.VAR_POSITIONAL and isinstance(value, list | tuple)
+        args += value if is_several else [value]
+    return args, kwargs
+
+
+def _type_hints(definition: Definition) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(definition.function)
+    except Exception:
+        # An annotation may name something that is imported only for type checkers.
+        return {name: each.annotation for name, each in definition.signature.parameters.items()}
+
+
+def _as_json(value: Any) -> Any:
+    """The value as it reads back from JSON, with text in place of whatever JSON lacks."""
+    try:
+        return json.loads(json.dumps(value, default=str, allow_nan=False))
+    except (TypeError, ValueError):
+        return str(value)
