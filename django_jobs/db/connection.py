@@ -97,6 +97,16 @@ def dedicate() -> None:
     db.is_dedicated = True
 
 
+def release() -> None:
+    """In a worker's thread, give up the database connections before waiting on anything else.
+
+    The supervisor's threads share a few connections. The next query takes one again.
+    """
+    for db in connections.all(initialized_only=True):
+        if is_dedicated(db) and not db.in_atomic_block:
+            db.close()
+
+
 def is_dedicated(db: BaseDatabaseWrapper) -> bool:
     return getattr(db, "is_dedicated", False)
 

@@ -12,6 +12,19 @@ from django_jobs.models.fields import MomentField
 INLINE = "inline"
 
 
+class WorkerState(models.TextChoices):
+    """What a worker says of itself with each heartbeat."""
+
+    # None of its processes has loaded the project yet.
+    STARTING = "starting", _("starting")
+    # It can run jobs, and its claiming, admission and recording make progress.
+    WORKING = "working", _("working")
+    # It finishes the jobs that it has and takes no more.
+    DRAINING = "draining", _("draining")
+    # It should be working and is not.
+    STUCK = "stuck", _("stuck")
+
+
 class Worker(QueueModel):
     name = models.CharField(_("name"), max_length=255)
     # Separated by commas, and empty for all queues.
@@ -23,6 +36,12 @@ class Worker(QueueModel):
     # When its jobs were taken from it because it had fallen silent.
     lost_at = MomentField(null=True)
     restart_requested = models.BooleanField(default=False)
+    state = models.CharField(
+        _("state"), max_length=8, choices=WorkerState, default="working", db_default="working"
+    )
+    # Why it is draining or stuck, as a sentence.
+    state_reason = models.CharField(_("reason"), max_length=500, default="", db_default="")
+    state_since = MomentField(null=True)
 
     class Meta(QueueModel.Meta):
         verbose_name = _("worker")
