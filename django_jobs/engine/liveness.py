@@ -1,4 +1,10 @@
-"""Workers' heartbeats, taking jobs back from those that fell silent, and pausing queues."""
+"""Heartbeats, the deadlines that follow from them, and rescuing the jobs of dead workers.
+
+A worker writes a heartbeat every few seconds. Once it has been silent for DEAD_AFTER, any other
+worker may take its jobs. A key must never have two runners, so a worker that cannot write its
+heartbeat has to stop the jobs that hold a key or a limit before then. It does so in steps, each a
+fallback for the one before, and all of them are fractions of DEAD_AFTER.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +23,30 @@ from django_jobs.models.fields import to_utc
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DEPLOY_WINDOW, Kind, Outcome, Report
 
-BEAT_EVERY = 4
-# A worker stops its jobs that hold a key or a limit before anyone may hand those to another.
-OUT_OF_TOUCH_AFTER = 15
 DEAD_AFTER = 20
+
+# Seconds since the last heartbeat that reached the database. At each of them, the worker:
+BEAT_EVERY = 0.2 * DEAD_AFTER  # writes the next one;
+DISCONNECT_AFTER = 0.55 * DEAD_AFTER  # gives up connections that do not answer, and opens new ones;
+CLAIM_UNTIL = 0.6 * DEAD_AFTER  # stops claiming;
+OUT_OF_TOUCH_AFTER = 0.65 * DEAD_AFTER  # starts no job, and stops those with a key or a limit;
+KILL_AFTER = 0.8 * DEAD_AFTER  # kills the processes in which such jobs still run.
+# A child with such a job kills itself, in case its supervisor is frozen.
+CHILD_WATCHDOG_AFTER = 0.85 * DEAD_AFTER
+
+# Seconds between the exception that asks any job to stop and the kill that makes it.
+STOP_PATIENCE = KILL_AFTER - OUT_OF_TOUCH_AFTER
+# How often a child's watchdog looks.
+WATCHDOG_EVERY = DEAD_AFTER / 40
+# A child starts a job within this time of getting it, or never.
+START_LEASE = DEAD_AFTER / 80
+# What is left for a busy machine to carry out the last step.
+MARGIN = 0.1 * DEAD_AFTER
+
+assert 2 * BEAT_EVERY + MARGIN <= DISCONNECT_AFTER, "One missed heartbeat must cost nothing."
+assert DISCONNECT_AFTER < CLAIM_UNTIL < OUT_OF_TOUCH_AFTER - START_LEASE
+assert OUT_OF_TOUCH_AFTER < KILL_AFTER < CHILD_WATCHDOG_AFTER
+assert CHILD_WATCHDOG_AFTER + WATCHDOG_EVERY + MARGIN <= DEAD_AFTER
 
 
 def live() -> QuerySet[Worker]:

@@ -8,6 +8,7 @@ from time import monotonic_ns
 from typing import NamedTuple
 
 from django_jobs.engine.execute import log_failure
+from django_jobs.engine.liveness import START_LEASE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
@@ -17,7 +18,7 @@ from django_jobs.worker.shared_memory import BLOCK
 
 SECOND = 1_000_000_000
 # A child starts a job within this time or never, so it can be taken back without a word.
-LEASE = SECOND // 4
+LEASE = int(START_LEASE * SECOND)
 MARGIN = SECOND // 50
 
 

@@ -12,7 +12,7 @@ from django_jobs.api import conf, registry
 from django_jobs.db import clock
 from django_jobs.drivers.base import COALESCE
 from django_jobs.engine import execute, promote
-from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
+from django_jobs.engine.liveness import CLAIM_UNTIL
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
 from django_jobs.store.claims import ClaimedJob
@@ -71,7 +71,7 @@ class Claimer(Service):
             listener.stop()
 
     def step(self) -> float:
-        if self.pool.silence > OUT_OF_TOUCH_AFTER - 1:
+        if self.pool.silence > CLAIM_UNTIL:
             return 0.25
         self._release_doubtful()
         was_idle = not self.pool.held and self.recorder.is_settled

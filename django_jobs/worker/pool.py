@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
 from django_jobs.api import registry
-from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER
+from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, STOP_PATIENCE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
@@ -25,8 +25,6 @@ from django_jobs.worker.shared_memory import BLOCK
 
 logger = logging.getLogger("django_jobs")
 
-# Seconds between the exception that asks a job to stop and the kill that makes it.
-PATIENCE = 3
 # Claiming waits while the recorder is this far behind.
 MAX_UNRECORDED = 4000
 # Seconds until a child is given up that is still loading the project, or that is idle and either
@@ -168,14 +166,14 @@ class Pool:
 
     @property
     def in_touch_until(self) -> int:
-        return self._heartbeat + OUT_OF_TOUCH_AFTER * SECOND
+        return self._heartbeat + int(OUT_OF_TOUCH_AFTER * SECOND)
 
     def running(self) -> list[Running]:
         with self._lock:
             return [job for child in self._children for job in child.running]
 
     def stop(
-        self, which: Callable[[Running], bool], reason: Outcome, patience: float = PATIENCE
+        self, which: Callable[[Running], bool], reason: Outcome, patience: float = STOP_PATIENCE
     ) -> None:
         with self._lock:
             self._collect()
@@ -225,14 +223,14 @@ class Pool:
             timeout = registry.options_of(job.claimed.name).timeout
             if timeout and now - job.started > timeout * SECOND:
                 error = f"Timed out after {spell(timeout)}."
-                child.stop(job, Outcome(Kind.ERROR, "Timed out", error), PATIENCE)
+                child.stop(job, Outcome(Kind.ERROR, "Timed out", error), STOP_PATIENCE)
         if child.process.is_ready and not child.has_loaded:
             child.has_loaded, child.last_busy, self.failed_starts = True, now, 0
         child.is_retired = child.is_retired or self._is_spent(child, now)
         if child.is_retired and not child.open:
             # What a stopped job has left, even a thread, ends before its outcome is released.
             if not child.is_dismissed:
-                child.dismiss(PATIENCE)
+                child.dismiss(STOP_PATIENCE)
         elif (
             child.kill_at
             and not child.stopping

@@ -22,7 +22,7 @@ from asgiref.sync import SyncToAsync
 from django.core.cache import caches
 
 from django_jobs.engine import execute
-from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, needs_contact
+from django_jobs.engine.liveness import CHILD_WATCHDOG_AFTER, WATCHDOG_EVERY, needs_contact
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Stopped
 from django_jobs.store.claims import ClaimedJob
@@ -149,10 +149,10 @@ class Child:
         """Stand in for a supervisor that is dead or frozen."""
         parent = multiprocessing.parent_process()
         while parent and parent.is_alive():
-            parent.join(0.5)
+            parent.join(WATCHDOG_EVERY)
             silence = (monotonic_ns() - self.shared.heartbeat[0]) / 1e9
             claimed_jobs = [job.claimed for job in list(self.running.values())]
-            if silence > OUT_OF_TOUCH_AFTER + 3.5 and any(map(needs_contact, claimed_jobs)):
+            if silence > CHILD_WATCHDOG_AFTER and any(map(needs_contact, claimed_jobs)):
                 break
         die()
 
