@@ -1,5 +1,6 @@
-import django_jobs.models.fields
 from django.db import migrations, models
+
+import django_jobs.models.fields
 
 
 class Migration(migrations.Migration):
