@@ -142,6 +142,8 @@ class Job(QueueModel):
     stop_request = models.SmallIntegerField(default=0, db_default=0)
     # It was one of several jobs in a process that crashed, so it gets a process to itself.
     solo = models.BooleanField(default=False, db_default=False)
+    # How many times in a row its process or worker has died while holding it.
+    crashes = models.SmallIntegerField(default=0, db_default=0)
 
     progress_done = models.BigIntegerField(null=True)
     progress_total = models.BigIntegerField(null=True)

@@ -37,6 +37,7 @@ class ClaimedJob(NamedTuple):
     chain_id: int | None
     solo: bool
     queue_name: str
+    crashes: int
 
     @property
     def is_linked(self) -> bool:

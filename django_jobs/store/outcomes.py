@@ -13,7 +13,9 @@ DEPLOY_WINDOW = timedelta(minutes=15)
 class Kind(enum.Enum):
     DONE = enum.auto()
     ERROR = enum.auto()  # It raised or timed out, and is retried after its backoff.
-    CRASH = enum.auto()  # Its process or worker died, and it is retried at once.
+    CRASH = enum.auto()  # Its process died with no other job in it.
+    LOST = enum.auto()  # Its worker died. It may not have started.
+    CULPRIT = enum.auto()  # Its worker died, and it was the only suspect there.
     FATAL = enum.auto()  # Another attempt would not help.
     SNOOZE = enum.auto()
     INTERRUPTED = enum.auto()  # It was stopped through no fault of its own.

@@ -59,6 +59,7 @@ class Row:
     earlier_attempts: int
     was_started: bool
     reason: int
+    crashes: int
     # Not a column: how the attempt ended, while that is being recorded.
     outcome: Outcome | None = field(default=None, init=False)
 

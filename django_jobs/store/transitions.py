@@ -16,6 +16,7 @@ from typing import NamedTuple
 from django_jobs.api.calls import Call
 from django_jobs.api.options import Options
 from django_jobs.models.job import Reason, Stage, StopRequest
+from django_jobs.store import crashes
 from django_jobs.store.outcomes import DEPLOY_WINDOW, NOT_STARTED, Kind, Outcome
 from django_jobs.store.rows import Row
 
@@ -72,7 +73,7 @@ class Ending(NamedTuple):
 # The columns to save after a move, and after `end`, `apply` and `revive`.
 POSITION = Position._fields
 ENDING = (*POSITION, "claim", "finished_at", "cause", "last_error", "reason", "merged_into_id")
-OUTCOME = (*ENDING, "attempts", "snoozes", "refunds", "solo", "run_after", "started_at")
+OUTCOME = (*ENDING, "attempts", "snoozes", "refunds", "crashes", "solo", "run_after", "started_at")
 REVIVAL = (*OUTCOME, "stop_request", "earlier_attempts", "was_started")
 
 _QUEUED = Position("queued", Stage.OUTSIDE, None)
@@ -127,7 +128,7 @@ def revive(row: Row, now: datetime) -> None:
         row.run_after = now
     row.was_started = bool(row.was_started or row.started_at)
     row.earlier_attempts += row.attempts
-    row.attempts = row.snoozes = row.refunds = 0
+    row.attempts = row.snoozes = row.refunds = row.crashes = 0
     row.stop_request, row.reason, row.solo = StopRequest.NONE, Reason.NONE, False
     row.started_at = row.finished_at = row.merged_into_id = None
     if row.chain_id and not row.is_current:
@@ -157,6 +158,11 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
         return True
     if kind is Kind.UNKNOWN and now - min(row.enqueued_at, row.run_after) >= DEPLOY_WINDOW:
         kind = Kind.FATAL
+    if kind in crashes.DEATHS:
+        kind, delay = crashes.judge(row, kind, options)
+    elif kind in (Kind.ERROR, Kind.SNOOZE):
+        # It has run and left its process alive.
+        row.crashes = 0
     if kind in (Kind.INTERRUPTED, Kind.SUSPECT):
         row.solo = row.solo or kind is Kind.SUSPECT
         if options.max_attempts > 1 and row.refunds < MAX_REFUNDS:
