@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from django_jobs.utils.durations import seconds
+
+if TYPE_CHECKING:
+    from django_jobs.models import Job
 
 
 class Snooze(Exception):
@@ -43,8 +47,35 @@ class Stopped(BaseException):
     """
 
 
+class Suspended(BaseException):
+    """Raised inside a workflow that has to wait, to free its worker. Let it pass.
+
+    It is no `Exception`, so that a job's `except Exception` does not swallow it.
+    """
+
+
+class JobFailed(Fail):
+    """A job whose result was asked for has failed or was cancelled. `job` is that job."""
+
+    def __init__(self, job: Job) -> None:
+        Exception.__init__(self, job)
+        self.job = job
+
+    def __str__(self) -> str:
+        verb = "failed" if self.job.state == "failed" else "was cancelled"
+        return f"{self.job} {verb}: {self.job.last_error}".removesuffix(": ")
+
+
+class WaitTimeoutError(TimeoutError, Fail):
+    """No signal came in time. Another attempt would get the same answer, hence `Fail`."""
+
+
 class PayloadError(TypeError, ValueError):
     """A value cannot be stored, or what is stored cannot be read."""
+
+
+class ResultPayloadError(PayloadError, Fail):
+    """A job is done, but its result could not be stored. Asking again would not change that."""
 
 
 class UnknownJobError(LookupError):

@@ -99,6 +99,22 @@ class RunningJob(CurrentJob):
             return cast(R, codec.loads(saved))
         return self._save_step(name, function(*args, **kwargs))
 
+    @property
+    def should_yield(self) -> bool:
+        """Whether its worker is shutting down or restarting. `each` asks between two items."""
+        return False
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """Time this attempt out that long from now, or with None, after the job's own timeout."""
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether it was told to wait. It then waits, whatever it did with that exception."""
+        return False
+
+    def conclude(self, error: BaseException | None, is_final: bool = False) -> None:
+        """Save what a workflow has left unsaved. With `is_final`, the error fails it for good."""
+
     def met_outage(self, error: BaseException) -> bool:
         """Whether it raised this because the queue's database was away."""
         return is_outage(error)

@@ -18,6 +18,7 @@ class Kind(enum.Enum):
     CULPRIT = enum.auto()  # Its worker died, and it was the only suspect there.
     FATAL = enum.auto()  # Another attempt would not help.
     SNOOZE = enum.auto()
+    SUSPENDED = enum.auto()  # A workflow has to wait. Its steps say what for.
     INTERRUPTED = enum.auto()  # It was stopped through no fault of its own.
     SUSPECT = enum.auto()  # It was one of several jobs in a process that died.
     # In the rest, the job's code never started.
@@ -49,8 +50,13 @@ class Outcome(NamedTuple):
 
 
 DONE = Outcome(Kind.DONE)
+SUSPENDED = Outcome(Kind.SUSPENDED)
 UNSTARTED = Outcome(Kind.UNSTARTED)
 UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
+
+
+# Stored in place of a result that could not be, before the reason. No JSON starts like this.
+UNSTORABLE = "!"
 
 
 class Report(NamedTuple):
