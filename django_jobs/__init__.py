@@ -6,7 +6,15 @@ from django_jobs.api.definitions import enqueue, enqueue_many, job
 from django_jobs.api.limits import Limit
 from django_jobs.api.workflows import batch, chain
 from django_jobs.events import Events, On, suppress_events, watch
-from django_jobs.exceptions import Fail, PayloadError, Snooze, Stopped, UnknownJobError
+from django_jobs.exceptions import (
+    Fail,
+    JobFailed,
+    PayloadError,
+    Retry,
+    Snooze,
+    Stopped,
+    UnknownJobError,
+)
 from django_jobs.scheduler.declarations import schedule
 from django_jobs.serialization.event import OMITTED, Event
 from django_jobs.signals import job_failed
@@ -17,9 +25,11 @@ __all__ = [
     "Event",
     "Events",
     "Fail",
+    "JobFailed",
     "Limit",
     "On",
     "PayloadError",
+    "Retry",
     "Snooze",
     "Stopped",
     "UnknownJobError",

@@ -80,7 +80,7 @@ class Dialect:
         return (
             f"priority_rank, id, name, payload, attempts, {self.moment('enqueued_at')},"
             f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo,"
-            " queue_name, crashes"
+            " queue_name, crashes, was_started"
         )
 
     def next_wakes(self) -> str:

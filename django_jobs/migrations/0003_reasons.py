@@ -26,8 +26,8 @@ def fill_new_columns(apps: Any, schema_editor: Any) -> None:
     jobs = apps.get_model("django_jobs", "Job").objects.using(alias)
     for cause, reason in REASONS.items():
         update_in_chunks(jobs.filter(state="cancelled", cause=cause), reason=reason)
+    update_in_chunks(jobs.exclude(state="done").filter(steps__isnull=False), was_started=True)
     keyed = jobs.filter(key_hash__isnull=False).exclude(state="done")
-    update_in_chunks(keyed.filter(steps__isnull=False), was_started=True)
     update_in_chunks(keyed.filter(history__isnull=False), was_started=True)
 
     timers = apps.get_model("django_jobs", "Timer").objects.using(alias)

@@ -1,11 +1,12 @@
 from django_jobs.models.alerts import Alert, Lease
 from django_jobs.models.batch import Batch
-from django_jobs.models.job import Attempt, Job, State, Step
+from django_jobs.models.job import Attempt, Job, State
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
 from django_jobs.models.statistics import Statistic, Watermark
 from django_jobs.models.timers import Timer
 from django_jobs.models.workers import PausedQueue, Worker
+from django_jobs.models.workflows import Signal, Step
 
 __all__ = [
     "Alert",
@@ -16,6 +17,7 @@ __all__ = [
     "PausedQueue",
     "Receipt",
     "Schedule",
+    "Signal",
     "State",
     "Statistic",
     "Step",

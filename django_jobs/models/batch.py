@@ -35,6 +35,8 @@ class Batch(QueueModel):
     is_stopped = models.BooleanField(default=False)
     # The callbacks that have not been enqueued yet.
     callbacks_json = models.TextField(default="{}")
+    # The workflow whose children these are, if `call` or `gather` made the batch.
+    parent_id = models.BigIntegerField(null=True)
     created_at = MomentField(_("created at"))
     finished_at = MomentField(_("finished at"), null=True)
 
@@ -44,8 +46,12 @@ class Batch(QueueModel):
         verbose_name = _("batch")
         verbose_name_plural = _("batches")
         default_permissions = ("view",)
-        # Pruning.
-        indexes = (SparseIndex(fields=["finished_at"], name="djobs_batch_finished"),)
+        indexes = (
+            # Pruning.
+            SparseIndex(fields=["finished_at"], name="djobs_batch_finished"),
+            # A workflow's children.
+            SparseIndex(fields=["parent_id"], name="djobs_batch_parent"),
+        )
 
     def __str__(self) -> str:
         return f"{self.name or _('batch')} #{self.pk}"

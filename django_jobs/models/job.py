@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from datetime import timedelta
 from functools import cached_property
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
+from asgiref.sync import sync_to_async
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -49,7 +51,10 @@ class Stage:
 
 
 class Reason:
-    """Why a job was cancelled. Code compares this, and `cause` is the same in words."""
+    """Why a cancelled job was cancelled, or what a scheduled workflow waits for.
+
+    It means nothing in any other state. Code compares this, and `cause` is for people.
+    """
 
     NONE = 0
     ON_REQUEST = 1
@@ -57,12 +62,21 @@ class Reason:
     CHAIN_STOPPED = 3
     BATCH_FAILED = 4
     EXPIRED = 5
+    PARENT_CANCELLED = 6
+    SLEEPS = 20
+    AWAITS_SIGNAL = 21
+    AWAITS_CHILDREN = 22
+
+
+WAITS = frozenset({Reason.SLEEPS, Reason.AWAITS_SIGNAL, Reason.AWAITS_CHILDREN})
 
 
 class StopRequest:
     NONE = 0
     CANCEL = 1
     DELETE = 2
+    # It was cancelled, and retried before its worker had stopped it.
+    RESTART = 3
 
 
 class Progress(NamedTuple):
@@ -95,8 +109,15 @@ class JobQuerySet(QueueQuerySet["Job"]):
         return int(controls().cancel(self))
 
     def run_now(self) -> int:
-        """Make the scheduled jobs due, and return how many."""
+        """Make the scheduled jobs due, which ends a workflow's sleep, and return how many."""
         return int(controls().run_now(self))
+
+    def signal(self, name: str, data: Any = None) -> int:
+        """Send a signal to the jobs that have not ended, and return how many."""
+        return int(controls().signal(self, name, data))
+
+    async def asignal(self, name: str, data: Any = None) -> int:
+        return await sync_to_async(self.signal)(name, data)
 
     def delete(self) -> tuple[int, dict[str, int]]:
         count = int(controls().delete(self))
@@ -104,6 +125,7 @@ class JobQuerySet(QueueQuerySet["Job"]):
 
     retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
     run_now.alters_data = delete.alters_data = True  # type: ignore[attr-defined]
+    signal.alters_data = asignal.alters_data = True  # type: ignore[attr-defined]
     delete.queryset_only = True  # type: ignore[attr-defined]
 
 
@@ -171,7 +193,11 @@ class Job(QueueModel):
         verbose_name = _("job")
         verbose_name_plural = _("jobs")
         default_permissions = ("view", "delete")
-        permissions = (("retry_job", "Can retry job"), ("cancel_job", "Can cancel job"))
+        permissions = (
+            ("retry_job", "Can retry job"),
+            ("cancel_job", "Can cancel job"),
+            ("signal_job", "Can signal job and skip its sleep"),
+        )
         indexes = (
             # Claiming, finding running jobs, and counting by state and queue.
             StateIndex(fields=["state", "queue_name", "priority_rank", "id"], name="djobs_state"),
@@ -201,7 +227,28 @@ class Job(QueueModel):
     def cancel(self) -> bool:
         return self._reload(Job.objects.filter(pk=self.pk).cancel())
 
+    def signal(self, name: str, data: Any = None) -> bool:
+        """Send the job a signal for its `wait_for`. Returns False if the job has ended."""
+        return bool(controls().signal(self, name, data))
+
+    async def asignal(self, name: str, data: Any = None) -> bool:
+        return await sync_to_async(self.signal)(name, data)
+
+    def get_result(self, timeout: float | timedelta | None = None) -> Any:
+        """Wait for the job to end. Returns its result, or raises JobFailed or TimeoutError."""
+        return controls().get_result(self, timeout)
+
+    async def aget_result(self, timeout: float | timedelta | None = None) -> Any:
+        return await controls().aget_result(self, timeout)
+
     delete.alters_data = retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
+    signal.alters_data = asignal.alters_data = True  # type: ignore[attr-defined]
+    get_result.do_not_call_in_templates = True  # type: ignore[attr-defined]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is a workflow that sleeps, or waits for a signal or for its children."""
+        return self.state == "scheduled" and self.reason in WAITS
 
     @property
     def priority(self) -> int:
@@ -265,20 +312,3 @@ class Attempt(QueueModel):
 
     def __str__(self) -> str:
         return self.error
-
-
-class Step(QueueModel):
-    """The saved result of `current_job().step()`."""
-
-    job = models.ForeignKey(Job, related_name="steps", **LOOSE)
-    name = models.CharField(_("name"), max_length=255)
-    name_hash = models.CharField(max_length=32)
-    result_json = models.TextField()
-    finished_at = MomentField(_("finished at"))
-
-    class Meta(QueueModel.Meta):
-        ordering = ("id",)
-        constraints = (models.UniqueConstraint(fields=["job", "name_hash"], name="djobs_step"),)
-
-    def __str__(self) -> str:
-        return self.name

@@ -20,6 +20,8 @@ class Timer(QueueModel):
         ONCE_PER = "once_per"
         # A stopped batch still has members to cancel, from the id `job_id` on.
         BATCH = "batch"
+        # The workflow `job_id` may be able to go on, or has ended and left children to cancel.
+        WORKFLOW = "workflow"
         # One row that is never due. Whoever has locked it runs admission.
         LOCK = "lock"
 

@@ -38,6 +38,8 @@ class ClaimedJob(NamedTuple):
     solo: bool
     queue_name: str
     crashes: int
+    # It ran before a retry by hand or a workflow's wait, so it may have saved steps.
+    was_started: bool
 
     @property
     def is_linked(self) -> bool:
