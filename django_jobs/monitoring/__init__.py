@@ -8,13 +8,13 @@ from django_jobs.monitoring.status import (
     Count,
     FailureGroup,
     QueueStatus,
-    WorkerStatus,
     count,
     counts,
     failures,
     queues,
 )
-from django_jobs.monitoring.status import worker_statuses as workers
+from django_jobs.monitoring.workers import WorkerStatus
+from django_jobs.monitoring.workers import worker_statuses as workers
 
 __all__ = [
     "CAP",

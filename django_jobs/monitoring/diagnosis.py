@@ -12,7 +12,8 @@ from django_jobs.db import clock
 from django_jobs.models import Alert
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import status
-from django_jobs.monitoring.status import QueueStatus, WorkerStatus
+from django_jobs.monitoring.status import QueueStatus
+from django_jobs.monitoring.workers import WorkerStatus, worker_statuses
 from django_jobs.scheduler.status import with_problems
 from django_jobs.utils.durations import spell
 
@@ -33,7 +34,7 @@ def problems(
     workers: Sequence[WorkerStatus] | None = None, queues: Sequence[QueueStatus] | None = None
 ) -> list[Problem]:
     """The worst comes first."""
-    workers = status.worker_statuses() if workers is None else workers
+    workers = worker_statuses() if workers is None else workers
     queues = status.queues(workers) if queues is None else queues
     is_staffed = any(worker.alive for worker in workers)
     return [

@@ -10,6 +10,7 @@ from django_jobs.api import conf
 from django_jobs.db.connection import chunks
 from django_jobs.monitoring import counting, status
 from django_jobs.monitoring.status import QueueStatus
+from django_jobs.monitoring.workers import worker_statuses
 from django_jobs.scheduler.status import every_schedule
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def send_to_cloudwatch(namespace: str) -> int:
 
 
 def _measure() -> tuple[int, list[QueueStatus], dict[str, Counter[str]]]:
-    workers = status.worker_statuses()
+    workers = worker_statuses()
     return sum(worker.alive for worker in workers), status.queues(workers), counting.tally(STATES)
 
 

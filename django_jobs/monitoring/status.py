@@ -12,10 +12,9 @@ from django.db.models import QuerySet
 
 from django_jobs.api import registry
 from django_jobs.db import clock
-from django_jobs.engine.liveness import live
-from django_jobs.models import Job, PausedQueue, State, Worker
-from django_jobs.models.fields import to_utc
+from django_jobs.models import Job, PausedQueue, State
 from django_jobs.monitoring import counting
+from django_jobs.monitoring.workers import WorkerStatus, worker_statuses
 
 CAP = 50_000
 # Higher, since a group beyond it would not show at all.
@@ -39,27 +38,6 @@ class Count(int):
 
     def __str__(self) -> str:
         return self.text
-
-
-@dataclass(frozen=True)
-class WorkerStatus:
-    id: int
-    name: str
-    queue_names: list[str]
-    processes: int
-    threads: int
-    started_at: datetime
-    heartbeat_at: datetime
-    alive: bool
-    restart_requested: bool
-    running: int
-
-    @property
-    def slots(self) -> int:
-        return self.processes * self.threads
-
-    def serves(self, queue_name: str) -> bool:
-        return self.alive and (not self.queue_names or queue_name in self.queue_names)
 
 
 @dataclass(frozen=True)
@@ -95,26 +73,6 @@ def counts() -> dict[str, Count]:
         state: Count.of(found[state], CAP, exact=state != "done" or ended < most)
         for state in State.values
     }
-
-
-def worker_statuses() -> list[WorkerStatus]:
-    alive, running = set(live().values_list("pk", flat=True)), _running("worker")
-    found = [
-        WorkerStatus(
-            id=worker.pk,
-            name=worker.name,
-            queue_names=worker.queue_names.split(",") if worker.queue_names else [],
-            processes=worker.processes,
-            threads=worker.threads,
-            started_at=to_utc(worker.started_at),
-            heartbeat_at=to_utc(worker.heartbeat_at),
-            alive=worker.pk in alive,
-            restart_requested=worker.restart_requested,
-            running=running[worker.pk],
-        )
-        for worker in Worker.objects.order_by("name", "pk")
-    ]
-    return sorted(found, key=lambda worker: not worker.alive)
 
 
 def queues(
