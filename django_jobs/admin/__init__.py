@@ -6,10 +6,11 @@ from django_jobs.admin.batches import BatchAdmin
 from django_jobs.admin.jobs import JobAdmin
 from django_jobs.admin.overview import Failure, FailureAdmin, Overview, OverviewAdmin
 from django_jobs.admin.records import RecordJobsMixin
+from django_jobs.admin.resending import is_resent
 from django_jobs.admin.schedules import ScheduleAdmin
 from django_jobs.models import Batch, Job, Schedule
 
-__all__ = ["RecordJobsMixin", "register"]
+__all__ = ["RecordJobsMixin", "is_resent", "register"]
 
 
 def register(site: admin.AdminSite) -> None:

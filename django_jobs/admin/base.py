@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import django
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.core.exceptions import PermissionDenied
-from django.db import models, transaction
+from django.db import Error, models, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.admin import resending
 from django_jobs.db import clock
 from django_jobs.engine import liveness
 from django_jobs.models import Job
@@ -67,7 +70,7 @@ class PageAdmin(ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         if request.method == "POST":
-            return self.post(request) or go_back(request)
+            return act_once(request, self.post)
         return self.get(request)
 
     def change_view(
@@ -137,6 +140,27 @@ def log(
     }
     for pk, name in subjects.items():
         LogEntry.objects.create(object_id=pk, object_repr=name[:200], **shared)
+
+
+def act_once(
+    request: HttpRequest, act: Callable[[HttpRequest], HttpResponse | None]
+) -> HttpResponse:
+    """Handle a POST, unless the same form has been acted on before.
+
+    `act` returns None or a redirect once it has acted, and a page if it asks for more first.
+    """
+    if resending.is_resent(request):
+        messages.info(request, _("This form was sent twice. It was acted on once."))
+        return go_back(request)
+    try:
+        response = act(request) or go_back(request)
+    except Exception:
+        with suppress(Error):
+            resending.forget(request)
+        raise
+    if not isinstance(response, HttpResponseRedirect):
+        resending.forget(request)
+    return response
 
 
 def go_back(request: HttpRequest) -> HttpResponse:

@@ -1,0 +1,44 @@
+"""Acting once on a form that arrives twice, as after a double click or a reload.
+
+Django masks the CSRF token afresh for every page that it renders. Two requests with the same
+masked token, address and fields are therefore one form sent twice, and no form needs a field of
+its own for this. The first request stores a receipt, whose primary key stops the second.
+"""
+
+from __future__ import annotations
+
+from django.http import HttpRequest
+from django.middleware.csrf import CSRF_TOKEN_LENGTH
+
+from django_jobs.db import clock
+from django_jobs.db.connection import write_transaction
+from django_jobs.drivers.receipts import KEEP
+from django_jobs.models import Receipt
+from django_jobs.utils.text import digest
+
+
+def is_resent(request: HttpRequest) -> bool:
+    """Note this form as received, and say whether it had been before.
+
+    Inside `atomic()`, a rollback takes the note back, so the form can be sent again.
+    """
+    if (key := _key(request)) is None:
+        return False
+    old = Receipt.objects.filter(received_at__lt=clock.after(-KEEP)).order_by("received_at")
+    with write_transaction():
+        if keys := list(old.values_list("pk", flat=True)[:100]):
+            Receipt.objects.filter(pk__in=keys).delete()
+        return not Receipt.objects.get_or_create({"received_at": clock.now()}, pk=key)[1]
+
+
+def forget(request: HttpRequest) -> None:
+    """Let a form that changed nothing be sent again."""
+    if key := _key(request):
+        Receipt.objects.filter(pk=key).delete()
+
+
+def _key(request: HttpRequest) -> str | None:
+    # A script sends the cookie's unmasked token, or none, which is the same for all its requests.
+    if len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
+        return None
+    return digest(f"form {request.get_full_path()} {sorted(request.POST.lists())}")
