@@ -1,1 +1,1 @@
-"""Alerts, pruning and statistics."""
+"""The maintenance tasks: pruning old jobs and adding up the statistics."""

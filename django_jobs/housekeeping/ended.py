@@ -10,7 +10,7 @@ from django_jobs.db.connection import fetch
 from django_jobs.db.dialects import dialect
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
-# A chore gives way to the others after this many seconds.
+# A maintenance task gives way to the others after this many seconds.
 TURN = 5
 
 

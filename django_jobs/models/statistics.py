@@ -8,21 +8,38 @@ from django_jobs.models.base import QueueModel
 from django_jobs.models.fields import MomentField
 
 
-class Statistic(QueueModel):
-    """The jobs of one name and queue that ended in one minute or one hour."""
+class Period:
+    """The values of `Statistic.period`. A stretch of time is its length in seconds."""
 
-    period = models.IntegerField()  # In seconds: 60 or 3600.
+    # Just written by a worker, and not yet added to the rows of the other periods.
+    PENDING = 0
+    MINUTE = 60
+    HOUR = 3600
+    # Never pruned, so the counters that Prometheus reads never go down.
+    ALL_TIME = -1
+
+
+class Statistic(QueueModel):
+    """What the jobs of one name and queue did in one period."""
+
+    period = models.IntegerField()
     start = MomentField()
     queue_name = models.CharField(max_length=64)
     name = models.CharField(max_length=255)
+    # Jobs that ended, with or without an attempt.
     done = models.BigIntegerField(default=0)
     failed = models.BigIntegerField(default=0)
     cancelled = models.BigIntegerField(default=0)
-    # Over the done and the failed jobs, in seconds.
+    # Attempts that failed and left their job another.
+    retried = models.BigIntegerField(default=0, db_default=0)
+    # How many attempts the times below cover. Where it is NULL, the done and the failed jobs.
+    timed = models.BigIntegerField(null=True)
     wait_total = models.FloatField(default=0)
     wait_max = models.FloatField(default=0)
     run_total = models.FloatField(default=0)
     run_max = models.FloatField(default=0)
+    # Attempts by outcome, by wait and by run time. See `store.figures`.
+    counts_json = models.TextField(null=True)  # noqa: DJ001
 
     class Meta(QueueModel.Meta):
         indexes = (models.Index(fields=["period", "start"], name="djobs_statistic"),)
@@ -32,11 +49,11 @@ class Statistic(QueueModel):
 
 
 class Watermark(QueueModel):
-    """How far a maintenance task has come through the jobs, in the order in which they ended."""
+    """How far a maintenance task has come."""
 
     name = models.CharField(max_length=20, primary_key=True)
     reached = MomentField()
-    # The ids of the jobs that were running as it passed, separated by spaces.
+    # Unused. It stays while processes of the previous release may write to this table.
     stragglers = models.TextField(default="")
     created_at = MomentField()
 
