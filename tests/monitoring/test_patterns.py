@@ -1,8 +1,7 @@
 import pytest
 
 from django_jobs import Event
-from django_jobs.serialization.record_names import record_names_in
-from django_jobs.utils.patterns import pattern_of
+from django_jobs.store.failure_hash import pattern_of, record_names_in
 
 pytestmark = pytest.mark.once
 

@@ -10,6 +10,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from django.db.models import Model
+
+from django_jobs.serialization.event import Event
 from django_jobs.utils.text import digest
 
 _URL = re.compile(r"(?<![\w+.-])[\w+.-]+://([^\s/?#]*)\S*")
@@ -50,3 +53,26 @@ def pattern_of(message: str, names: Iterable[str] = ()) -> str:
 def failure_hash(name: str, cause: str, message: str, names: Iterable[str] = ()) -> int:
     """The number of a failed job's group. It is positive, and fits a signed 64-bit column."""
     return int(digest(f"{name}\0{cause}\0{pattern_of(message, names)}")[:15], 16) + 1
+
+
+def record_names_in(message: str, arguments: Iterable[object]) -> tuple[str, ...]:
+    """The names of people, companies and the like that a message quotes from a job's records.
+
+    Failures are grouped without them, so "Ada has no VAT number" goes with "Bob has no VAT number".
+    A lower-case word may be a status, and most of a message may be a stored reason, so both stay.
+    """
+    values: list[object] = []
+    for argument in arguments:
+        if isinstance(argument, Event) and isinstance(argument.data, dict):
+            values += argument.data.values()
+        elif isinstance(argument, Model):
+            values += vars(argument).values()
+    words = len(message.split())
+    return tuple(
+        value
+        for value in values
+        if isinstance(value, str)
+        and value in message
+        and not value.islower()
+        and 0 < len(value.split()) <= words - 3
+    )
