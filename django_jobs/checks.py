@@ -54,7 +54,8 @@ def _check_limits() -> Iterator[checks.CheckMessage]:
         if limit := definition.options.limit:
             first = seen.setdefault(limit.pattern, limit)
             if any(
-                getattr(first, n) != getattr(limit, n) for n in ("concurrency", "starts", "period")
+                getattr(first, n) != getattr(limit, n)
+                for n in ("concurrency", "starts", "period", "breaker")
             ):
                 message = f"{limit!r} disagrees with {first!r}, which can have the same name."
                 hint = "Share one Limit between the jobs, or give them different names."

@@ -7,3 +7,5 @@ job_failed = Signal()
 
 # Internal. Jobs have run in their caller, where no worker will come to deliver their alerts.
 ran_inline = Signal()
+# Internal. Carries `Limit.hold()` to the code that can store it.
+hold_requested = Signal()

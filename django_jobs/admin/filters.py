@@ -19,7 +19,7 @@ from django_jobs.admin.base import PAGE_SIZE
 from django_jobs.engine import controls
 from django_jobs.models import Job, State
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import ENDED, RETRIABLE
+from django_jobs.models.job import CLAIM_ORDER, ENDED, RETRIABLE
 
 COLUMNS = {
     "state": "state",
@@ -138,4 +138,4 @@ class Filters(forms.Form):
             return jobs.exclude(finished_at=None).order_by("-finished_at", "-pk")
         if state == "scheduled":
             return jobs.exclude(wake_at=None).order_by("wake_at")
-        return jobs.order_by("queue_name", "priority_rank", "pk") if state else jobs.order_by("-pk")
+        return jobs.order_by(*CLAIM_ORDER) if state else jobs.order_by("-pk")

@@ -131,10 +131,10 @@ def _waiting_for(job: Job) -> tuple[str, list[int]]:
     if job.state != "blocked":
         return "", []
     if job.stage == Stage.WAITS_FOR_LIMIT:
-        through = others.filter(limit_hash=job.limit_hash or "", stage=Stage.THROUGH)
+        through = others.filter(limit_hash=job.limit_hash or "", stage=Stage.ADMITTED)
         return _("It waits for a place under its limit."), list(through[:10])
     if job.stage == Stage.WAITS_FOR_KEY:
-        holding = (Stage.THROUGH, Stage.BETWEEN_ATTEMPTS)
+        holding = (Stage.ADMITTED, Stage.BETWEEN_ATTEMPTS)
         holder = others.filter(key_hash=job.key_hash or "", stage__range=holding)
         return _("It waits for its turn among the jobs with the same key."), list(holder[:1])
     return _("It waits for the earlier links of its chain."), []

@@ -32,6 +32,7 @@ class Call:
     event_action: str = ""
     key_hash: str | None = None
     limit_hash: str | None = None
+    group_hash: int = 0
     debounce: float | None = None
     batch_id: int | None = None
     chain_id: int | None = None

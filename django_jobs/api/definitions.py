@@ -16,7 +16,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from django_jobs.api import conf, contexts, current_job, keys, limits, registry
+from django_jobs.api import conf, contexts, current_job, keys, registry
 from django_jobs.api.calls import Call, engine, record_hash
 from django_jobs.api.options import (
     Duration,
@@ -26,6 +26,7 @@ from django_jobs.api.options import (
     clean_priority,
     clean_queue_name,
 )
+from django_jobs.api.templates import template_fields
 from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
@@ -97,7 +98,7 @@ class JobDefinition(Generic[P, R]):
     @property
     def template_fields(self) -> set[str]:
         key, limit = self._given.get("key"), self._given.get("limit")
-        return (limits.template_fields(key) if key else set()) | (limit.fields if limit else set())
+        return (template_fields(key) if key else set()) | (limit.fields if limit else set())
 
     @property
     def may_take_event(self) -> bool:

@@ -1,13 +1,16 @@
-"""Working out which key and which limit a call belongs to."""
+"""Working out which key, limit and group a call belongs to."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from django_jobs.api import conf, limits
+from django_jobs.api import conf
 from django_jobs.api.calls import Call, record_hash
+from django_jobs.api.limits import Limit
+from django_jobs.api.templates import fill, fill_text
 from django_jobs.serialization import codec
 from django_jobs.serialization.event import Event
 from django_jobs.utils.text import digest
@@ -27,23 +30,36 @@ def assign(
     captured: dict[str, Any],
 ) -> None:
     """Set the call's hashes. Raises ValueError if a template cannot be filled."""
-    options, active = definition.options, conf.get().contexts
-    scoped = {n: v for n, v in captured.items() if getattr(active.get(n), "scoped", False)}
-    scope = codec.fingerprint(scoped) if scoped else ""
+    options, scope = definition.options, scope_of(captured)
     values = named | subject.data if isinstance(subject, Event) else named
-    if limit := options.limit:
-        name = "".join(text for _, text in limits.fill(limit.name, values))
-        # A limit with a fixed name guards one thing, such as an API, for all scopes together.
-        call.limit_hash = _hash(LIMIT, scope if limit.fields else "", name)
+    if options.limit:
+        call.limit_hash = limit_hash(options.limit, values, scope)
     if options.keyed:
         if options.key is not None:
-            parts = [_distinct(*piece) for piece in limits.fill(options.key, values)]
+            parts = [_distinct(*piece) for piece in fill(options.key, values)]
         elif isinstance(subject, Event):
             parts = [subject.using, call.record_hash]
         else:
             parts = [_all_arguments(definition, named)]
         call.key_hash = _hash(KEY, scope, definition.name, *parts)
         call.debounce = options.debounce
+
+
+def scope_of(captured: Mapping[str, Any]) -> str:
+    """The values of the scoped contexts, such as the tenant, as one text. It is "" with none."""
+    active = conf.get().contexts
+    scoped = {n: v for n, v in captured.items() if getattr(active.get(n), "scoped", False)}
+    return codec.fingerprint(scoped) if scoped else ""
+
+
+def limit_hash(limit: Limit, values: Mapping[str, Any], scope: str) -> str:
+    # A limit with a fixed name guards one thing, such as an API, for all scopes together.
+    return _hash(LIMIT, scope if limit.fields else "", fill_text(limit.name, values))
+
+
+def group_hash(name: str) -> int:
+    """A number for the group of this name. Only the jobs that have no group get 0."""
+    return int(digest(name)[:15], 16) + 1
 
 
 def _distinct(value: Any, text: str) -> str | None:

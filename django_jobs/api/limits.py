@@ -1,100 +1,57 @@
-"""Limits, and the templates that name limits and keys."""
+"""`Limit`, as users declare it. `concurrency/` enforces it."""
 
 from __future__ import annotations
 
-import enum
 import re
-import string
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
-from functools import cache
+from datetime import timedelta
 from typing import Any
 
-from django.db import models
-
-from django_jobs.serialization import codec
-from django_jobs.utils.durations import UNITS
+from django_jobs.api.templates import pattern, template_fields
+from django_jobs.signals import hold_requested
+from django_jobs.utils.durations import UNITS, seconds
+from django_jobs.utils.text import did_you_mean
 
 _RATE = re.compile(r"(\d+|\d{1,3}(?:[,_]\d{3})+)\s*(?:/|per\s)\s*(\d*)\s*([a-z]+)")
-_formatter = string.Formatter()
-
-
-def template_fields(template: object) -> set[str]:
-    """The names that a template reads: `{"order"}` for "{order.shop_id}"."""
-    if not isinstance(template, str) or not template.strip():
-        raise TypeError(f'A key or limit is named by text such as "{{shop_id}}", not {template!r}.')
-    try:
-        fields = [field for _, field, _, _ in _parse(template) if field is not None]
-    except ValueError as error:
-        raise ValueError(f"The template {template!r} is malformed: {error}.") from None
-    names = {re.split(r"[.\[]", field)[0] for field in fields}
-    if not all(name.isidentifier() for name in names):
-        raise ValueError(
-            f'The template {template!r} must name what it reads, as "{{shop_id}}" does.'
-        )
-    return names
-
-
-def fill(template: str, values: Mapping[str, Any]) -> list[tuple[Any, str]]:
-    """The template piece by piece: each value that it reads or its own text, and that as text."""
-    try:
-        return list(_pieces(template, values))
-    except (LookupError, AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"The template {template!r} cannot be filled: {error!r}.") from error
-
-
-@cache
-def _parse(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
-    return [
-        (text, field and field.strip(), spec and spec.strip(), conversion)
-        for text, field, spec, conversion in _formatter.parse(template.strip())
-    ]
-
-
-def _pieces(template: str, values: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
-    for text, field, spec, conversion in _parse(template):
-        yield text, text
-        if field is not None:
-            value = _formatter.convert_field(_formatter.get_field(field, (), values)[0], conversion)
-            if callable(value):
-                raise TypeError(f"{field} is a method, and a template calls nothing")
-            yield value, format(value, spec) if spec else _spell(value)
-
-
-def _spell(value: Any) -> str:
-    """The same text for equal values."""
-    if isinstance(value, enum.Enum):
-        return _spell(value.value)
-    # A record's str() need not be unique, and a container's depends on its order.
-    if isinstance(value, models.Model):
-        return str(value.pk)
-    if isinstance(value, dict | list | tuple | set | frozenset):
-        return codec.fingerprint(value)
-    if isinstance(value, datetime) and value.tzinfo:
-        return str(value.astimezone(UTC))
-    return str(value)
 
 
 class Limit:
-    """Caps how many jobs run at once, or start in any one period, across all workers."""
+    """Caps how many jobs run at once or start in a period, and stops them while they all fail."""
 
-    def __init__(self, name: str, *, concurrency: int | None = None, rate: str | None = None):
+    def __init__(
+        self,
+        name: str,
+        *,
+        concurrency: int | None = None,
+        rate: str | None = None,
+        breaker: int | None = None,
+    ) -> None:
         self.name = name
         self.fields = template_fields(name)
-        # Limits with one pattern can come out under one name, whatever their fields are called.
-        self.pattern = "".join(text + "{}" * bool(field) for text, field, _, _ in _parse(name))
-        self.concurrency = concurrency
-        self.rate = rate
-        if concurrency is None and rate is None:
-            raise ValueError(f"Limit({name!r}) needs concurrency=, rate= or both.")
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise ValueError(
-                f"Limit({name!r}): concurrency must be a whole number from 1, not {concurrency!r}."
-            )
+        self.pattern = pattern(name)
+        self.concurrency, self.rate, self.breaker = concurrency, rate, breaker
+        if concurrency is None and rate is None and breaker is None:
+            raise ValueError(f"Limit({name!r}) needs concurrency=, rate= or breaker=.")
+        for what, count in (("concurrency", concurrency), ("breaker", breaker)):
+            if count is not None and (type(count) is not int or count < 1):
+                raise ValueError(
+                    f"Limit({name!r}): {what} must be a whole number from 1, not {count!r}."
+                )
         self.starts, self.period = (0, 0) if rate is None else self._read(rate)
 
     def __repr__(self) -> str:
-        return f"Limit({self.name!r}, concurrency={self.concurrency}, rate={self.rate!r})"
+        given = {"concurrency": self.concurrency, "rate": self.rate, "breaker": self.breaker}
+        numbers = ", ".join(f"{what}={value!r}" for what, value in given.items() if value)
+        return f"Limit({self.name!r}, {numbers})"
+
+    def hold(self, duration: float | timedelta, /, **fields: Any) -> None:
+        """Start nothing under this limit for so long. `fields` fill the limit's name."""
+        amount = seconds(duration, "The duration of hold()")
+        for field in sorted(fields.keys() - self.fields):
+            near = did_you_mean(field, self.fields)
+            raise TypeError(f"The name of Limit({self.name!r}) has no field {field!r}.{near}")
+        for field in sorted(self.fields - fields.keys()):
+            raise TypeError(f"hold() needs {field}= to fill the name of Limit({self.name!r}).")
+        hold_requested.send(Limit, limit=self, seconds=amount, fields=fields)
 
     def _read(self, rate: str) -> tuple[int, int]:
         match = _RATE.fullmatch(str(rate).strip().lower())

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from django_jobs.api.limits import Limit, template_fields
+from django_jobs.api.limits import Limit
+from django_jobs.api.templates import template_fields
 from django_jobs.utils.durations import seconds
 from django_jobs.utils.text import did_you_mean
 

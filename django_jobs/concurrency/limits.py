@@ -1,143 +1,179 @@
-"""The gate's second half: letting as many jobs through each limit as it has room for."""
+"""The second half of admission: queueing as many of a limit's jobs as it has room for.
+
+A queued job holds nothing: it is only a candidate, and `starts` decides when it is claimed. So a
+pass queues candidates in each of the limit's queues, and one that is more urgent than those already
+there. A backlog, a pause or a missing worker in one queue then holds up no job elsewhere.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from datetime import datetime, timedelta
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
-from django.db.models import Count, Min, QuerySet, Sum
+from django.db.models import Count
 
 from django_jobs.api import registry
-from django_jobs.api.limits import Limit
-from django_jobs.concurrency import admission
+from django_jobs.concurrency import admission, breakers, room
 from django_jobs.concurrency.admission import Pass
-from django_jobs.models import Job, Timer
-from django_jobs.models.fields import to_utc
+from django_jobs.concurrency.room import Room
+from django_jobs.db import clock
+from django_jobs.db.base import Line
+from django_jobs.db.dialects import dialect
+from django_jobs.models import Job, LimitState
 from django_jobs.models.job import Stage
 from django_jobs.store import rows, transitions
-from django_jobs.store.rows import Row
+from django_jobs.store.fairness import Rotation
 from django_jobs.store.wakeups import notify_rows
 
-# Every pass reads a limit's queued jobs, so a generous rate does not queue all that it could.
+# The most candidates of one limit in one queue, since every check of the limit passes over them.
 MAX_QUEUED = 1000
-# A rate's period is kept in this many timers, once it has twice as many.
-SLICES = 100
+
+_INDEX = "djobs_limited"
+_WAITING = f"limit_hash = %s AND stage = {Stage.WAITS_FOR_LIMIT}"
+_IN_QUEUE = f"{_WAITING} AND queue_name = %s"
+_AT_RANK = f"{_IN_QUEUE} AND priority_rank = %s"
 
 
-class Room(NamedTuple):
-    jobs: int
-    # When to look again even if no job ends.
-    wake_at: datetime | None
+class Leader(NamedTuple):
+    """The first job that waits for a limit in one queue. Its options say what the limit is."""
+
+    limit_hash: str
+    queue_name: str
+    priority_rank: int
+    group_hash: int
+    id: int
+    name: str
+    enqueued_at: datetime
 
 
-class Spent(NamedTuple):
-    """The starts of ended attempts that still count against a rate."""
+class Choice(NamedTuple):
+    """The jobs of one limit and queue to admit, and when to look at the rest."""
 
-    starts: int
-    first_lapses_at: datetime
-
-
-def let_through(turn: Pass, gates: Collection[str]) -> None:
-    if not (leaders := _leaders(turn, gates)):
-        return
-    limits = {name: registry.options_of(row.name).limit for name, row in leaders.items()}
-    rated = {
-        name: limit
-        for name, limit in limits.items()
-        if limit and limit.rate and not turn.hurry(leaders[name].queue_name)
-    }
-    # In this order, a job that ends between the two reads is counted twice and not missed.
-    through, spent = _through(leaders), _spent(turn.now, rated)
-    rooms = {}
-    for name, limit in limits.items():
-        bounds = [Room(MAX_QUEUED - through[name].count(None), None)]
-        if limit and limit.concurrency:
-            bounds.append(Room(limit.concurrency - len(through[name]), None))
-        if name in rated:
-            bounds.append(_under_rate(turn.now, rated[name], through[name], spent.get(name)))
-        bounds.append(Room(admission.share(leaders, MAX_QUEUED), turn.now))
-        tightest = min(bounds, key=lambda room: room.jobs)
-        rooms[name] = Room(max(tightest.jobs, 0), tightest.wake_at)
-    _admit(turn, rooms)
+    ids: Sequence[int]
+    next_id: int | None = None
+    wake_at: datetime | None = None
 
 
-def _leaders(turn: Pass, gates: Collection[str]) -> dict[str, Row]:
-    """The job that is next at each limit. Its options say what the limit is."""
-    firsts = {
-        name: front[0].id for name, front in admission.at_limits(dict.fromkeys(gates, 1)).items()
-    }
-    locked = {row.id: row for row in rows.lock(firsts.values(), wait=False)}
-    leaders = {}
-    for name, job_id in firsts.items():
-        if job_id not in locked:
-            turn.call_back(name, rows.LOCKED_FOR)
-        elif turn.knows(locked[job_id], name):
-            leaders[name] = locked[job_id]
+def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
+    leaders = [
+        leader
+        for leader in _leaders(limit_hashes)
+        if turn.knows(leader.name, leader.enqueued_at, leader.limit_hash)
+    ]
+    limits = {leader.limit_hash: registry.options_of(leader.name).limit for leader in leaders}
+    used, tripped = room.usage(limits, turn.now), breakers.tripped(limits)
+    room.condense(limits, used, turn.now)
+
+    rooms, choices = {}, {}
+    for leader in leaders:
+        limit_hash, hurries = leader.limit_hash, turn.hurries(leader.queue_name)
+        free = used[limit_hash].room(limits[limit_hash], turn.now, hurries)
+        if limit_hash not in tripped:
+            rooms[leader] = free
+        elif free.jobs and not used[limit_hash].running:
+            probe = breakers.next_probe(turn, tripped[limit_hash], leader.queue_name)
+            choices[leader] = Choice(probe, leader.id, tripped[limit_hash].probe_at)
+        else:
+            choices[leader] = Choice([], leader.id, free.grows_at)
+    _carry_out(turn, choices | _choose(turn, _less_candidates(turn, rooms)))
+
+
+def _leaders(limit_hashes: Collection[str]) -> list[Leader]:
+    """Skips through the index from one queue of each limit to the next."""
+    sql, leaders = dialect(), []
+    columns = ", ".join([*Leader._fields[:-1], sql.moment("enqueued_at")])
+    order = "queue_name, priority_rank, group_hash, id"
+    wanted = [(1, limit_hash, "") for limit_hash in limit_hashes]
+    while found := sql.fronts(_INDEX, columns, f"{_WAITING} AND queue_name > %s", order, wanted):
+        leaders += [Leader._make([*job, clock.read(enqueued_at)]) for *job, enqueued_at in found]
+        wanted = [(1, limit_hash, queue_name) for limit_hash, queue_name, *_ in found]
     return leaders
 
 
-def _through(gates: Collection[str]) -> dict[str, list[datetime | None]]:
-    """When each job that has a place was claimed, or None if it is still queued."""
-    through = defaultdict(list)
-    inside = Job.objects.filter(limit_hash__in=gates, stage=Stage.THROUGH)
-    for name, state, started_at in inside.values_list("limit_hash", "state", "started_at"):
-        through[str(name)].append(to_utc(started_at) if state == "running" else None)
-    return through
+def _less_candidates(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Room]:
+    """The room that is left beside the candidates that would be claimed before each leader."""
+    queued: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    if with_room := {leader.limit_hash for leader, free in rooms.items() if free.jobs}:
+        admitted = Job.objects.filter(limit_hash__in=with_room, stage=Stage.ADMITTED, claim=None)
+        found = admitted.values_list("limit_hash", "queue_name", "priority_rank")
+        for limit_hash, queue_name, rank, count in found.annotate(Count("id")):
+            queued[str(limit_hash), queue_name][rank] = count
+    left = {}
+    for leader, free in rooms.items():
+        counts = queued[leader.limit_hash, leader.queue_name]
+        ahead = sum(count for rank, count in counts.items() if rank <= leader.priority_rank)
+        jobs, most = max(min(free.jobs, MAX_QUEUED) - ahead, 0), admission.share(rooms, MAX_QUEUED)
+        left[leader] = Room(jobs, free.grows_at) if jobs <= most else Room(most, turn.now)
+    return left
 
 
-def _spent(now: datetime, limits: Mapping[str, Limit]) -> dict[str, Spent]:
-    spent = {}
-    counting = Timer.objects.filter(due_at__gt=now, starts__gt=0)
-    totals = counting.filter(subject__in=limits).values_list("subject")
-    for name, starts, first, timers in totals.annotate(Sum("starts"), Min("due_at"), Count("id")):
-        spent[name] = Spent(starts, to_utc(first))
-        if timers > 2 * SLICES:
-            _condense(counting.filter(subject=name), limits[name].period / SLICES)
-    return spent
+def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
+    """Choose among the jobs of each leader's priority. Lower ones wait for the next pass."""
+    sql = dialect()
+    with_room = {leader[:3]: leader for leader, free in rooms.items() if free.jobs}
+    read = partial(sql.fronts, _INDEX, "limit_hash, queue_name, priority_rank, group_hash, id")
+    # One extra job is read. Its `wake_at` brings a pass back when the limit has room again.
+    wanted = [(rooms[leader].jobs + 1, *line) for line, leader in with_room.items()]
+    fronts = defaultdict(list)
+    for *line, _, job_id in sorted(read(_AT_RANK, "group_hash, id", wanted)):
+        fronts[with_room[tuple(line)]].append(job_id)
+    crowded = {leader for leader, ids in fronts.items() if len(ids) > rooms[leader].jobs}
+    next_groups = [(1, *leader[:4]) for leader in crowded]
+    found = read(f"{_AT_RANK} AND group_hash > %s", "group_hash, id", next_groups)
+    shared = {with_room[tuple(job[:3])] for job in found}
+
+    choices = {}
+    for leader, free in rooms.items():
+        ids = fronts[leader]
+        if not free.jobs:
+            choices[leader] = Choice([], leader.id, free.grows_at)
+        elif leader in crowded and leader not in shared:
+            choices[leader] = Choice(ids[:-1], ids[-1], free.grows_at)
+        else:
+            choices[leader] = Choice(
+                _in_turns(turn, leader, free.jobs) if leader in shared else ids
+            )
+            turn.come_back(leader.limit_hash, 0)
+    return choices
 
 
-def _condense(timers: QuerySet[Timer], width: float) -> None:
-    """Join the timers of each slice into its last one, so that no start lapses early."""
-    joined: dict[float, Timer] = {}
-    found = list(timers.order_by("due_at").values_list("id", "subject", "due_at", "starts"))
-    for _, name, due_at, starts in found:
-        timer = joined.setdefault(
-            to_utc(due_at).timestamp() // width, Timer(kind=Timer.Kind.RATE, subject=name)
-        )
-        timer.due_at, timer.starts = due_at, timer.starts + starts
-    admission.remove_timers([timer_id for timer_id, *_ in found])
-    Timer.objects.bulk_create(joined.values())
+def _in_turns(turn: Pass, leader: Leader, count: int) -> list[int]:
+    """The next jobs of a limit that several groups share."""
+    sql, line = dialect(), Line(_INDEX, _AT_RANK, leader[:3])
+    states = LimitState.objects.filter(pk=leader.limit_hash)
+    stored = states.values_list("last_group", "horizon").first()
+    rotation = Rotation(*stored or ())
+    groups, each = rotation.next_turn(partial(sql.groups, line), count, sql.most_groups)
+    if stored is None:
+        state = LimitState(pk=leader.limit_hash, used_at=turn.now)
+        LimitState.objects.bulk_create([state], ignore_conflicts=True)
+    states.update(last_group=rotation.last_group, horizon=rotation.horizon, used_at=turn.now)
+    wanted = [(each, *line.params, group.hash) for group in groups]
+    found = sql.fronts(_INDEX, "id", f"{_AT_RANK} AND group_hash = %s", "id", wanted)
+    return [job_id for (job_id,) in found]
 
 
-def _under_rate(
-    now: datetime, limit: Limit, through: list[datetime | None], spent: Spent | None
-) -> Room:
-    # A queued job could start at any moment, so it counts as starting now.
-    span = timedelta(seconds=limit.period) + admission.START_SLACK
-    lapses = [at for claimed in through if (at := (claimed or now) + span) > now]
-    spent = spent or Spent(0, now + span)
-    return Room(limit.starts - spent.starts - len(lapses), min([spent.first_lapses_at, *lapses]))
-
-
-def _admit(turn: Pass, rooms: Mapping[str, Room]) -> None:
-    # One more than fits, to carry the time at which there is room again.
-    fronts = admission.at_limits({name: room.jobs + 1 for name, room in rooms.items()})
-    ids = [job.id for front in fronts.values() for job in front]
-    locked = {r.id: r for r in rows.lock(ids, wait=False) if r.stage == Stage.WAITS_FOR_LIMIT}
-    passed, next_up = [], []
-    for name, front in fronts.items():
-        room, line = rooms[name], [locked[job.id] for job in front if job.id in locked]
-        if len(line) < len(front):
-            turn.call_back(name, rows.LOCKED_FOR)
-        passed += line[: room.jobs]
-        for row in line[room.jobs :]:
-            if row.wake_at != room.wake_at:
-                transitions.wake_at(row, room.wake_at)
-                next_up.append(row)
-    for row in passed:
+def _carry_out(turn: Pass, choices: Mapping[Leader, Choice]) -> None:
+    wanted = {
+        leader: [*choice.ids, *([choice.next_id] if choice.next_id and choice.wake_at else [])]
+        for leader, choice in choices.items()
+    }
+    found = rows.lock({job_id for ids in wanted.values() for job_id in ids}, wait=False)
+    locked = {row.id: row for row in found if row.stage == Stage.WAITS_FOR_LIMIT}
+    admitted, waiting = [], []
+    for leader, choice in choices.items():
+        if not locked.keys() >= set(wanted[leader]):
+            turn.come_back(leader.limit_hash, rows.LOCKED_FOR)
+        admitted += [locked[job_id] for job_id in choice.ids if job_id in locked]
+        row = locked.get(choice.next_id or 0)
+        if row and row.id not in choice.ids and row.wake_at != choice.wake_at:
+            transitions.wake_at(row, choice.wake_at)
+            waiting.append(row)
+    for row in admitted:
         transitions.admit(row)
-    rows.save(passed, *transitions.POSITION)
-    rows.save(next_up, "wake_at")
-    notify_rows(passed)
+    rows.save(admitted, *transitions.POSITION)
+    rows.save(waiting, "wake_at")
+    notify_rows(admitted)

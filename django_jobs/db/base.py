@@ -1,4 +1,4 @@
-"""The hot statements, in the form that SQLite and MySQL share and in MySQL's own."""
+"""The hot statements in portable SQL, which is also SQLite's. Other dialects override them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ from django_jobs.models.fields import to_column
 
 Columns = Mapping[str, Sequence[Any]]
 
+# The two moves of the state machine that are made in SQL. The first takes a claim's `Marks`.
+CLAIM = "state = 'running', attempts = attempts + 1, claim = %s, worker_id = %s, started_at = %s"
+FINISH = "state = 'done', claim = NULL, stage = 0"
+
 
 class NextJob(NamedTuple):
     """The job that is next in a queue."""
@@ -20,6 +24,34 @@ class NextJob(NamedTuple):
     priority_rank: int
     id: int
     queue_name: str
+    # The highest group that has jobs of this priority in the queue. With 0, there is only one.
+    last_group: int = 0
+
+
+class Marks(NamedTuple):
+    """What a claim writes on its jobs."""
+
+    claim: int
+    worker_id: int | None
+    started_at: datetime
+
+
+class Group(NamedTuple):
+    hash: int
+    first_id: int
+
+
+class Line(NamedTuple):
+    """Waiting jobs of one queue and priority, which an index holds by group and then by id."""
+
+    index_name: str
+    where: str
+    params: Sequence[Any]
+
+    @classmethod
+    def of_queue(cls, queue_name: str, rank: int) -> Line:
+        where = "state = 'queued' AND queue_name = %s AND priority_rank = %s"
+        return cls("djobs_claim", where, [queue_name, rank])
 
 
 class Finished(NamedTuple):
@@ -50,9 +82,18 @@ def split_constant(columns: Columns) -> tuple[dict[str, Any], dict[str, Sequence
 class Dialect:
     vendor = "sqlite"
     by_id = JOBS
-    by_state = f"{JOBS} INDEXED BY djobs_state"
     # Whether one statement can claim jobs, or record them as done, without waiting for a row lock.
     writes_alone = False
+    # The most groups in one claim. Here each costs two statements.
+    most_groups = 50
+
+    def by_index(self, index: str) -> str:
+        """The job table, for a query that must use this index."""
+        return f"{JOBS} INDEXED BY {index}"
+
+    @property
+    def by_state(self) -> str:
+        return self.by_index("djobs_claim")
 
     def values(self, values: Iterable[Any]) -> list[Any]:
         return [to_column(v, self.vendor) if type(v) is datetime else v for v in values]
@@ -76,11 +117,11 @@ class Dialect:
         return "FOR UPDATE SKIP LOCKED" if skip else "FOR UPDATE"
 
     def claimed_columns(self) -> str:
-        """The fields of `claims.Ticket`."""
+        """The fields of `claims.ClaimedJob`."""
         return (
             f"priority_rank, id, name, payload, attempts, {self.moment('enqueued_at')},"
             f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo,"
-            " queue_name, crashes, was_started"
+            " queue_name, crashes, was_started, group_hash, limit_hash"
         )
 
     def next_wakes(self) -> str:
@@ -114,49 +155,73 @@ class Dialect:
     def delete(self, table: str, ids: Sequence[int]) -> int:
         return run(f"DELETE FROM {table} WHERE {self.has_id(ids)}")
 
+    def last_group(self) -> str:
+        """Selects `NextJob.last_group` for a row called `next_job`."""
+        return f"""(SELECT group_hash FROM {self.by_state} WHERE state = 'queued'
+            AND queue_name = next_job.queue_name AND priority_rank = next_job.priority_rank
+            ORDER BY group_hash DESC LIMIT 1)"""
+
     def poll(self) -> tuple[list[NextJob], list[Any]]:
-        """The head of each queue that is not paused, and the next moments to wake at."""
+        """The next job of each queue that is not paused, and the next moments to wake at."""
         next_jobs: list[NextJob] = []
         sql = f"""
-            SELECT head.*, (SELECT 1 FROM django_jobs_pausedqueue WHERE name = head.queue_name),
+            SELECT next_job.*, {self.last_group()},
+                (SELECT 1 FROM django_jobs_pausedqueue WHERE name = next_job.queue_name),
                 {self.next_wakes()}
             FROM (SELECT 1) AS always LEFT JOIN (
                 SELECT priority_rank, id, queue_name FROM {self.by_state}
                 WHERE state = 'queued' AND queue_name > %s
-                ORDER BY queue_name, priority_rank, id LIMIT 1
-            ) AS head ON TRUE"""
+                ORDER BY queue_name, priority_rank, group_hash, id LIMIT 1
+            ) AS next_job ON TRUE"""
         queue_name = ""
         while True:
-            rank, job_id, queue_name, paused, *wakes = fetch(sql, [queue_name])[0]
+            rank, job_id, queue_name, last_group, paused, *wakes = fetch(sql, [queue_name])[0]
             if job_id is None:
                 return next_jobs, wakes
             if not paused:
-                next_jobs.append(NextJob(rank, job_id, queue_name))
+                next_jobs.append(NextJob(rank, job_id, queue_name, last_group))
+
+    def groups(self, line: Line, after: int, count: int) -> list[Group]:
+        """The next groups of a line, found by skipping from one to the next in its index."""
+        query = f"""SELECT group_hash, id FROM {self.by_index(line.index_name)}
+            WHERE {line.where} AND group_hash > %s ORDER BY group_hash, id LIMIT 1"""
+        groups: list[Group] = []
+        while len(groups) < count and (found := fetch(query, [*line.params, after])):
+            groups.append(Group(*found[0]))
+            after = groups[-1].hash
+        return groups
 
     def claim(
-        self, next_jobs: Sequence[NextJob], last_rank: int, each: int, marks: Sequence[Any]
+        self, queues: Sequence[NextJob], last_rank: int, each: int, marks: Marks
     ) -> list[Any]:
-        """Take at most a chunk of jobs. `marks` are the claim, the worker and the time."""
+        """Take `each` of the first jobs of these queues, and at most a chunk in all."""
+        ranges = [(queue.queue_name, f"priority_rank <= {last_rank}") for queue in queues]
+        return self._claim(ranges, each, marks)
+
+    def claim_groups(
+        self, queue_name: str, rank: int, groups: Sequence[Group], each: int, marks: Marks
+    ) -> list[Any]:
+        """Take `each` of the oldest jobs of these groups, and at most a chunk in all."""
+        ranges = [(queue_name, f"priority_rank = {rank} AND group_hash = {g.hash}") for g in groups]
+        return self._claim(ranges, each, marks)
+
+    def _claim(self, ranges: Sequence[tuple[str, str]], each: int, marks: Marks) -> list[Any]:
         query = f"""SELECT id, LENGTH(payload) FROM {self.by_state}
-            WHERE state = 'queued' AND queue_name = %s AND priority_rank <= {last_rank}
-            ORDER BY priority_rank, id LIMIT {each} {self.for_update(wait=False)}"""
+            WHERE state = 'queued' AND queue_name = %s AND {{}}
+            ORDER BY priority_rank, group_hash, id LIMIT {each} {self.for_update(wait=False)}"""
         with short_transaction():
-            # The heads may be from before a pause.
+            # The poll may be from before a pause.
             paused = fetch("SELECT name FROM django_jobs_pausedqueue")
-            names = [
-                next_job.queue_name
-                for next_job in next_jobs
-                if (next_job.queue_name,) not in paused
+            found = [
+                job
+                for queue_name, where in ranges
+                if (queue_name,) not in paused
+                for job in fetch(query.format(where), [queue_name])
             ]
-            found = [job for name in names for job in fetch(query, [name])]
             if not found:
                 return []
             taken = self.has_id(job_id for job_id, _ in next(chunks(found, itemgetter(1))))
-            run(
-                f"""UPDATE {self.by_id} SET state = 'running', attempts = attempts + 1,
-                claim = %s, worker_id = %s, started_at = %s WHERE {taken}""",
-                self.values(marks),
-            )
+            run(f"UPDATE {self.by_id} SET {CLAIM} WHERE {taken}", self.values(marks))
             return fetch(f"SELECT {self.claimed_columns()} FROM {self.by_id} WHERE {taken}")
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
@@ -170,25 +235,28 @@ class Dialect:
         )
         with current().cursor() as cursor:
             cursor.executemany(
-                f"""UPDATE {JOBS} SET state = 'done', claim = NULL, stage = 0,
+                f"""UPDATE {JOBS} SET {FINISH},
                 started_at = %s, finished_at = %s, result_json = %s WHERE id = %s""",
                 list(rows),
             )
         return len(jobs.ids)
 
-    def fronts(self, gate: str, where: str, order: str, counts: Mapping[str, int]) -> list[Any]:
-        """The first few jobs at each of many keys or limits, however many wait behind them."""
-        found, pairs = [], list(counts.items())
-        # SQLite takes at most 500 parts in a UNION.
-        for start in range(0, len(pairs), 200):
-            part = pairs[start : start + 200]
-            selects = (
-                f"""SELECT * FROM (SELECT {gate}, {order}, name, state FROM {self._by_gate(gate)}
-                WHERE {gate} = %s AND {where} ORDER BY {order} LIMIT {count}) AS front{number}"""
-                for number, (_, count) in enumerate(part)
-            )
-            found += fetch(" UNION ALL ".join(selects), [gate_hash for gate_hash, _ in part])
-        return found
+    def fronts(
+        self, index: str, columns: str, where: str, order: str, wanted: Sequence[Sequence[Any]]
+    ) -> list[Any]:
+        """Read the first few jobs of many lines at once, however many wait behind them.
 
-    def _by_gate(self, gate: str) -> str:
-        return self.by_state.replace("state", gate.removesuffix("_hash"))
+        Each entry of `wanted` is a count, followed by the parameters of `where`.
+        """
+        found = []
+        # SQLite takes at most 500 parts in a UNION.
+        for start in range(0, len(wanted), 200):
+            part = wanted[start : start + 200]
+            selects = (
+                f"""SELECT * FROM (SELECT {columns} FROM {self.by_index(index)}
+                WHERE {where} ORDER BY {order} LIMIT {count}) AS front{number}"""
+                for number, (count, *_) in enumerate(part)
+            )
+            params = [param for _, *params in part for param in params]
+            found += fetch(" UNION ALL ".join(selects), params)
+        return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from django_jobs.db.base import (
+    FINISH,
     Columns,
     Dialect,
     Finished,
@@ -18,7 +19,9 @@ class MySQL(Dialect):
     vendor = "mysql"
     # A scan that the optimizer finds cheaper would lock every row that it passes.
     by_id = f"{JOBS} FORCE INDEX (PRIMARY)"
-    by_state = f"{JOBS} FORCE INDEX (djobs_state)"
+
+    def by_index(self, index: str) -> str:
+        return f"{JOBS} FORCE INDEX ({index})"
 
     def update(self, ids: Sequence[int], columns: Columns) -> None:
         # The driver would send an UPDATE for each row. INTERVAL is a binary search in the ids.
@@ -48,7 +51,7 @@ class MySQL(Dialect):
         results = jobs.results if any(jobs.results) else ()
         result = f"ELT({place}, {','.join(['%s'] * len(results))})" if results else "NULL"
         return run(
-            f"""UPDATE {self.by_id} SET state = 'done', claim = NULL, stage = 0,
+            f"""UPDATE {self.by_id} SET {FINISH},
             started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)},
             result_json = {result} WHERE {self.has_id(jobs.ids)}""",
             results or None,

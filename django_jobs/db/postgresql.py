@@ -12,17 +12,24 @@ from typing import Any
 
 from django_jobs.db import prepared
 from django_jobs.db.base import (
+    CLAIM,
+    FINISH,
     Columns,
     Dialect,
     Finished,
+    Group,
+    Line,
+    Marks,
     NextJob,
     commas,
     insert_statement,
     split_constant,
 )
-from django_jobs.db.connection import CHUNK_BYTES, JOBS, current, fetch, run
+from django_jobs.db.connection import CHUNK_BYTES, CHUNK_ROWS, JOBS, current, fetch, run
 from django_jobs.models import Job
 from django_jobs.serialization.codec import to_json
+
+_PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
 
 
 def _array(numbers: Iterable[int]) -> str:
@@ -31,8 +38,11 @@ def _array(numbers: Iterable[int]) -> str:
 
 class PostgreSQL(Dialect):
     vendor = "postgresql"
-    by_state = JOBS
     writes_alone = True
+    most_groups = CHUNK_ROWS
+
+    def by_index(self, index: str) -> str:
+        return JOBS
 
     def moment(self, expression: str) -> str:
         return f"date_part('epoch', {expression})"
@@ -79,47 +89,69 @@ class PostgreSQL(Dialect):
     def poll(self) -> tuple[list[NextJob], list[Any]]:
         first = (
             f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {{}}"
-            " ORDER BY queue_name, priority_rank, id LIMIT 1"
+            " ORDER BY queue_name, priority_rank, group_hash, id LIMIT 1"
         )
         sql = f"""
-            WITH RECURSIVE head AS (
+            WITH RECURSIVE next_job AS (
                 ({first.format("")}) UNION ALL
-                SELECT next.* FROM head,
-                    LATERAL ({first.format("AND queue_name > head.queue_name")}) AS next
+                SELECT following.* FROM next_job,
+                    LATERAL ({first.format("AND queue_name > next_job.queue_name")}) AS following
             )
-            SELECT head.*, {self.next_wakes()} FROM (SELECT) AS always
-            LEFT JOIN head
-                ON queue_name <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))"""
+            SELECT next_job.*, {self.last_group()}, {self.next_wakes()} FROM (SELECT) AS always
+            LEFT JOIN next_job ON queue_name <> ALL ({_PAUSED})"""
         rows = prepared.fetch("poll", sql)
-        return [NextJob(*row[:3]) for row in rows if row[1] is not None], rows[0][3:]
+        return [NextJob(*row[:4]) for row in rows if row[1] is not None], rows[0][4:]
+
+    def groups(self, line: Line, after: int, count: int) -> list[Group]:
+        first = f"""SELECT group_hash, id FROM {JOBS} WHERE {line.where} AND group_hash > {{}}
+            ORDER BY group_hash, id LIMIT 1"""
+        sql = f"""
+            WITH RECURSIVE found AS (
+                ({first.format("%s")}) UNION ALL
+                SELECT following.* FROM found,
+                    LATERAL ({first.format("found.group_hash")}) AS following
+            )
+            SELECT * FROM found LIMIT %s"""
+        params = [*line.params, after, *line.params, count]
+        return list(map(Group._make, prepared.fetch(f"groups_{line.index_name}", sql, params)))
 
     def claim(
-        self, next_jobs: Sequence[NextJob], last_rank: int, each: int, marks: Sequence[Any]
+        self, queues: Sequence[NextJob], last_rank: int, each: int, marks: Marks
     ) -> list[Any]:
-        sql = self._claim_statement(len(next_jobs))
-        params = [
-            *self.values(marks),
-            *(part for next_job in next_jobs for part in next_job),
-            last_rank,
-            each,
-        ]
-        return prepared.fetch("claim", sql, params) if len(next_jobs) == 1 else fetch(sql, params)
+        # Starting at the next job steps over the dead index entries that vacuum has yet to remove.
+        starts = ", ".join(["(%s::int, %s::bigint, %s::text)"] * len(queues))
+        sql = self._claim_statement(
+            f"(VALUES {starts}) AS start (first_rank, first_id, queue)",
+            "(priority_rank, group_hash, id) >= (first_rank, 0, first_id) AND priority_rank <= %s",
+        )
+        params = [*self.values(marks), *(p for queue in queues for p in queue[:3]), last_rank, each]
+        return prepared.fetch("claim", sql, params) if len(queues) == 1 else fetch(sql, params)
 
-    def _claim_statement(self, next_jobs: int) -> str:
-        # Starting at the head steps over the dead index entries that vacuum has yet to remove.
-        return f"""UPDATE {JOBS} SET state = 'running', attempts = attempts + 1,
-                claim = %s, worker_id = %s, started_at = %s
+    def claim_groups(
+        self, queue_name: str, rank: int, groups: Sequence[Group], each: int, marks: Marks
+    ) -> list[Any]:
+        # Given `group_hash = hash`, the planner may walk the primary key to get the ids in order.
+        sql = self._claim_statement(
+            "(SELECT %s::text AS queue, unnest(%s::bigint[]) AS hash,"
+            " unnest(%s::bigint[]) AS first_id) AS start",
+            "priority_rank = %s AND (group_hash, id) >= (hash, first_id) AND group_hash <= hash",
+        )
+        arrays = (f"{{{commas(column)}}}" for column in zip(*groups, strict=True))
+        params = [*self.values(marks), queue_name, *arrays, rank, each]
+        return prepared.fetch("claim_groups", sql, params)
+
+    def _claim_statement(self, starts: str, from_start: str) -> str:
+        """For each row of `starts`, claims the first queued jobs that match `from_start`."""
+        return f"""UPDATE {JOBS} SET {CLAIM}
             WHERE ctid = ANY(ARRAY(SELECT ctid FROM (
                 SELECT front.ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-                FROM (VALUES {", ".join(["(%s::int, %s::bigint, %s::text)"] * next_jobs)})
-                    AS head (first_rank, first_id, queue),
-                LATERAL (
+                FROM {starts}, LATERAL (
                     SELECT ctid, octet_length(payload) AS size FROM {JOBS}
-                    WHERE state = 'queued' AND queue_name = queue
-                    AND (priority_rank, id) >= (first_rank, first_id) AND priority_rank <= %s
-                    ORDER BY priority_rank, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
+                    WHERE state = 'queued' AND queue_name = queue AND {from_start}
+                    ORDER BY priority_rank, group_hash, id
+                    LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
                 ) AS front
-                WHERE queue <> ALL (ARRAY(SELECT name FROM django_jobs_pausedqueue))
+                WHERE queue <> ALL ({_PAUSED})
             ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.claimed_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
@@ -138,17 +170,25 @@ class PostgreSQL(Dialect):
         if alone and not current().in_atomic_block:
             fence += " AND (SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
         return run(
-            f"""UPDATE {JOBS} SET state = 'done', claim = NULL, stage = 0,
+            f"""UPDATE {JOBS} SET {FINISH},
             started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)} {result}
             WHERE {self.has_id(jobs.ids)} {fence}""",
             results,
         )
 
-    def fronts(self, gate: str, where: str, order: str, counts: Mapping[str, int]) -> list[Any]:
+    def fronts(
+        self, index: str, columns: str, where: str, order: str, wanted: Sequence[Sequence[Any]]
+    ) -> list[Any]:
+        if not wanted:
+            return []
+        params = tuple(
+            f"(wanted ->> {number})::{'text' if isinstance(param, str) else 'bigint'}"
+            for number, param in enumerate(wanted[0][1:], 1)
+        )
         return fetch(
-            f"""SELECT front.* FROM json_each_text(%s::json) AS wanted, LATERAL (
-                SELECT {gate}, {order}, name, state FROM {JOBS}
-                WHERE {gate} = wanted.key AND {where} ORDER BY {order} LIMIT wanted.value::int
+            f"""SELECT front.* FROM jsonb_array_elements(%s::jsonb) AS wanted, LATERAL (
+                SELECT {columns} FROM {JOBS} WHERE {where % params}
+                ORDER BY {order} LIMIT (wanted ->> 0)::int
             ) AS front""",
-            [to_json(counts)],
+            [to_json(wanted)],
         )

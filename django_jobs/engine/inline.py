@@ -11,6 +11,8 @@ from django.conf import settings
 from django.utils import timezone, translation
 
 from django_jobs.api import current_job
+from django_jobs.concurrency import starts
+from django_jobs.concurrency.admission import Hurry
 from django_jobs.db.connection import current, write_transaction
 from django_jobs.engine import execute, promote, record
 from django_jobs.engine.running_job import RunningJob
@@ -19,7 +21,7 @@ from django_jobs.models import Job
 from django_jobs.models.workers import INLINE
 from django_jobs.signals import ran_inline
 from django_jobs.store import claims
-from django_jobs.store.outcomes import Kind, Outcome, Report
+from django_jobs.store.outcomes import NO_ROOM, Kind, Outcome, Report
 
 
 class Ran(NamedTuple):
@@ -36,15 +38,18 @@ def most_runs(follow_ups: int) -> int:
 
 def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
     """Run jobs one by one until none is due. With `scheduled`, delays pass in their order."""
-    cursor = claims.QueueCursor(serves=serves)
+    cursor, hurry = claims.QueueCursor(serves=serves), Hurry(serves)
     while True:
         cursor.poll()
         if cursor.is_due and promote.promote_due():
             continue
         claim = claims.new_claim()
         if claimed_jobs := cursor.claim(1, claim, None):
-            yield _run(RunningJob(claimed_jobs[0], claim))
-        elif not (scheduled and cursor.wake_at and promote.promote_due(hurry=serves)):
+            if starts.without_room(claimed_jobs, hurry=scheduled):
+                record.record([Report(claimed_jobs[0].id, claim, 0, 0, NO_ROOM)], INLINE)
+            else:
+                yield _run(RunningJob(claimed_jobs[0], claim))
+        elif not (scheduled and cursor.wake_at and promote.promote_due(hurry)):
             ran_inline.send(Job)
             return
 

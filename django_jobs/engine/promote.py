@@ -1,22 +1,34 @@
-"""Moving on the jobs whose time has come, and calling the gate for those that need it."""
+"""Promotion: moving on the jobs and timers whose time has come, and then running admission."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 from typing import Any
 
+from django.db import Error
+from django.db.models import Q
+
 from django_jobs.api.keys import KEY, LIMIT
-from django_jobs.concurrency import admission, keys, limits, merging
-from django_jobs.concurrency.admission import TIMERS
+from django_jobs.concurrency import admission, keys, limits
+from django_jobs.concurrency.admission import TIMERS, Hurry, Pass
 from django_jobs.db import clock
-from django_jobs.db.connection import CHUNK_ROWS, JOBS, fetch, short_transaction
+from django_jobs.db.connection import (
+    CHUNK_ROWS,
+    JOBS,
+    current,
+    fetch,
+    short_transaction,
+    write_transaction,
+)
 from django_jobs.db.dialects import dialect
-from django_jobs.engine import finalize
-from django_jobs.models import Job, Timer
+from django_jobs.engine import finalize, liveness
+from django_jobs.models import Job, PausedQueue, Timer
 from django_jobs.models.job import Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
+from django_jobs.store.transitions import Ending
 from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches
 
@@ -24,12 +36,23 @@ from django_jobs.workflows import batches
 _LOCK_ID = -1
 
 
-def promote_due(hurry: Callable[[str], bool] | None = None) -> bool:
+def promote_due(hurry: Hurry | None = None) -> bool:
     """Make one pass, and say whether it found anything. It leaves if another is under way.
 
-    With `hurry`, it also treats the next job to wake, of a queue that `hurry` accepts, as due.
+    With `hurry`, it also treats the next job to wake as due.
     """
-    with short_transaction():
+    try:
+        return _make_pass(hurry, _admit)
+    except Error:
+        raise
+    except Exception:
+        # One key's trouble must not stop admission for all, so find out whose it is.
+        return _make_pass(hurry, _admit_one_by_one)
+
+
+def _make_pass(hurry: Hurry | None, admit: Callable[[Pass, set[str]], None]) -> bool:
+    # In a caller's transaction, a savepoint is what lets the pass be made again.
+    with write_transaction() if current().in_atomic_block else short_transaction():
         if not _take_turn():
             return False
         now = clock.now()
@@ -42,18 +65,59 @@ def promote_due(hurry: Callable[[str], bool] | None = None) -> bool:
         _wake(woken, now)
         admission.remove_timers([timer_id for timer_id, *_ in timers])
 
-        gates = {name for _, _, name, _ in timers}
-        gates |= {row.key_hash for row in woken if row.stage == Stage.WAITS_FOR_KEY}
-        gates |= {row.limit_hash for row in woken if row.stage == Stage.WAITS_FOR_LIMIT}
-        for _, kind, name, job_id in timers:
+        subjects = {row.key_hash for row in woken if row.stage == Stage.WAITS_FOR_KEY}
+        subjects |= {row.limit_hash for row in woken if row.stage == Stage.WAITS_FOR_LIMIT}
+        for _, kind, subject, job_id in timers:
             if kind == Timer.Kind.BATCH:
-                finalize.end(batches.members_to_cancel(int(name), job_id), batches.STOPPED)
-        turn = admission.Pass(now, hurry or (lambda queue_name: False))
-        reached, merged = keys.hand_on(turn, _of_kind(KEY, gates))
-        finalize.end(merged, merging.MERGED)
-        limits.let_through(turn, reached | _of_kind(LIMIT, gates))
+                finalize.end(batches.members_to_cancel(int(subject), job_id), batches.STOPPED)
+            else:
+                subjects.add(subject)
+        turn = Pass(now, _open_queues(), hurry)
+        admit(turn, set(filter(None, subjects)))
         Timer.objects.bulk_create(turn.timers)
         return bool(woken or timers)
+
+
+def _admit(turn: Pass, subjects: set[str]) -> None:
+    handed = keys.hand_on(turn, {each for each in subjects if each.startswith(KEY)})
+    for ending, jobs in handed.to_end.items():
+        finalize.end(jobs, ending)
+    limits.admit(turn, handed.limits | {each for each in subjects if each.startswith(LIMIT)})
+
+
+def _admit_one_by_one(turn: Pass, subjects: set[str]) -> None:
+    """Where admission raises for a key or a limit, its first waiting job fails with the reason."""
+    for subject in subjects:
+        timers_before = len(turn.timers)
+        try:
+            with write_transaction():
+                _admit(turn, {subject})
+        except Error:
+            raise
+        except Exception as error:
+            del turn.timers[timers_before:]
+            turn.come_back(subject, rows.LOCKED_FOR)
+            blocked = Job.objects.filter(
+                Q(key_hash=subject) | Q(limit_hash=subject), state="blocked"
+            )
+            first = list(blocked.exclude(stage=0).order_by("id").values_list("id", flat=True)[:1])
+            locked = [r for r in rows.lock_with_batches(first, wait=False) if r.state == "blocked"]
+            # Only its class, since the message may quote any of the line's arguments.
+            reason = f"Its key or limit could not be handled: {type(error).__name__}."
+            finalize.end(locked, Ending("failed", "Admission failed", reason))
+
+
+def _open_queues() -> Callable[[str], bool]:
+    """Tells whether a queue's jobs can start. Few passes ask, so nothing is read until one does."""
+
+    @cache
+    def is_open(queue_name: str) -> bool:
+        workers = liveness.live()
+        # With no worker at all, the jobs run in their callers.
+        is_served = not workers or any(worker.serves(queue_name) for worker in workers)
+        return is_served and not PausedQueue.objects.filter(name=queue_name).exists()
+
+    return is_open
 
 
 def _take_turn() -> bool:
@@ -75,9 +139,10 @@ def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -
     return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", sql.values([now]))
 
 
-def _next_to_wake(hurry: Callable[[str], bool]) -> list[int]:
+def _next_to_wake(hurry: Hurry) -> list[int]:
     waiting = Job.objects.filter(wake_at__isnull=False)
-    queues = filter(hurry, waiting.values_list("queue_name", flat=True).distinct())
+    waiting = waiting.exclude(limit_hash__in=hurry.probed, stage=Stage.WAITS_FOR_LIMIT)
+    queues = filter(hurry.serves, waiting.values_list("queue_name", flat=True).distinct())
     first = waiting.filter(queue_name__in=list(queues)).order_by("wake_at", "id")[:1]
     return list(first.values_list("id", flat=True))
 
@@ -89,7 +154,3 @@ def _wake(woken: list[Row], now: datetime) -> None:
         transitions.wake_at(row, None)
     rows.save(woken, *transitions.POSITION)
     notify_rows(row for row in woken if row.state == "queued")
-
-
-def _of_kind(kind: str, gates: set[str]) -> set[str]:
-    return {name for name in gates if name and name.startswith(kind)}

@@ -16,7 +16,7 @@ from operator import itemgetter
 from django.db import OperationalError
 
 from django_jobs.api import registry
-from django_jobs.concurrency import admission
+from django_jobs.concurrency import admission, breakers
 from django_jobs.db import clock
 from django_jobs.db.base import Finished
 from django_jobs.db.connection import short_transaction
@@ -97,12 +97,11 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     fallen = {
         r.id for r in batches.falling_with_their_batch(r for r in locked if r.id in unstarted)
     }
+    attempts = [(row, r) for r in reports if (row := by_id.get(r.id)) and row.claim == r.claim]
+    excused = breakers.count(attempts)
     changed, ran, released, history = [], [], [], []
-    for report in reports:
-        row = by_id.get(report.id)
-        if row is None or row.claim != report.claim:
-            continue
-        outcome, was_through = report.outcome, row.stage == Stage.THROUGH
+    for row, report in attempts:
+        outcome, was_admitted = report.outcome, row.stage == Stage.ADMITTED
         if report.started:
             row.started_at = datetime.fromtimestamp((report.started + offset) / 1e9, UTC)
         if outcome.kind is Kind.DONE:
@@ -114,12 +113,15 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
             if row.id in fallen:
                 transitions.refund_unstarted(row)
                 transitions.end(row, batches.STOPPED, now)
+            elif row.id in excused:
+                transitions.excuse(row, outcome, now)
+                history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
             elif transitions.apply(row, outcome, registry.options_of(row.name), now):
                 history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
             row.finished_at = ended_at if row.state in ENDED else None
             recorded.others.append((report, row))
         changed.append(row)
-        if was_through and row.state != "queued":
+        if was_admitted and row.state != "queued":
             released.append(row)
             if outcome.kind not in NOT_STARTED:
                 ran.append(row)

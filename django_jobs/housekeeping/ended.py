@@ -27,6 +27,6 @@ def window(after: datetime, until: datetime, size: int) -> tuple[datetime, int]:
 
 def within(columns: str, after: datetime, until: datetime) -> tuple[str, list[Any]]:
     sql = dialect()
-    table = sql.by_state.replace("djobs_state", "djobs_finished")
+    table = sql.by_index("djobs_finished")
     query = f"SELECT {columns} FROM {table} WHERE finished_at > %s AND finished_at <= %s"
     return query, sql.values([after, until])

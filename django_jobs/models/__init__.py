@@ -1,6 +1,7 @@
 from django_jobs.models.alerts import Alert, Lease
 from django_jobs.models.batch import Batch
 from django_jobs.models.job import Attempt, Job, State
+from django_jobs.models.limits import LimitState
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
 from django_jobs.models.statistics import Statistic, Watermark
@@ -14,6 +15,7 @@ __all__ = [
     "Batch",
     "Job",
     "Lease",
+    "LimitState",
     "PausedQueue",
     "Receipt",
     "Schedule",

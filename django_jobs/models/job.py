@@ -44,7 +44,7 @@ class Stage:
     """Where a job stands with its key and its limit. A key's holder sorts before its waiters."""
 
     OUTSIDE = 0
-    THROUGH = 1  # Queued or running: it holds its key and a place under its limit.
+    ADMITTED = 1  # Queued or running. It holds its key, and while it runs, a place in its limit.
     WAITS_FOR_LIMIT = 2  # It holds its key.
     BETWEEN_ATTEMPTS = 3  # It holds its key.
     WAITS_FOR_KEY = 4
@@ -131,6 +131,8 @@ class JobQuerySet(QueueQuerySet["Job"]):
 
 JobManager = models.Manager.from_queryset(JobQuerySet)
 
+CLAIM_ORDER = ("queue_name", "priority_rank", "group_hash", "id")
+
 # The store keeps these links right. A constraint would cost a lookup and a lock on every write.
 LOOSE: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
 
@@ -177,6 +179,8 @@ class Job(QueueModel):
 
     key_hash = models.CharField(max_length=32, null=True)
     limit_hash = models.CharField(max_length=32, null=True)
+    # Groups take turns within a queue and a priority. The jobs that have none share 0.
+    group_hash = models.BigIntegerField(default=0, db_default=0)
     stage = models.SmallIntegerField(default=0, db_default=0)
     merged_into = LooseForeignKey("self", null=True, related_name="+", **LOOSE)
 
@@ -200,7 +204,7 @@ class Job(QueueModel):
         )
         indexes = (
             # Claiming, finding running jobs, and counting by state and queue.
-            StateIndex(fields=["state", "queue_name", "priority_rank", "id"], name="djobs_state"),
+            StateIndex(fields=["state", *CLAIM_ORDER], name="djobs_claim"),
             # Promoting scheduled and blocked jobs.
             SparseIndex(fields=["wake_at", "id"], name="djobs_wake"),
             # Pruning and statistics.
@@ -209,7 +213,7 @@ class Job(QueueModel):
             SparseIndex(fields=["record_hash"], name="djobs_record"),
             # Admission: who holds a key or a limit, and who is next.
             SparseIndex(fields=["key_hash", "stage", "id"], name="djobs_key"),
-            SparseIndex(fields=["limit_hash", "stage", "priority_rank", "id"], name="djobs_limit"),
+            SparseIndex(fields=["limit_hash", "stage", *CLAIM_ORDER], name="djobs_limited"),
             # A batch's members, and a chain's next link.
             SparseIndex(fields=["batch", "id"], name="djobs_batch"),
             SparseIndex(fields=["chain_id", "chain_index"], name="djobs_chain"),

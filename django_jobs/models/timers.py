@@ -18,6 +18,8 @@ class Timer(QueueModel):
         RATE = "rate"
         # Until it is due, the job `job_id` keeps a `once_per` key shut.
         ONCE_PER = "once_per"
+        # Until it is due, nothing starts under the limit.
+        HOLD = "hold"
         # A stopped batch still has members to cancel, from the id `job_id` on.
         BATCH = "batch"
         # The workflow `job_id` may be able to go on, or has ended and left children to cancel.

@@ -15,7 +15,7 @@ from django_jobs.db import clock
 from django_jobs.db.connection import JOBS, fetch
 from django_jobs.db.dialects import dialect
 
-_IN_ORDER = "ORDER BY queue_name, priority_rank, id"
+_IN_ORDER = "ORDER BY queue_name, priority_rank, group_hash, id"
 # A retried job keeps its place, so the first in line need not have waited longest.
 _FRONT = 200
 
@@ -53,7 +53,7 @@ def front(queue_name: str) -> Iterator[tuple[datetime, bool]]:
     """For the first queued jobs of each priority: when it fell due, and if a gate held it."""
     query = f"""SELECT priority_rank, {dialect().moment("run_after")}, stage
         {_in_state("queued")} AND queue_name = %s AND priority_rank > %s
-        ORDER BY priority_rank, id {dialect().limit(_FRONT)}"""
+        ORDER BY priority_rank, group_hash, id {dialect().limit(_FRONT)}"""
     rank = -(2**15)
     while found := fetch(query, [queue_name, rank]):
         yield from ((clock.read(due), bool(stage)) for _, due, stage in found)
@@ -68,7 +68,8 @@ def failure_groups(most: int) -> list[Any]:
     groups = fetch(f"""
         SELECT name, cause, COUNT(*), {moment("MIN(at)")}, {moment("MAX(at)")}, MAX(id) FROM (
             SELECT name, cause, COALESCE(finished_at, enqueued_at) AS at, id {_in_state("failed")}
-            ORDER BY queue_name DESC, priority_rank DESC, id DESC {dialect().limit(most)}
+            ORDER BY queue_name DESC, priority_rank DESC, group_hash DESC, id DESC
+            {dialect().limit(most)}
         ) AS failed GROUP BY name, cause""")
     return [(*row[:3], clock.read(row[3]), clock.read(row[4]), row[5]) for row in groups]
 

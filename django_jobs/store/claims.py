@@ -1,4 +1,8 @@
-"""Taking queued jobs."""
+"""Taking queued jobs.
+
+A poll finds the next job of each queue, and claims then walk the index from there. Where groups
+share a queue and a priority, a claim takes a share from each of them instead.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,18 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from functools import partial
+from itertools import takewhile, zip_longest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django_jobs.db import clock
-from django_jobs.db.base import NextJob
+from django_jobs.db.base import Line, Marks, NextJob
 from django_jobs.db.connection import CHUNK_BYTES
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
 from django_jobs.store import rows
+from django_jobs.store.fairness import Rotation
 
 LAST_RANK = 100
 # A claim is split over queues only as far as each can give this many.
@@ -40,6 +47,8 @@ class ClaimedJob(NamedTuple):
     crashes: int
     # It ran before a retry by hand or a workflow's wait, so it may have saved steps.
     was_started: bool
+    group_hash: int
+    limit_hash: str | None
 
     @property
     def is_linked(self) -> bool:
@@ -52,7 +61,7 @@ def new_claim() -> int:
 
 
 class QueueCursor:
-    """Where the ready jobs were when we last looked, and when the next waiting one wakes."""
+    """Where the queued jobs were at the last poll, and when the next waiting job is due."""
 
     def __init__(
         self, order: Sequence[str] = (), serves: Callable[[str], bool] = lambda name: True
@@ -60,10 +69,13 @@ class QueueCursor:
         """With `order`, only those queues, and strictly in that order. Else by priority and age."""
         self.order = {name: place for place, name in enumerate(order)}
         self.serves = self.order.__contains__ if order else serves
+        # The next job of each queue, the most deserving first. Poll again once none is left.
         self.next_jobs: list[NextJob] = []
         self.wake_at: datetime | None = None
         self._queues_compete = False
         self._seen = set(order)
+        self._has_seen_groups = False
+        self._rotations: dict[tuple[str, int], Rotation] = {}
 
     def poll(self) -> None:
         next_jobs, wakes = dialect().poll()
@@ -72,56 +84,85 @@ class QueueCursor:
             key=lambda next_job: (self.order.get(next_job.queue_name), next_job),
         )
         self._seen.update(next_job.queue_name for next_job in self.next_jobs)
+        self._has_seen_groups |= any(next_job.last_group for next_job in self.next_jobs)
         self._queues_compete = len(self.next_jobs) > 1 and not self.order
         self.wake_at = min((clock.read(at) for at in wakes if at is not None), default=None)
 
     @property
     def is_due(self) -> bool:
-        """Whether a job or a timer is waiting for `waking.advance`."""
+        """Whether a job or a timer is waiting to be promoted."""
         return self.wake_at is not None and self.wake_at <= clock.now()
 
     def guess(self) -> bool:
-        """In place of a look, assume that there is a job in the only queue that has had any."""
-        if len(self._seen) != 1 or not dialect().writes_alone:
+        """In place of a poll, assume that there is a job in the only queue that has had any.
+
+        It saves a round trip, which is a tenth of the benchmark's start delay.
+        """
+        if len(self._seen) != 1 or self._has_seen_groups or not dialect().writes_alone:
             return False
-        self.next_jobs = [NextJob(-LAST_RANK, 0, *self._seen)]
+        self.next_jobs = [NextJob(-LAST_RANK, 0, next(iter(self._seen)))]
         return True
 
     def claim(self, count: int, claim: int, worker_id: int | None) -> list[ClaimedJob]:
-        """Take up to `count` of the jobs that come first. Look again once no heads are left."""
+        """Take up to `count` of the jobs that come first."""
         while self.next_jobs:
-            rank = last_rank = self.next_jobs[0].priority_rank
-            if self._queues_compete:
-                # Equal queues go together, which keeps a large claim on few pages of the table.
-                next_jobs = [
-                    h for h in self.next_jobs[: count // SHARE or 1] if h.priority_rank == rank
-                ]
-            else:
-                next_jobs, last_rank = self.next_jobs[:1], LAST_RANK
-            each, marks = count // len(next_jobs), (claim, worker_id, clock.now())
-            claimed_jobs = sorted(
-                map(ClaimedJob._make, dialect().claim(next_jobs, last_rank, each, marks))
-            )
-            counts, last = (
-                Counter(map(attrgetter("queue_name"), claimed_jobs)),
-                {t.queue_name: t for t in claimed_jobs},
-            )
-            self.next_jobs[: len(next_jobs)] = [
-                NextJob(claimed.priority_rank, claimed.id, name)
-                for name, claimed in last.items()
-                if counts[name] == each
-            ]
-            if claimed_jobs:
-                if sum(len(claimed.payload) for claimed in claimed_jobs) >= CHUNK_BYTES:
-                    # It was cut short, so a queue that gave fewer jobs may still have more.
-                    self.next_jobs = []
-                elif self._queues_compete:
-                    # Only a new look can tell which priority comes after this one.
-                    self.next_jobs = sorted(
-                        next_job for next_job in self.next_jobs if next_job.priority_rank == rank
-                    )
+            marks = Marks(claim, worker_id, clock.now())
+            if self.next_jobs[0].last_group:
+                return self._claim_in_turns(count, marks)
+            if claimed_jobs := self._claim_oldest(count, marks):
                 return claimed_jobs
         return []
+
+    def _claim_oldest(self, count: int, marks: Marks) -> list[ClaimedJob]:
+        """Claim from the first queue, or the first few that are equal, and move past those jobs."""
+        rank = self.next_jobs[0].priority_rank
+        # Only a poll can tell what comes after this priority, if other queues or groups might.
+        needs_poll = self._queues_compete or self._has_seen_groups
+        # Equal queues go together, which keeps a large claim on few pages of the table.
+        queues = list(
+            takewhile(
+                lambda next_job: next_job.priority_rank == rank and not next_job.last_group,
+                self.next_jobs[: (count // SHARE or 1) if self._queues_compete else 1],
+            )
+        )
+        each = count // len(queues)
+        found = dialect().claim(queues, rank if needs_poll else LAST_RANK, each, marks)
+        claimed_jobs = sorted(map(ClaimedJob._make, found))
+
+        counts = Counter(map(attrgetter("queue_name"), claimed_jobs))
+        last = {claimed.queue_name: claimed for claimed in claimed_jobs}
+        self.next_jobs[: len(queues)] = [
+            NextJob(claimed.priority_rank, claimed.id, name)
+            for name, claimed in last.items()
+            if counts[name] == each
+        ]
+        if any(map(attrgetter("group_hash"), claimed_jobs)):
+            self._has_seen_groups, self.next_jobs = True, []
+        elif sum(map(len, map(attrgetter("payload"), claimed_jobs))) >= CHUNK_BYTES:
+            # It was cut short, so a queue that gave fewer jobs may still have more.
+            self.next_jobs = []
+        elif self._queues_compete and claimed_jobs:
+            self.next_jobs = sorted(job for job in self.next_jobs if job.priority_rank == rank)
+        elif self.order and needs_poll and len(claimed_jobs) < each:
+            # This queue's lower priorities come before the next queue.
+            self.next_jobs = []
+        return claimed_jobs
+
+    def _claim_in_turns(self, count: int, marks: Marks) -> list[ClaimedJob]:
+        """Claim an equal share from each of the first queue's next groups, and interleave them."""
+        rank, _, queue_name, _ = self.next_jobs[0]
+        self.next_jobs = []
+        # Short-lived workers would all serve the same few groups if each began at the start.
+        start = Rotation(secrets.randbits(63) if marks.worker_id else None)
+        rotation = self._rotations.setdefault((queue_name, rank), start)
+        sql = dialect()
+        find = partial(sql.groups, Line.of_queue(queue_name, rank))
+        groups, each = rotation.next_turn(find, count, sql.most_groups)
+        found = sql.claim_groups(queue_name, rank, groups, each, marks) if groups else []
+        by_group: dict[int, list[ClaimedJob]] = {group.hash: [] for group in groups}
+        for claimed in sorted(map(ClaimedJob._make, found)):
+            by_group[claimed.group_hash].append(claimed)
+        return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
 
 
 def unwanted(held: set[tuple[int, int]], worker_id: int) -> set[tuple[int, int]]:

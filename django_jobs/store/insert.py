@@ -25,7 +25,7 @@ _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fie
 _ALWAYS = ("name", "queue_name", "payload")
 # Left to the table's defaults where they can be, which makes the usual INSERT a short one.
 _OPTIONAL = (
-    *("priority_rank", "record_hash", "event_action", "key_hash", "limit_hash"),
+    *("priority_rank", "record_hash", "event_action", "key_hash", "limit_hash", "group_hash"),
     *("batch_id", "chain_id", "chain_index", "chain_length", "is_current"),
 )
 _optional = attrgetter(*_OPTIONAL)

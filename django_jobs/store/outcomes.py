@@ -23,12 +23,13 @@ class Kind(enum.Enum):
     SUSPECT = enum.auto()  # It was one of several jobs in a process that died.
     # In the rest, the job's code never started.
     UNSTARTED = enum.auto()
+    NO_ROOM = enum.auto()  # Its limit turned out to be full, held or tripped.
     UNKNOWN = enum.auto()  # This worker's code has no such job, or no such argument.
     EXPIRED = enum.auto()
     EXHAUSTED = enum.auto()  # It was claimed with no attempts left.
 
 
-NOT_STARTED = frozenset({Kind.UNSTARTED, Kind.UNKNOWN, Kind.EXPIRED, Kind.EXHAUSTED})
+NOT_STARTED = frozenset({Kind.UNSTARTED, Kind.NO_ROOM, Kind.UNKNOWN, Kind.EXPIRED, Kind.EXHAUSTED})
 
 
 class Outcome(NamedTuple):
@@ -52,6 +53,7 @@ class Outcome(NamedTuple):
 DONE = Outcome(Kind.DONE)
 SUSPENDED = Outcome(Kind.SUSPENDED)
 UNSTARTED = Outcome(Kind.UNSTARTED)
+NO_ROOM = Outcome(Kind.NO_ROOM)
 UNWANTED = Outcome(Kind.INTERRUPTED, "Stopped", "The job was cancelled or given to another worker.")
 
 

@@ -49,6 +49,7 @@ class Row:
     cause: str
     key_hash: str | None
     limit_hash: str | None
+    group_hash: int
     stage: int
     merged_into_id: int | None
     batch_id: int | None

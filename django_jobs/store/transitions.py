@@ -73,8 +73,12 @@ class Ending(NamedTuple):
 # The columns to save after a move, and after `end`, `apply` and `revive`.
 POSITION = Position._fields
 ENDING = (*POSITION, "claim", "finished_at", "cause", "last_error", "reason", "merged_into_id")
-OUTCOME = (*ENDING, "attempts", "snoozes", "refunds", "crashes", "solo", "run_after", "started_at")
-REVIVAL = (*OUTCOME, "stop_request", "earlier_attempts", "was_started")
+OUTCOME = (
+    *ENDING,
+    *("attempts", "earlier_attempts", "snoozes", "refunds", "crashes"),
+    *("solo", "was_started", "run_after", "started_at"),
+)
+REVIVAL = (*OUTCOME, "stop_request")
 
 _QUEUED = Position("queued", Stage.OUTSIDE, None)
 _WAITS_FOR_CHAIN = Position("blocked", Stage.OUTSIDE, None)
@@ -97,7 +101,7 @@ def make_due(row: Row, now: datetime) -> None:
 
 def admit(row: Row) -> None:
     """Queue a job that was waiting for its limit."""
-    _move(row, "queued", Stage.THROUGH, None)
+    _move(row, "queued", Stage.ADMITTED, None)
 
 
 def wake_at(row: Row, moment: datetime | None) -> None:
@@ -189,6 +193,15 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
     return kind in (Kind.ERROR, Kind.CRASH, Kind.SUSPECT)
 
 
+def excuse(row: Row, outcome: Outcome, now: datetime) -> None:
+    """Send a job that failed behind a tripped breaker back to its limit, and charge it nothing."""
+    row.claim, row.outcome = None, outcome
+    row.attempts, row.earlier_attempts = row.attempts - 1, row.earlier_attempts + 1
+    row.was_started = True
+    row.last_error, row.cause = outcome.error, outcome.cause
+    send_on(row, now, now, holds_key=True)
+
+
 def fails_for_good(kind: Kind, attempt: int, options: Options) -> bool:
     """Whether an attempt that ends this way is the job's last."""
     if kind in (Kind.ERROR, Kind.CRASH):
@@ -211,7 +224,7 @@ def _position(job: Row | Call, due: datetime, now: datetime, holds_key: bool) ->
         return Position("blocked", Stage.WAITS_FOR_KEY, now)
     if job.limit_hash:
         return Position("blocked", Stage.WAITS_FOR_LIMIT, now)
-    return Position("queued", Stage.THROUGH, None) if holds_key else _QUEUED
+    return Position("queued", Stage.ADMITTED, None) if holds_key else _QUEUED
 
 
 def _move(row: Row, state: str, stage: int, moment: datetime | None) -> None:

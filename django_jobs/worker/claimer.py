@@ -9,6 +9,8 @@ from operator import attrgetter
 
 from django_jobs import drivers
 from django_jobs.api import conf, registry
+from django_jobs.concurrency import starts
+from django_jobs.concurrency.admission import START_WITHIN
 from django_jobs.db import clock
 from django_jobs.drivers.base import COALESCE
 from django_jobs.engine import execute, promote
@@ -16,7 +18,7 @@ from django_jobs.engine.liveness import CLAIM_UNTIL
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
 from django_jobs.store.claims import ClaimedJob
-from django_jobs.store.outcomes import UNSTARTED, Report
+from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Report
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 from django_jobs.workflows import batches
@@ -129,6 +131,12 @@ class Claimer(Service):
         if not self.cursor.next_jobs:
             # Finding nothing at a head means that others have locked or taken what was there.
             self._poll_by = min(self._poll_by, time.monotonic() + (0 if claimed_jobs else 0.02))
+        if any(claimed.limit_hash for claimed in claimed_jobs):
+            within = int(START_WITHIN.total_seconds() * 1e9)
+            good_until = min(good_until, time.monotonic_ns() + within)
+            if refused := starts.without_room(claimed_jobs):
+                self.pool.report([Report(job_id, claim, 0, 0, NO_ROOM) for job_id in refused])
+                claimed_jobs = [claimed for claimed in claimed_jobs if claimed.id not in refused]
         if claimed_jobs:
             self.pool.assign(
                 claim, self._known(claim, self._unhalted(claim, claimed_jobs)), good_until

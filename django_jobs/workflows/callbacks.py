@@ -23,6 +23,7 @@ _FIELDS = {
     "event_action": "event_action",
     "key_hash": "key_hash",
     "limit_hash": "limit_hash",
+    "group_hash": "group_hash",
     "debounce": "debounce",
 }
 

@@ -131,7 +131,7 @@ def test_the_page_says_what_a_job_waits_for(admin_client):
         (jobs.limited, [], Stage.WAITS_FOR_LIMIT, "under its limit"),
     ):
         holder, waiter = definition.enqueue(*arguments), definition.enqueue(*arguments)
-        Job.objects.filter(pk=holder.pk).update(state="running", stage=Stage.THROUGH)
+        Job.objects.filter(pk=holder.pk).update(state="running", stage=Stage.ADMITTED)
         assert Job.objects.get(pk=waiter.pk).stage == stage
         assert reason in says(waiter)
         assert page_of(holder) in says(waiter)

@@ -4,11 +4,12 @@ import time
 
 import pytest
 
+from django_jobs.concurrency import starts
 from django_jobs.db import clock
 from django_jobs.engine import promote, record
 from django_jobs.models import Job
 from django_jobs.store import claims
-from django_jobs.store.outcomes import DONE, Kind, Outcome, Report
+from django_jobs.store.outcomes import DONE, NO_ROOM, Kind, Outcome, Report
 from tests.apps.keys import jobs
 
 FATAL = Outcome(Kind.FATAL, "Fail", "Broken.")
@@ -41,7 +42,10 @@ def start(count=1000):
     cursor = claims.QueueCursor()
     cursor.poll()
     claimed_jobs = cursor.claim(count, claims.new_claim(), None)
-    return list(Job.objects.filter(pk__in=[t.id for t in claimed_jobs]).order_by("pk"))
+    refused = starts.without_room(claimed_jobs)
+    end(Job.objects.filter(pk__in=refused), NO_ROOM)
+    started = {claimed.id for claimed in claimed_jobs} - refused
+    return list(Job.objects.filter(pk__in=started).order_by("pk"))
 
 
 def end(rows, outcome=DONE):

@@ -144,7 +144,7 @@ def test_plans_that_were_made_for_an_empty_table_walk_the_index(transactional_db
     )
     poll, claim = manage("shell", "-v0", "-c", script).stdout.splitlines()
     for plan in (poll, claim):
-        assert "using djobs_state" in plan
+        assert "using djobs_claim" in plan
         assert not re.search("(Seq|Heap) Scan on django_jobs_job|Sort", plan), plan
 
 
@@ -181,5 +181,5 @@ def test_a_claim_walks_the_index_and_sorts_nothing(db, db_name):
         cursor.execute(f"EXPLAIN {sql}")
         plan = json.dumps(cursor.fetchall(), default=str).lower()
     assert (
-        "djobs_state" in plan and "sort" not in plan and "seq scan on django_jobs_job" not in plan
+        "djobs_claim" in plan and "sort" not in plan and "seq scan on django_jobs_job" not in plan
     )

@@ -197,8 +197,11 @@ def test_sessions_in_another_database_are_cleared_after_its_connection_has_dropp
     assert not Session.objects.exists()
 
 
-def test_there_is_no_session_chore_without_the_app(settings):
+def test_there_is_no_session_task_without_the_app(settings, monkeypatch):
+    monkeypatch.setattr("django_jobs.scheduler.maintenance._registered", {})
     settings.INSTALLED_APPS = ["django_jobs"]
+    tasks.register()
+    assert "housekeeping.prune" in MaintenanceService().tasks
     assert "housekeeping.sessions" not in MaintenanceService().tasks
 
 

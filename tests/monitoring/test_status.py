@@ -67,7 +67,7 @@ def test_the_oldest_wait_is_found_behind_urgent_and_retried_jobs(settings, use_t
 
 def test_time_behind_a_limit_is_no_long_wait_while_a_worker_has_room():
     worker = make_worker()
-    make(age=500, stage=Stage.THROUGH)
+    make(age=500, stage=Stage.ADMITTED)
     assert queue().oldest_wait == 0
     make("running", worker=worker)
     assert queue().oldest_wait >= 500

@@ -106,11 +106,11 @@ class World:
         limits = {kind.name: kind.options.limit for kind in KINDS}
         # A job that has run for longer than its rate's period no longer counts against it.
         long_ago = clock.after(-jobs.metered.options.limit.period)
-        lapsed = [r for r in ready if r.state == "running" and r.started_at < long_ago]
+        running = [row for row in ready if row.state == "running"]
         places = Counter(
-            row.limit_hash for row in ready if row not in lapsed or row.name != jobs.metered.name
+            r.limit_hash for r in running if r.started_at >= long_ago or r.name != jobs.metered.name
         )
-        for row in ready:
+        for row in running:
             if limit := limits.get(row.name):
                 assert places[row.limit_hash] <= (limit.concurrency or limit.starts)
 

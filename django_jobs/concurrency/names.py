@@ -1,0 +1,34 @@
+"""What people are shown for a limit or a group, of which the table holds only a hash.
+
+A name is worked out again from one of its jobs, with secrets masked and without loading a record.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from django_jobs.api import registry
+from django_jobs.api.redaction import JobRedactor
+from django_jobs.api.templates import fill
+from django_jobs.serialization.event import Event
+from django_jobs.serialization.placeholders import Reference
+
+
+def of_limit(job_name: str, payload: str) -> str:
+    limit = registry.options_of(job_name).limit
+    return _filled(limit.name, JobRedactor(job_name, payload)) if limit else job_name
+
+
+def _filled(template: str, redactor: JobRedactor) -> str:
+    """The template itself stands in where it reaches into a record."""
+    definition = registry.find(redactor.name)
+    parameters = definition.signature.parameters if definition else {}
+    values = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    values = redactor.value(values) | (redactor.arguments or {})
+    event = next((value for value in values.values() if isinstance(value, Event)), None)
+    with suppress(ValueError):
+        pieces = fill(template, values | event.data if event else values)
+        return "".join(
+            str(value.pk) if type(value) is Reference else text for value, text in pieces
+        )
+    return template.strip()
