@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import logging
-import os
-import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,6 +13,8 @@ from django.apps import apps
 from django_jobs.api import conf
 from django_jobs.api.options import Options
 from django_jobs.exceptions import UnknownJobError
+from django_jobs.utils.project import globals_of as globals_of
+from django_jobs.utils.project import in_project as in_project
 from django_jobs.utils.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -72,22 +72,6 @@ def queue_names() -> set[str]:
     config = conf.get()
     names = {definition.options.queue_name for definition in list(definitions.values())}
     return names | {"default", *config.queues, *config.routes.values()}
-
-
-def in_project(module: str) -> bool:
-    """Whether the module is part of an installed app, or of the package that has the settings."""
-    parts = module.split(".")
-    if not all(part.isidentifier() and part != "__main__" for part in parts):
-        return False
-    homes = [config.name for config in apps.get_app_configs()]
-    # Under override_settings, settings.SETTINGS_MODULE is None.
-    homes.append(os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0])
-    return any(f"{module}.".startswith(f"{home}.") for home in homes)
-
-
-def globals_of(module: str) -> dict[str, Any]:
-    """What a module defines, or nothing if it is not imported. This runs none of its code."""
-    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def is_foreign(name: str) -> bool:

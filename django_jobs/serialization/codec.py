@@ -1,12 +1,19 @@
-"""How values travel: as ASCII JSON, where `{"$": tag, "v": ...}` stands for what JSON lacks."""
+"""How values are stored: as ASCII JSON, where `{"$": tag, "v": ...}` stands for what JSON lacks.
+
+A value comes back as it went in, or packing it raises PayloadError. Tags are kept in rows for as
+long as a job is, so a tag's meaning never changes. Records and objects of the project's classes are
+read as placeholders, which the reader decides whether to load.
+"""
 
 from __future__ import annotations
 
 import base64
-import enum
+import ipaddress
 import json
+import pathlib
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -15,10 +22,13 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.db import models, router
-from django.utils.functional import Promise
+from django.utils.functional import LazyObject, Promise, empty
+from django.utils.safestring import SafeString
 
 from django_jobs.exceptions import PayloadError
+from django_jobs.serialization import classes, objects, subclasses
 from django_jobs.serialization.event import OMITTED, Event
+from django_jobs.serialization.placeholders import Placeholder, StoredObject
 from django_jobs.serialization.placeholders import Reference as Reference
 
 MAX_DEPTH = 100
@@ -26,8 +36,10 @@ UNLIMITED = 2**62
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
-_plain = json.JSONDecoder()
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _ONLY_TEXT = frozenset({str})
+
+Resolver = Callable[[Placeholder], Any]
 
 
 class Packer:
@@ -79,21 +91,59 @@ class Packer:
             return _tag("event", parts)
         if value is OMITTED:
             return _tag("omitted", None)
-        if isinstance(value, enum.Enum):
-            return pack(value.value, depth)
-        if isinstance(value, str | Promise):
-            return pack(str.__str__(str(value)), depth)
-        if isinstance(value, models.Model):
-            value = _refer_to(value)
-        if isinstance(value, Reference):
+        if kind is Reference:
             return _tag("record", [value.label, pack(value.pk, depth), value.using])
-        for base, write in _SCALARS.items():
-            if isinstance(value, base):
-                return _tag(base.__name__.lower(), write(value))
+        if kind is StoredObject:
+            return self._pack_object(value, depth)
+        return self._pack_instance(value, depth)
+
+    def _pack_instance(self, value: Any, depth: int) -> Any:
+        kind: type = type(value)
+        if isinstance(value, models.Model):
+            return self.pack(_refer_to(value), depth)
+        if isinstance(value, Promise | LazyObject):
+            return self.pack(_evaluate(value), depth)
+        if kind is SafeString:
+            return _tag("safe", self.pack(str.__str__(value), depth))
+        if _BUILT_FROM_TEXT.get(kind.__name__) is kind:
+            return _tag(kind.__name__, self.pack(str(value), depth))
+        if name := objects.kind_of(kind):
+            path, signature = classes.name_of(kind)
+            state = objects.KINDS[name].take_apart(value)
+            return self._pack_object(StoredObject(name, path, state, signature), depth)
+        if subclasses.is_incidental(kind):
+            return self.pack(subclasses.as_base(value), depth)
         raise PayloadError(
-            f"a value of type {value.__class__.__qualname__} cannot be stored. Use JSON values, "
-            "tuple, set, bytes, Decimal, UUID, dates, times, timedelta or a saved model instance"
+            f"a value of type {kind.__qualname__} cannot be stored. Use JSON values, tuple, set, "
+            "bytes, Decimal, UUID, dates and times, paths, enums, dataclasses, named tuples, "
+            "pydantic models or saved model instances"
         )
+
+    def _pack_object(self, stored: StoredObject, depth: int) -> Any:
+        self.room -= len(stored.path)
+        parts = [stored.kind, stored.path, self.pack(stored.state, depth)]
+        return _tag("object", [*parts, stored.signature] if stored.signature else parts)
+
+
+class _KeyPacker(Packer):
+    """Packs equal values alike: `Size.LARGE` as "l" if it equals "l", and a safe string as text."""
+
+    def _pack_compound(self, value: Any, depth: int) -> Any:
+        # Only its class can tell what a stored member or subclass is equal to.
+        if type(value) is StoredObject and value.kind in ("enum", "subclass"):
+            value = value.load_if_present()
+        return super()._pack_compound(value, depth)
+
+    def _pack_instance(self, value: Any, depth: int) -> Any:
+        kind: type = type(value)
+        # Two named tuples of different classes are equal too, but they mean different things.
+        if subclasses.base_of(kind) and objects.kind_of(kind) != "namedtuple":
+            return self.pack(subclasses.as_base(value), depth)
+        return super()._pack_instance(value, depth)
+
+    def _pack_object(self, stored: StoredObject, depth: int) -> Any:
+        # The signature changes with SECRET_KEY.
+        return super()._pack_object(replace(stored, state=stored.shown_state, signature=""), depth)
 
 
 def too_large(limit: int) -> PayloadError:
@@ -118,22 +168,31 @@ def fingerprint(value: Any) -> str:
             node["v"].sort(key=_sorted_json)
         return node
 
-    return _sorted_json(json.loads(dumps(value), object_hook=in_order))
+    return _sorted_json(json.loads(to_json(_KeyPacker().pack(value)), object_hook=in_order))
 
 
-def loads(text: str, resolve: Callable[[Reference], Any] = Reference.load) -> Any:
-    """Read what `dumps` wrote. `resolve` says what stands in the place of a record."""
+def loads(text: str, resolve: Resolver = Placeholder.load) -> Any:
+    """Read what `dumps` wrote. `resolve` says what stands in the place of a record or object."""
     try:
-        if '"$"' not in text:
-            return _plain.raw_decode(text.lstrip())[0]
+        if "$" not in text:
+            return _scan(text.lstrip(), 0)[0]
         return json.loads(text, object_hook=partial(_untag, resolve))
-    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
+    except PayloadError:
+        raise
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        ArithmeticError,
+        RecursionError,
+        StopIteration,
+    ) as error:
         raise PayloadError(f"The stored data cannot be read ({type(error).__name__}).") from error
 
 
-def unloaded(reference: Reference) -> Reference:
-    """For `loads`: leave records as references, without a query."""
-    return reference
+def unloaded(placeholder: Placeholder) -> Placeholder:
+    """For `loads`: leave records and objects as placeholders, without a query or an import."""
+    return placeholder
 
 
 def _is_plain(text: str) -> bool:
@@ -145,21 +204,35 @@ def _tag(name: str, value: Any) -> dict[str, Any]:
     return {"$": name, "v": value}
 
 
-def _untag(resolve: Callable[[Reference], Any], node: dict[str, Any]) -> Any:
+def _untag(resolve: Resolver, node: dict[str, Any]) -> Any:
     if "$" not in node:
         return node
     value = _READERS[node["$"]](node["v"])
-    return resolve(value) if type(value) is Reference else value
+    return resolve(value) if isinstance(value, Placeholder) else value
 
 
 def _refer_to(record: models.Model) -> Reference:
     meta = record._meta
-    if record.pk is None or record._state.adding:
+    is_keyless = record.pk is None or (isinstance(record.pk, tuple) and None in record.pk)
+    if is_keyless and not record._state.adding:
+        raise PayloadError(f"this {meta.object_name} was deleted, so no worker could load it")
+    if record._state.adding:
         raise PayloadError(f"this {meta.object_name} is not saved, so no worker could load it")
     pk = record.pk
     if not isinstance(pk, (int, str, tuple, *_SCALARS)):
         pk = meta.pk.value_to_string(record)
+    elif subclasses.base_of(type(pk)) not in (type(pk), None):
+        pk = subclasses.as_base(pk)
     return Reference(meta.label_lower, pk, router.db_for_write(meta.model, instance=record))
+
+
+def _evaluate(lazy: Any) -> Any:
+    if isinstance(lazy, LazyObject):
+        if lazy._wrapped is empty:
+            lazy._setup()
+        return lazy._wrapped
+    # What `lazy()` makes need not be text.
+    return lazy._proxy____cast() if hasattr(lazy, "_proxy____cast") else str(lazy)
 
 
 def _to_base64(data: bytes) -> str:
@@ -182,7 +255,27 @@ def _read_event(parts: list[Any]) -> Event:
     return Event(action, label, pk, data, changes, tuple(omitted), using)
 
 
-# A datetime is also a date, so it comes first.
+def _read_object(parts: list[Any]) -> StoredObject:
+    stored = StoredObject(*parts)
+    if not (type(stored.kind) is type(stored.path) is type(stored.signature) is str):
+        raise TypeError("An object's kind, class and signature are text.")
+    return stored
+
+
+def _read_path(kind: type[pathlib.PurePath], text: str) -> pathlib.PurePath:
+    try:
+        return kind(text)
+    except NotImplementedError:
+        raise PayloadError(f"A {kind.__name__} cannot be used on this system.") from None
+
+
+_PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
+_ADDRESSES = [f"IPv{v}{what}" for v in "46" for what in ("Address", "Network", "Interface")]
+# The standard library's classes that `str()` and the constructor take there and back.
+_BUILT_FROM_TEXT: dict[str, type] = {
+    kind.__name__: kind for kind in (*_PATHS, *(getattr(ipaddress, name) for name in _ADDRESSES))
+}
+
 _SCALARS: dict[type, Callable[[Any], Any]] = {
     datetime: _write_clock,
     date: date.isoformat,
@@ -210,4 +303,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "omitted": lambda _: OMITTED,
     "event": _read_event,
     "record": lambda parts: Reference(*parts),
+    "object": _read_object,
+    "safe": SafeString,
+    **_BUILT_FROM_TEXT,
+    **{kind.__name__: partial(_read_path, kind) for kind in _PATHS},
 }

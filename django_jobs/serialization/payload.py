@@ -6,7 +6,8 @@ The envelope holds "context" (what CONTEXTS captured), "trail" (the handlers tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 from django_jobs.exceptions import PayloadError
@@ -21,27 +22,52 @@ def encode(
     envelope: dict[str, Any],
     limit: int = codec.UNLIMITED,
 ) -> str:
-    pack = codec.Packer(limit).pack
-    parts = [list(map(pack, args)), pack(kwargs) if kwargs else kwargs]
-    if envelope:
-        parts.append(pack(envelope))
-    text = codec.to_json(parts)
+    text = None if envelope else _encode_plain(args, kwargs, limit)
+    if text is None:
+        pack = codec.Packer(limit).pack
+        parts = [list(map(pack, args)), pack(kwargs) if kwargs else kwargs]
+        if envelope:
+            parts.append(pack(envelope))
+        text = codec.to_json(parts)
     if len(text) > limit:
         raise codec.too_large(limit)
     return text
 
 
-def decode(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded) -> Parts:
-    match codec.loads(text, resolve):
-        # Most jobs come this way, where `list() as args` would be slower.
-        case [args, kwargs] if type(args) is list and type(kwargs) is dict:
-            return args, kwargs, {}
-        case [list() as args, dict() as kwargs, dict() as envelope]:
+def _encode_plain(args: Sequence[Any], kwargs: dict[str, Any], limit: int) -> str | None:
+    """The same text as the codec's, if every argument is ASCII text or a machine-sized integer.
+
+    Setting up a packer and a JSON encoder would be a large part of the benchmark's bulk enqueue.
+    """
+    parts = []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(value)
+        if kind is int and value.bit_length() < 64:
+            parts.append(f"{value}")
+        elif kind is str and value.isascii() and len(value) < limit:
+            parts.append(_quote(value))
+        else:
+            return None
+    if not kwargs:
+        return f"[[{','.join(parts)}],{{}}]"
+    named = []
+    for name, part in zip(kwargs, parts[len(args) :], strict=True):
+        if type(name) is not str or not name.isidentifier():
+            return None
+        named.append(f"{_quote(name)}:{part}")
+    return f"[[{','.join(parts[: len(args)])}],{{{','.join(named)}}}]"
+
+
+def decode(text: str, resolve: codec.Resolver = codec.unloaded) -> Parts:
+    parts = codec.loads(text, resolve)
+    if type(parts) is list and 2 <= len(parts) <= 3:
+        args, kwargs, envelope = parts[0], parts[1], parts[2] if len(parts) == 3 else {}
+        if type(args) is list and type(kwargs) is dict and type(envelope) is dict:
             return args, kwargs, envelope
     raise PayloadError("The stored payload is not a list of arguments.")
 
 
-def decode_or_empty(text: str, resolve: Callable[[codec.Reference], Any] = codec.unloaded) -> Parts:
+def decode_or_empty(text: str, resolve: codec.Resolver = codec.unloaded) -> Parts:
     try:
         return decode(text, resolve)
     except PayloadError:
@@ -49,4 +75,5 @@ def decode_or_empty(text: str, resolve: Callable[[codec.Reference], Any] = codec
 
 
 def has_records(text: str) -> bool:
-    return '{"$":"record"' in text
+    """Whether reading it gives placeholders, for records or for objects, that need loading."""
+    return "$" in text and ('{"$":"record"' in text or '{"$":"object"' in text)

@@ -14,6 +14,7 @@ from django.apps import apps
 from django.db import models
 
 from django_jobs.exceptions import MissingRecordError, PayloadError
+from django_jobs.serialization import objects
 from django_jobs.serialization.secret_names import has_secret_pk
 
 
@@ -64,18 +65,36 @@ class StoredObject(Placeholder):
     kind: str
     path: str
     state: Any
+    signature: str = ""
 
     def __hash__(self) -> int:
         return hash((self.path, repr(self.state)))
 
     def __repr__(self) -> str:
-        if self.kind == "enum":
+        if self.kind == "enum" and isinstance(self.state, str):
             return f"{self.class_name}.{self.state}"
-        if isinstance(self.state, dict):
-            fields = ", ".join(f"{name}={value!r}" for name, value in self.state.items())
+        if self.kind in ("fields", "namedtuple") and isinstance(self.state, dict):
+            fields = ", ".join(f"{name}={value!r}" for name, value in self.shown_state.items())
             return f"{self.class_name}({fields})"
-        return f"{self.class_name}({self.state!r})"
+        is_subclass = self.kind == "subclass" and isinstance(self.state, list) and self.state
+        return f"{self.class_name}({self.state[0] if is_subclass else self.state!r})"
 
     @property
     def class_name(self) -> str:
         return self.path.rpartition(":")[2]
+
+    @property
+    def shown_state(self) -> Any:
+        """The state without pydantic's notes, and with its extra and private fields spread out."""
+        if self.kind != "fields" or not isinstance(self.state, dict):
+            return self.state
+        shown: dict[Any, Any] = {}
+        for name, value in self.state.items():
+            if not str(name).startswith("__"):
+                shown[name] = value
+            elif isinstance(value, dict):
+                shown |= value
+        return shown
+
+    def _load(self) -> Any:
+        return objects.rebuild(self.kind, self.path, self.signature, self.state)

@@ -20,6 +20,8 @@ from urllib.parse import unquote
 from uuid import UUID
 
 from django.db import models
+from django.utils.datastructures import MultiValueDict
+from django.utils.safestring import SafeString
 
 from django_jobs.exceptions import PayloadError
 from django_jobs.serialization import codec, spellings, stand_ins
@@ -123,11 +125,11 @@ def _rebuild(
         return value
     if kind in _NUMBERS:
         return change(value, secrecy.numbers)
-    if kind in _TEXT or isinstance(value, PurePath):
+    if kind in _TEXT or kind is SafeString or isinstance(value, PurePath):
         return change(value, secrecy.text)
     if depth > 2 * codec.MAX_DEPTH:
         return MASK
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
         return {inner(k, Secrecy()): inner(item, secrecy.under(k)) for k, item in value.items()}
     if kind in (list, tuple):
         return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
@@ -142,7 +144,7 @@ def _rebuild(
     if kind is StoredObject:
         if value.kind == "enum":
             return value
-        return replace(value, state=inner(value.state, secrecy.under(value.class_name)))
+        return replace(value, state=inner(value.shown_state, secrecy.under(value.class_name)))
     if isinstance(value, models.Model):
         change(value, False)
     try:

@@ -31,7 +31,8 @@ class Finder:
     """Finds any number of secrets in a text, in a time that grows only with the text."""
 
     def __init__(self) -> None:
-        self._forms: set[str] = set()
+        # Each form, and whether it is base64 or hex.
+        self._forms: dict[str, bool] = {}
         self._lengths_by_start: dict[str, set[int]] = {}
         self._may_be_escaped = False
 
@@ -41,9 +42,10 @@ class Finder:
         text = secret if isinstance(secret, str) else _decode(secret)
         self._may_be_escaped |= not (text.isascii() and text.isalnum())
         data = secret.encode(errors="replace") if isinstance(secret, str) else secret
-        for form in {*_quoted_forms(text), *_encoded_forms(data)}:
+        forms = dict.fromkeys(_encoded_forms(data), True) | dict.fromkeys(_quoted_forms(text), False)
+        for form, is_encoded in forms.items():
             for piece in _pieces(_fold(form)):
-                self._forms.add(piece)
+                self._forms[piece] = is_encoded
                 self._lengths_by_start.setdefault(piece[:SHORTEST], set()).add(len(piece))
 
     def spans(self, text: str) -> Iterator[Span]:
@@ -54,7 +56,9 @@ class Finder:
             for start in range(len(folded) - SHORTEST + 1):
                 for length in self._lengths_by_start.get(folded[start : start + SHORTEST], ()):
                     if (found := folded[start : start + length]) in self._forms:
-                        yield layer.origin(start), layer.origin(start + len(found))
+                        span = (start, start + len(found))
+                        first, last = _widened(folded, *span) if self._forms[found] else span
+                        yield layer.origin(first), layer.origin(last)
 
 
 def replace_spans(text: str, spans: Iterable[Span], mask: str) -> str:
@@ -112,6 +116,14 @@ def _encoded_forms(data: bytes) -> Iterator[str]:
             whole = (len(data) - skipped) // 3 * 3
             if whole >= 6:
                 yield encode(data[skipped : skipped + whole]).decode()
+
+
+def _widened(text: str, start: int, end: int) -> Span:
+    """Take in the base64 groups on either side, which the secret shares with its neighbours."""
+    before = re.search(r"[\w+/-]*\Z", text[max(0, start - 4) : start])
+    after = re.match(r"[\w+/=-]*", text[end : end + 4])
+    assert before and after
+    return start - len(before[0]), end + len(after[0])
 
 
 def _pieces(form: str) -> list[str]:

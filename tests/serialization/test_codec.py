@@ -1,22 +1,18 @@
-import enum
 import math
-from collections import OrderedDict
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.db import models
-from django.utils.functional import SimpleLazyObject
-from django.utils.safestring import mark_safe
+from django.utils.functional import SimpleLazyObject, lazy
 from django.utils.translation import gettext_lazy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_jobs import PayloadError
 from django_jobs.models import Job
-from django_jobs.serialization import codec
+from django_jobs.serialization import codec, payload
 from django_jobs.testing import run_jobs
 from tests.apps.core import jobs
 from tests.apps.core.models import Note
@@ -83,20 +79,19 @@ def test_any_value_survives_the_trip_as_ascii(value):
 
 
 @pytest.mark.once
-def test_lazy_text_and_enum_members_arrive_as_plain_values():
-    class Colour(enum.Enum):
-        RED = (255, 0, 0)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.text() | st.integers() | st.booleans(), max_size=3),
+    st.dictionaries(st.sampled_from(["a", "é", "$", "b c"]), st.text() | st.integers()),
+)
+def test_the_short_cut_for_plain_arguments_writes_what_the_codec_would(args, kwargs):
+    assert payload.encode(args, kwargs, {}) == codec.dumps([args, kwargs])
 
-    class Size(models.TextChoices):
-        LARGE = "l"
 
-    back = codec.loads(codec.dumps([gettext_lazy("Hi"), mark_safe("<b>"), Colour.RED, Size.LARGE]))
-    assert [(type(v), v) for v in back] == [
-        (str, "Hi"),
-        (str, "<b>"),
-        (tuple, (255, 0, 0)),
-        (str, "l"),
-    ]
+@pytest.mark.once
+def test_a_lazy_value_arrives_as_what_it_stands_for():
+    values = [gettext_lazy("Hi"), lazy(lambda: 7, int)(), SimpleLazyObject(lambda: {"a": 1})]
+    assert repr(codec.loads(codec.dumps(values))) == "['Hi', 7, {'a': 1}]"
 
 
 def cyclic():
@@ -122,7 +117,6 @@ def nested(depth, width=1):
         (lambda: "x" * 100_000_000, "MAX_PAYLOAD"),
         (lambda: "\0" * 500_000, "MAX_PAYLOAD"),
         (object, "type object"),
-        (OrderedDict, "type OrderedDict"),
         (lambda: {"deep": [Note()]}, "Note is not saved"),
         (lambda: Note.objects.all(), "type QuerySet"),
     ],
@@ -153,3 +147,10 @@ def test_a_job_whose_record_is_gone_fails_at_once_and_still_opens(db):
     assert (row.state, row.attempts) == ("failed", 1)
     assert row.last_error == f"The record core.note {pk} no longer exists."
     assert repr(row.args) == f"[<core.note {pk}>]"
+
+
+def test_a_deleted_record_is_refused_as_deleted(db):
+    record = Note.objects.create()
+    record.delete()
+    with pytest.raises(PayloadError, match="this Note was deleted"):
+        jobs.echo.enqueue(record)

@@ -1,0 +1,67 @@
+"""Naming a class in stored text, and finding it again without trusting that text.
+
+A class is stored as "module:qualified.name". Anyone who can edit a row can put any name there, so a
+module is imported only if it belongs to the project, or if the name carries a signature made with
+SECRET_KEY, which shows that the project itself once held an object of that class.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from django.conf import settings
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from django_jobs.exceptions import PayloadError
+from django_jobs.utils.project import globals_of, in_project
+
+
+@lru_cache(maxsize=1024)
+def name_of(kind: type) -> tuple[str, str]:
+    """The class's path and, if it needs one, its signature."""
+    module, path = kind.__module__, f"{kind.__module__}:{kind.__qualname__}"
+    if module in ("__main__", "__mp_main__") or _look_up(path) is not kind:
+        raise PayloadError(
+            f"no worker could find the class {kind.__qualname__}. "
+            "Define it under that name at the top level of a module"
+        )
+    return path, "" if in_project(module) else _sign(path, settings.SECRET_KEY)
+
+
+def is_trusted(path: str, signature: str) -> bool:
+    keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS] if signature else []
+    is_signed = any(constant_time_compare(signature, _sign(path, key)) for key in keys)
+    return is_signed or in_project(path.partition(":")[0])
+
+
+def find(path: str, signature: str) -> type:
+    found, problem = _look_up(path), ""
+    if found is None and is_trusted(path, signature):
+        try:
+            import_module(path.partition(":")[0])
+        except (Exception, SystemExit) as error:
+            problem = f" ({type(error).__name__} on importing its module)"
+        found = _look_up(path)
+    if not issubclass(type(found), type):
+        raise PayloadError(
+            f"The class {path.replace(':', '.')} no longer exists{problem}. If it was renamed or "
+            "moved, keep its old name as an alias in its old module, and retry the job."
+        )
+    kind: type = found
+    return kind
+
+
+def _look_up(path: str) -> Any:
+    # Through the namespaces, since getattr() could run a module's or a metaclass's __getattr__.
+    module, _, qualname = path.partition(":")
+    first, *others = qualname.split(".")
+    found = globals_of(module).get(first)
+    for name in others:
+        found = vars(found).get(name) if issubclass(type(found), type) else None
+    return found
+
+
+def _sign(path: str, key: str | bytes) -> str:
+    return salted_hmac("django_jobs.classes", path, key, algorithm="sha256").hexdigest()[:24]
