@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -21,8 +21,10 @@ constants: dict[str, Any] = {}
 class JobRedactor(Redactor):
     """Knows the secrets in a job's arguments, defaults and envelope, whatever its row holds."""
 
-    def __init__(self, name: str, payload: str) -> None:
-        super().__init__()
+    def __init__(
+        self, name: str, payload: str, may_view: Callable[[str], bool] = lambda label: True
+    ) -> None:
+        super().__init__(may_view)
         self.name = name
         self.envelope: dict[str, Any] = {}
         self._named: dict[str, Any] | None = None

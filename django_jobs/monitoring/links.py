@@ -10,18 +10,20 @@ from django.apps import apps
 from django.conf import settings
 from django.urls import NoReverseMatch, reverse
 
+from django_jobs.api import scopes
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Job
 from django_jobs.serialization import payload
 from django_jobs.serialization.codec import Reference
 from django_jobs.serialization.event import Event
-from django_jobs.serialization.masking import MASK, masked
+from django_jobs.serialization.redactor import MASK, Redactor
 
 
 @dataclass(frozen=True)
 class Record:
     label: str
     pk: Any
+    using: str
 
     def __str__(self) -> str:
         return f"{self.label} {self.pk}"
@@ -33,11 +35,20 @@ def record_of(job: Job) -> Record | None:
         args, kwargs, _envelope = payload.decode(job.payload)
         for value in (*args, *kwargs.values()):
             if isinstance(value, Event | Reference):
+                label = value.label
                 with suppress(LookupError, ValueError):
-                    meta = apps.get_model(str(value.label))._meta
-                    return Record(meta.label, masked(value).pk)
-                return Record(value.label, masked(value).pk)
+                    label = apps.get_model(str(label))._meta.label
+                return Record(label, Redactor().value(value).pk, value.using)
     return None
+
+
+def record_url(job: Job, record: Record | Event | Reference, site: Any = None) -> str:
+    """The admin page of one of a job's records, or "" if from here that is another tenant's."""
+    with suppress(LookupError, ValueError):
+        model = apps.get_model(str(record.label))
+        if scopes.sees_same_rows(scopes.of_payload(job.payload), model, record.using):
+            return admin_url(record.label, record.pk, site)
+    return ""
 
 
 def admin_url(label: str, pk: Any, site: Any = None) -> str:

@@ -59,7 +59,11 @@ def _encode_plain(args: Sequence[Any], kwargs: dict[str, Any], limit: int) -> st
 
 
 def decode(text: str, resolve: codec.Resolver = codec.unloaded) -> Parts:
-    parts = codec.loads(text, resolve)
+    return split(codec.loads(text, resolve))
+
+
+def split(parts: Any) -> Parts:
+    """A payload that the codec has read, as its arguments, keyword arguments and envelope."""
     if type(parts) is list and 2 <= len(parts) <= 3:
         args, kwargs, envelope = parts[0], parts[1], parts[2] if len(parts) == 3 else {}
         if type(args) is list and type(kwargs) is dict and type(envelope) is dict:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
 from pathlib import PurePath
@@ -33,9 +34,12 @@ MASK = "********"
 
 _TEXT = (str, bytes, bytearray, UUID, PurePath)
 _NUMBERS = (int, float, Decimal)
+_TIMES = (date, datetime)
 # As a connection string, a command line or a cookie has it.
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{1,64})=("[^"]+"|'[^']+'|[^\s;&"']+)""")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +(\S+)")
+
+Change = Callable[[Any, bool], Any]
 
 
 class Secrecy(NamedTuple):
@@ -49,7 +53,9 @@ class Secrecy(NamedTuple):
 
 
 class Redactor:
-    def __init__(self) -> None:
+    def __init__(self, may_view: Callable[[str], bool] = lambda label: True) -> None:
+        """The values of a record whose model's label fails `may_view` count as secrets too."""
+        self.may_view = may_view
         self._secrets: set[str | bytes] = set()
         self._finder = spellings.Finder()
 
@@ -59,7 +65,7 @@ class Redactor:
 
     def learn(self, value: Any, name: str = "") -> None:
         """Mask from now on the secrets that this value holds, or is if its name says so."""
-        _rebuild(value, Secrecy().under(name), self._learn_leaf)
+        self._rebuild(value, Secrecy().under(name), self._learn_leaf)
 
     def text(self, text: str) -> str:
         """Mask before cutting or wrapping the text, which would leave a part of a secret."""
@@ -72,7 +78,7 @@ class Redactor:
         The value's own secrets are learnt first, since one part of it may repeat another.
         """
         self.learn(value, name)
-        return _rebuild(value, Secrecy().under(name), self._mask_leaf)
+        return self._rebuild(value, Secrecy().under(name), self._mask_leaf)
 
     def exception(self, error: BaseException) -> BaseException:
         """What to hand to logging or an error tracker: the error itself only if that is safe."""
@@ -111,47 +117,53 @@ class Redactor:
         shown = self.text(str(leaf))
         return leaf if shown == str(leaf) else shown
 
+    def _rebuild(self, value: Any, secrecy: Secrecy, change: Change, depth: int = 0) -> Any:
+        """Copy a value, putting `change(leaf, whether its names make it secret)` for each leaf."""
 
-def _rebuild(
-    value: Any, secrecy: Secrecy, change: Callable[[Any, bool], Any], depth: int = 0
-) -> Any:
-    """Copy a value, putting `change(leaf, whether its names make it secret)` for each leaf."""
+        def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
+            return self._rebuild(item, secrecy, change, depth + 1)
 
-    def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
-        return _rebuild(item, secrecy, change, depth + 1)
-
-    kind = type(value)
-    if value is None or value is OMITTED or kind is bool:
-        return value
-    if kind in _NUMBERS:
-        return change(value, secrecy.numbers)
-    if kind in _TEXT or kind is SafeString or isinstance(value, PurePath):
-        return change(value, secrecy.text)
-    if depth > 2 * codec.MAX_DEPTH:
-        return MASK
-    if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
-        return {inner(k, Secrecy()): inner(item, secrecy.under(k)) for k, item in value.items()}
-    if kind in (list, tuple):
-        return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
-    if kind in (set, frozenset):
-        return kind(map(inner, value))
-    if kind is Event or kind is Reference:
-        pk = inner(value.pk, Secrecy(secrecy.text or has_secret_pk(value.label)))
-        if kind is Reference:
-            return replace(value, pk=pk)
-        data, changes = inner(value.data, Secrecy()), inner(value.changes, Secrecy())
-        return replace(value, pk=pk, data=data, changes=changes)
-    if kind is StoredObject:
-        if value.kind == "enum":
+        kind = type(value)
+        if value is None or value is OMITTED or kind is bool:
             return value
-        return replace(value, state=inner(value.shown_state, secrecy.under(value.class_name)))
-    if isinstance(value, models.Model):
-        change(value, False)
-    try:
-        stored = codec.loads(codec.dumps(value), codec.unloaded)
-    except PayloadError:
-        return change(f"<{kind.__qualname__}>", False)
-    return value if type(stored) is kind else inner(stored)
+        if kind in _NUMBERS or kind in _TIMES:
+            return change(value, secrecy.numbers)
+        if kind in _TEXT or kind is SafeString or isinstance(value, PurePath):
+            return change(value, secrecy.text)
+        if depth > 2 * codec.MAX_DEPTH:
+            return MASK
+        if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
+            return {inner(k, Secrecy()): inner(v, secrecy.under(k)) for k, v in value.items()}
+        if kind in (list, tuple):
+            return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
+        if kind in (set, frozenset):
+            return kind(map(inner, value))
+        if kind is Event or kind is Reference:
+            return self._rebuild_record(value, secrecy, inner)
+        if kind is StoredObject:
+            if value.kind == "enum":
+                return value
+            return replace(value, state=inner(value.shown_state, secrecy.under(value.class_name)))
+        if isinstance(value, models.Model):
+            change(value, False)
+        # Any other live object is shown as it would be stored.
+        try:
+            stored = codec.loads(codec.dumps(value), codec.unloaded)
+        except PayloadError:
+            return change(f"<{kind.__qualname__}>", False)
+        return value if type(stored) is kind else inner(stored)
+
+    def _rebuild_record(self, record: Any, secrecy: Secrecy, inner: Callable[..., Any]) -> Any:
+        is_hidden = not self.may_view(record.label)
+        # A key of text may be a name or an address, whereas a number says nothing.
+        is_secret_pk = secrecy.text or is_hidden or has_secret_pk(record.label)
+        record = replace(record, pk=inner(record.pk, Secrecy(text=is_secret_pk)))
+        if type(record) is Reference:
+            return record
+        data, changes = inner([record.data, record.changes], Secrecy(is_hidden, is_hidden))
+        if is_hidden:
+            return replace(record, data={}, changes={}, omitted=())
+        return replace(record, data=data, changes=changes)
 
 
 def _secrecy_of_items(items: Any, secrecy: Secrecy) -> Iterator[Secrecy]:

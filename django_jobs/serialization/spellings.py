@@ -11,6 +11,7 @@ from __future__ import annotations
 import base64
 import html
 import re
+import string
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +26,7 @@ SHORTEST = 4
 # A longer secret is searched for in pieces, so that it is also found where it was cut off.
 _PIECE = 64
 _MOST_LAYERS = 3
+_BASE64 = string.ascii_lowercase + string.digits + "+/-_"
 
 
 class Finder:
@@ -42,7 +44,9 @@ class Finder:
         text = secret if isinstance(secret, str) else _decode(secret)
         self._may_be_escaped |= not (text.isascii() and text.isalnum())
         data = secret.encode(errors="replace") if isinstance(secret, str) else secret
-        forms = dict.fromkeys(_encoded_forms(data), True) | dict.fromkeys(_quoted_forms(text), False)
+        forms = dict.fromkeys(_encoded_forms(data), True) | dict.fromkeys(
+            _quoted_forms(text), False
+        )
         for form, is_encoded in forms.items():
             for piece in _pieces(_fold(form)):
                 self._forms[piece] = is_encoded
@@ -120,10 +124,10 @@ def _encoded_forms(data: bytes) -> Iterator[str]:
 
 def _widened(text: str, start: int, end: int) -> Span:
     """Take in the base64 groups on either side, which the secret shares with its neighbours."""
-    before = re.search(r"[\w+/-]*\Z", text[max(0, start - 4) : start])
-    after = re.match(r"[\w+/=-]*", text[end : end + 4])
-    assert before and after
-    return start - len(before[0]), end + len(after[0])
+    before = text[max(0, start - 4) : start]
+    after = text[end : end + 4]
+    start -= len(before) - len(before.rstrip(_BASE64))
+    return start, end + len(after) - len(after.lstrip(_BASE64 + "="))
 
 
 def _pieces(form: str) -> list[str]:

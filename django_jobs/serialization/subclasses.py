@@ -41,7 +41,12 @@ def as_base(value: Any, cls: Any = None) -> Any:
         container = base.__new__(cls)
         base.__init__(container, value)
         return container
-    exact: Any = {str: str.__str__, int: int.__int__, float: float.__float__, bytes: bytes.__bytes__}
+    exact: Any = {
+        str: str.__str__,
+        int: int.__int__,
+        float: float.__float__,
+        bytes: bytes.__bytes__,
+    }
     return base.__new__(cls, exact.get(base, base)(value))
 
 
