@@ -15,7 +15,7 @@ from django_jobs.concurrency import admission
 from django_jobs.db import clock
 from django_jobs.engine import failures
 from django_jobs.models.job import Reason, Stage, StopRequest
-from django_jobs.store import rows, transitions
+from django_jobs.store import rows, tally, transitions
 from django_jobs.store.insert import insert_many
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending
@@ -49,6 +49,7 @@ class Work:
             for row in same:
                 transitions.end(row, ending, now)
         rows.save(jobs, *transitions.ENDING)
+        tally.count_endings(jobs)
         return jobs
 
     def _follow_up(self, ended: Sequence[Row]) -> None:

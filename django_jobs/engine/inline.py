@@ -65,6 +65,7 @@ def _run(job: RunningJob) -> Ran:
     job.save_progress()
     claimed, state = job.claimed, "done"
     report = Report(claimed.id, job.claim, job.started, time.monotonic_ns(), outcome, claimed.name)
+    report = report._replace(queue_name=claimed.queue_name, due=claimed.run_after)
     while (recorded := record.record([report], INLINE)).deferred:
         time.sleep(0.01)
     for _, row in recorded.others:

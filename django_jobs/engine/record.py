@@ -28,6 +28,7 @@ from django_jobs.store import rows, transitions
 from django_jobs.store.insert import insert_many
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
+from django_jobs.store.tally import Tally
 from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches
 
@@ -40,8 +41,19 @@ class Recorded:
     deferred: list[Report] = field(default_factory=list)
 
 
-def record(reports: Sequence[Report], worker_name: str) -> Recorded:
-    """Record at most a chunk of outcomes, without waiting for a row lock."""
+def record(reports: Sequence[Report], worker_name: str, tally: Tally | None = None) -> Recorded:
+    """Record at most a chunk of outcomes, without waiting for a row lock.
+
+    The attempts are counted in `tally`, which the caller saves, or else in the statistics at once.
+    """
+    recorded, counts = _write(reports, worker_name), tally or Tally()
+    counts.add_attempts(reports, recorded.others, recorded.deferred)
+    if tally is None:
+        counts.save()
+    return recorded
+
+
+def _write(reports: Sequence[Report], worker_name: str) -> Recorded:
     plain = all(map(is_plain, reports))
     if plain and dialect().writes_alone:
         # A locked or cancelled row is rare, and is sorted out below.

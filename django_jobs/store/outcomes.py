@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # How long a rolling deploy may take to bring a worker that knows a new job.
 DEPLOY_WINDOW = timedelta(minutes=15)
@@ -48,6 +48,8 @@ class Outcome(NamedTuple):
     is_reported: bool = False
     # The job has an `on_end` job, which must be enqueued when this is recorded.
     has_hook: bool = False
+    # Names that `error` quotes from the job's records, which do not tell failures apart.
+    record_names: tuple[str, ...] = ()
 
 
 DONE = Outcome(Kind.DONE)
@@ -71,6 +73,9 @@ class Report(NamedTuple):
     outcome: Outcome
     name: str = ""
     linked: bool = True
+    # For the statistics: the claimed job's queue, and its `run_after` as the claim returned it.
+    queue_name: str = ""
+    due: Any = None
 
 
 def is_plain(report: Report) -> bool:

@@ -16,7 +16,8 @@ from django_jobs.db import clock
 from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.db.dialects import dialect
-from django_jobs.models import Attempt, Step
+from django_jobs.models import Attempt, Signal, Step
+from django_jobs.models.mail import MailChunk
 from django_jobs.store.outcomes import Outcome
 
 # Seconds until a worker comes back for a row that someone else has locked.
@@ -113,10 +114,10 @@ def save(rows: Sequence[Row], *names: str) -> None:
 
 
 def remove(ids: Collection[int]) -> int:
-    """Delete jobs that have ended, with their history and steps."""
+    """Delete jobs that have ended, with all that belongs to them."""
     sql, count = dialect(), 0
     for chunk in chunks(ids):
-        for model in (Attempt, Step):
+        for model in (Attempt, Step, Signal, MailChunk):
             query = f"SELECT id FROM {model._meta.db_table} WHERE job_id IN ({commas(chunk)})"
             for parts in chunks(part_id for (part_id,) in fetch(query)):
                 sql.delete(model._meta.db_table, parts)
