@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,8 +17,9 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from django_jobs.api import options
+from django_jobs.api import middleware, options
 from django_jobs.api.contexts import BUILT_IN, Context
+from django_jobs.api.middleware import Integrations
 from django_jobs.utils.durations import seconds
 from django_jobs.utils.text import did_you_mean
 
@@ -37,11 +38,19 @@ class Settings:
     sqs: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)
     alert_emails: list[str]
+    email_backend: str = "django.core.mail.backends.smtp.EmailBackend"
     site_url: str = ""
     environment: str
     keep_done: float = 7 * 86400
     max_payload: int = 2**20
     contexts: dict[str, Context]
+    middleware: tuple[Any, ...] = ()
+    integrations: Integrations = field(default_factory=Integrations)
+
+    @cached_property
+    def surrounds_jobs(self) -> bool:
+        """Whether the project has contexts or middleware of its own."""
+        return bool(self.middleware) or len(self.contexts) > len(BUILT_IN)
 
     def driver_of(self, queue_name: str) -> str:
         return self.queues.get(queue_name, self.driver)
@@ -156,14 +165,17 @@ def _max_payload(value: object) -> int:
     return value
 
 
-def _contexts(value: object) -> dict[str, Context]:
+def _classes(value: object) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise TypeError("Expected a list of classes or their dotted paths.")
+    return [import_string(entry.strip()) if isinstance(entry, str) else entry for entry in value]
+
+
+def _contexts(value: object) -> dict[str, Context]:
     contexts = {name: kind() for name, kind in BUILT_IN.items()}
-    for entry in value:
-        kind = import_string(entry.strip()) if isinstance(entry, str) else entry
+    for kind in _classes(value):
         if not (isinstance(kind, type) and hasattr(kind, "capture") and hasattr(kind, "restore")):
-            raise TypeError(f"{entry!r} must be a class with capture() and restore(value).")
+            raise TypeError(f"{kind!r} must be a class with capture() and restore(value).")
         if kind not in BUILT_IN.values():
             # Stored under the bare class name, so that moving the class strands no waiting job.
             if kind.__name__ in contexts:
@@ -180,9 +192,11 @@ _CLEANERS: dict[str, Callable[[Any], Any]] = {
     "SQS": _sqs,
     "DEFAULTS": lambda value: options.clean(_mapping(value, options.SHAREABLE)),
     "ALERT_EMAILS": _emails,
+    "EMAIL_BACKEND": _text,
     "SITE_URL": _site_url,
     "ENVIRONMENT": lambda value: _text(value or "").lower(),
     "KEEP_DONE": lambda value: seconds(value, "It"),
     "MAX_PAYLOAD": _max_payload,
     "CONTEXTS": _contexts,
+    "MIDDLEWARE": lambda value: tuple(map(middleware.create, dict.fromkeys(_classes(value)))),
 }

@@ -1,15 +1,23 @@
-"""What surrounds a job: captured when it is enqueued, and restored around its run."""
+"""Contexts: the short way to carry one value from where a job is prepared to where it runs.
+
+The value travels in the job's envelope, and `restore` is a layer around each attempt, as the
+`around` of a middleware is. It is captured as early as `prepare()`, since keys depend on it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from datetime import timezone as fixed_zone
+from functools import partial
 from typing import Any, Protocol
 
 from django.conf import settings
 from django.utils import timezone, translation
+
+from django_jobs.api.middleware import Layer
+from django_jobs.serialization import codec
 
 
 class Context(Protocol):
@@ -55,9 +63,10 @@ def capture(contexts: Mapping[str, Context]) -> dict[str, Any]:
     return captured
 
 
-@contextmanager
-def restore(contexts: Mapping[str, Context], captured: Mapping[str, Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for name, context in contexts.items():
-            stack.enter_context(context.restore(captured.get(name)))
-        yield
+def loaded(captured: dict[str, Any]) -> dict[str, Any]:
+    """Captured values as an envelope has them, with records in place of their placeholders."""
+    return dict(codec.loads(codec.dumps(captured), codec.Reference.load)) if captured else captured
+
+
+def layers(contexts: Mapping[str, Context], captured: Mapping[str, Any]) -> list[Layer]:
+    return [partial(context.restore, captured.get(name)) for name, context in contexts.items()]

@@ -97,8 +97,10 @@ class JobDefinition(Generic[P, R]):
 
     @property
     def template_fields(self) -> set[str]:
-        key, limit = self._given.get("key"), self._given.get("limit")
-        return (template_fields(key) if key else set()) | (limit.fields if limit else set())
+        """The arguments, or the fields of an event, that its key, limit and fair_by read."""
+        limit = self._given.get("limit")
+        templates = (self._given.get("key"), self._given.get("fair_by"), limit and limit.name)
+        return {name for text in templates if text for name in template_fields(text)}
 
     @property
     def may_take_event(self) -> bool:
@@ -145,14 +147,18 @@ class JobDefinition(Generic[P, R]):
         kwargs: dict[str, Any],
         captured: dict[str, Any],
         trail: tuple[str, ...] = (),
+        *,
+        entries: dict[str, Any] | None = None,
     ) -> Call:
-        """`prepare`, with the given surroundings in place of the caller's."""
+        """`prepare`, with these contexts in place of the caller's, and more envelope entries."""
         if not self._findable:
             self._check_findable()
         self.check_arguments(args, kwargs)
         options = self.options
         subject = _subject(args, kwargs)
         envelope: dict[str, Any] = {"context": captured} if captured else {}
+        if entries:
+            envelope |= entries
         if type(subject) is Event:
             trail = (*trail, self.name)
         if trail:
@@ -170,7 +176,7 @@ class JobDefinition(Generic[P, R]):
             call.record_hash = record_hash(subject._meta.model, subject.pk)
         if len(trail) > current_job.MAX_HOPS:
             call.refusal = ("Handler loop", current_job.describe_loop(trail))
-        if options.limit or options.keyed:
+        if options.limit or options.keyed or options.fair_by:
             try:
                 keys.assign(call, self, self.named(args, kwargs, defaults=True), subject, captured)
             except ValueError as error:
@@ -228,11 +234,13 @@ class JobDefinition(Generic[P, R]):
             raise TypeError("A method cannot be a job. Make it a function or a @staticmethod.")
         if (key := (self._given.get("key") or "").strip()) in parameters:
             raise ValueError(f'key="{key}" is one key for all calls. Write "{{{key}}}".')
+        if (group := (self._given.get("fair_by") or "").strip()) in parameters:
+            raise ValueError(f'fair_by="{group}" is one group for all calls. Write "{{{group}}}".')
         if self.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             return
         for name in sorted(self.template_fields - parameters.keys()):
             raise ValueError(
-                f'Its key or limit reads "{{{name}}}", which is not one of its arguments '
+                f'Its key, limit or fair_by reads "{{{name}}}", which is not one of its arguments '
                 f"{self._parameters()}.{did_you_mean(name, parameters)} "
                 "To read an event's data, annotate the first parameter with Event."
             )

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 from django_jobs.api.limits import Limit
 from django_jobs.api.templates import template_fields
+from django_jobs.exceptions import Fail, Retry
 from django_jobs.utils.durations import seconds
 from django_jobs.utils.text import did_you_mean
 
@@ -25,9 +26,11 @@ class GivenOptions(TypedDict, total=False):
     max_attempts: int
     backoff: Duration | Sequence[Duration]
     give_up_on: type[BaseException] | Sequence[type[BaseException]]
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None
     timeout: Duration | None
     expires: Duration | None
     on_failure: Callable[..., Any] | str | None
+    on_end: Callable[..., Any] | str | None
     atomic: bool
     key: str
     unique: bool
@@ -35,6 +38,7 @@ class GivenOptions(TypedDict, total=False):
     ordered: bool
     once_per: Duration
     limit: Limit
+    fair_by: str
     external: bool
 
 
@@ -47,9 +51,11 @@ class Options:
     max_attempts: int = 5
     backoff: tuple[float, ...] = ()
     give_up_on: tuple[type[BaseException], ...] = ()
+    retry_on: tuple[type[BaseException], ...] | None = None
     timeout: float | None = 600
     expires: float | None = None
     on_failure: str | None = None
+    on_end: str | None = None
     atomic: bool = False
     key: str | None = None
     unique: bool = False
@@ -57,6 +63,7 @@ class Options:
     ordered: bool = False
     once_per: float | None = None
     limit: Limit | None = None
+    fair_by: str | None = None
     external: bool = False
 
     @property
@@ -66,6 +73,14 @@ class Options:
     @property
     def keyed(self) -> bool:
         return self.merges or self.ordered or self.once_per is not None
+
+    def retries(self, error: BaseException) -> bool:
+        """Whether a job that raised this gets another attempt, if it has one left."""
+        if isinstance(error, Retry):
+            return True
+        if isinstance(error, (Fail, *self.give_up_on)):
+            return False
+        return self.retry_on is None or isinstance(error, self.retry_on)
 
     def delay_after(self, attempt: int) -> float:
         """Seconds between this failed attempt and the next one."""
@@ -78,8 +93,8 @@ class Options:
 
 # The options that make sense for every job of a project at once.
 SHAREABLE = (
-    *("queue_name", "priority", "max_attempts", "backoff", "give_up_on"),
-    *("timeout", "expires", "on_failure", "atomic"),
+    *("queue_name", "priority", "max_attempts", "backoff", "give_up_on", "retry_on"),
+    *("timeout", "expires", "on_failure", "on_end", "atomic"),
 )
 
 
@@ -165,7 +180,7 @@ def _other_job(value: Any, what: str) -> str | None:
     return str(value.name)
 
 
-def _key(value: Any, what: str) -> str | None:
+def _template(value: Any, what: str) -> str | None:
     if value is not None:
         template_fields(value)
     return value and str(value)
@@ -187,15 +202,18 @@ _CLEANERS: dict[str, Callable[[Any, str], Any]] = {
     "max_attempts": _whole_number(1, 1_000_000),
     "backoff": _backoff,
     "give_up_on": _exception_classes,
+    "retry_on": lambda value, what: None if value is None else _exception_classes(value, what),
     "timeout": _period,
     "expires": _period,
     "on_failure": _other_job,
+    "on_end": _other_job,
     "atomic": _flag,
-    "key": _key,
+    "key": _template,
     "unique": _flag,
     "debounce": _period,
     "ordered": _flag,
     "once_per": _period,
     "limit": _limit,
+    "fair_by": _template,
     "external": _flag,
 }

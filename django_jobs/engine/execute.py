@@ -1,232 +1,227 @@
-"""Running one job. Workers, the sync driver and `run_jobs()` all come through `run`."""
+"""Running one attempt at a job. Workers, the sync driver and `run_jobs()` all come through `run`.
+
+An attempt is a set of layers, from the outside in: the integrations, the job's contexts, the
+project's middleware, the transaction of an atomic job, and the job's function. An exception is
+turned into an outcome and reported just outside the middleware, which may still replace it, and
+inside the contexts and integrations, so that the report knows the job's tenant and trace.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import logging
+import sys
 import time
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import OperationalError
 
-from django_jobs.api import conf, contexts, current_job, registry
+from django_jobs.api import conf, contexts, current_job, middleware, registry
 from django_jobs.api.definitions import JobDefinition
-from django_jobs.db import clock, connection
+from django_jobs.api.options import Options
+from django_jobs.db import connection
 from django_jobs.db.errors import is_lock_error
-from django_jobs.engine import record
+from django_jobs.engine import errors, forks, guards, record, reporting
+from django_jobs.engine.errors import MISSING_RECORD, Unrunnable
+from django_jobs.engine.refusals import out_of_time, unknown_arguments
+from django_jobs.engine.refusals import unknown as unknown
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.exceptions import Fail, MissingRecordError, PayloadError, Snooze, Stopped
-from django_jobs.serialization import codec, masking, payload
-from django_jobs.store.outcomes import DONE, UNWANTED, Kind, Outcome, Report
-from django_jobs.utils.durations import spell
-from django_jobs.utils.text import one_line, printable
+from django_jobs.exceptions import MissingRecordError, PayloadError, Stopped, Suspended
+from django_jobs.serialization import codec, payload
+from django_jobs.store.outcomes import DONE, UNSTORABLE, UNWANTED, Kind, Outcome, Report
+from django_jobs.store.transitions import fails_for_good
+from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
-
-Definition = JobDefinition[..., Any]
-PUT_BACK_FOR = 5
-
-
-class Unrunnable(Exception):
-    """The job's own code has not started, and trying again would not change that."""
 
 
 def run(job: RunningJob) -> Outcome:
     """Call this in a copy of the context, which the job and its language and time zone go with."""
-    claimed = job.claimed
-    definition = registry.definitions.get(claimed.name) or registry.find(claimed.name)
+    name = job.claimed.name
+    definition = registry.definitions.get(name) or registry.find(name)
     if definition is None:
-        return unknown(claimed.name)
+        return unknown(name)
     options = definition.options
     job.max_attempts, job.atomic = options.max_attempts, options.atomic
-    if claimed.attempt > options.max_attempts:
-        error = f"It had already used its {options.max_attempts} attempts."
-        return Outcome(Kind.EXHAUSTED, "No attempts left", error)
+    execution = Execution(job, definition, options)
     try:
-        if options.expires and claimed.attempt == 1 and not claimed.uncharged_starts:
-            late = (clock.now() - clock.read(claimed.run_after)).total_seconds()
-            if late > options.expires:
-                error = f"Expired: it had not started {spell(options.expires)} after it fell due."
-                return Outcome(Kind.EXPIRED, "Expired", error)
         try:
-            return _attempt(definition, job)
+            return execution.refusal() or execution.in_layers()
         finally:
             job.is_over = True
-    except Snooze as snooze:
-        return Outcome(Kind.SNOOZE, delay=snooze.after)
     except BaseException as error:
-        job.error = error
-        return _failure(definition, job, error)
+        outcome = execution.conclude(error)
+        job.conclude(job.error or error, fails_for_good(outcome.kind, job.attempt, options))
+        return outcome
 
 
-def unknown(name: str) -> Outcome:
-    kind = Kind.FATAL if registry.is_foreign(name) else Kind.UNKNOWN
-    error = f'No job is called "{one_line(name)}". If it was renamed, give it aliases=[...].'
-    return Outcome(kind, "Unknown job", error, delay=PUT_BACK_FOR)
+def start() -> None:
+    """Call the middleware's `on_start`, before this process's first job. Later calls do nothing."""
+    middleware.start(conf.get().middleware)
 
 
-def _attempt(definition: Definition, job: RunningJob) -> Outcome:
-    try:
-        args, kwargs, job.envelope = payload.decode(job.claimed.payload)
-        definition.check_arguments(args, kwargs)
-    except PayloadError as error:
-        raise Unrunnable("Unreadable payload", str(error)) from error
-    except TypeError as error:
-        message = one_line(f"The stored arguments do not fit {error}", 1000)
-        return Outcome(Kind.UNKNOWN, "Unknown arguments", message, delay=PUT_BACK_FOR)
+class Execution:
+    """One attempt. Its methods stand in the order in which they call each other."""
 
-    current_job.running.set(job)
-    active = conf.get().contexts
-    if not job.envelope and len(active) == len(contexts.BUILT_IN):
-        return _transact(definition, job, args, kwargs)
-    current_job.trail.set(tuple(job.envelope.get("trail", ())))
-    captured = job.envelope.get("context", {})
-    if payload.has_records(job.claimed.payload):
-        captured = _load(codec.loads, codec.dumps(captured))
-    with contexts.restore(active, captured):
-        return _transact(definition, job, args, kwargs)
+    args: list[Any]
+    kwargs: dict[str, Any]
+    # Set once nothing can change it: the job has raised, or an atomic job has committed.
+    outcome: Outcome | None = None
+    # The context variables as the job left them when it raised, with all that middleware bound.
+    variables: Context | None = None
 
+    def __init__(
+        self, job: RunningJob, definition: JobDefinition[..., Any], options: Options
+    ) -> None:
+        self.job, self.definition, self.options = job, definition, options
 
-def _transact(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:
-    if not job.atomic:
-        return _call(definition, job, args, kwargs)
-    committed: list[bool] = []
-    try:
-        with connection.write_transaction():
-            connection.current().on_commit(lambda: committed.append(True))
-            _mark_done(job, _call(definition, job, args, kwargs))
-    except (Exception, Stopped) as error:
-        if not committed:
+    def refusal(self) -> Outcome | None:
+        """Read the arguments, and return the outcome of a job that must not start."""
+        job = self.job
+        try:
+            self.args, self.kwargs, job.envelope = payload.decode(job.claimed.payload)
+            self.definition.check_arguments(self.args, self.kwargs)
+        except PayloadError as error:
+            raise Unrunnable("Unreadable payload") from error
+        except TypeError as error:
+            return unknown_arguments(error)
+        return out_of_time(job, self.options)
+
+    def in_layers(self) -> Outcome:
+        job, config = self.job, conf.get()
+        current_job.running.set(job)
+        integrations = config.integrations.active()
+        if not (job.envelope or integrations or config.surrounds_jobs):
+            return self.in_transaction()
+        current_job.trail.set(tuple(job.envelope.get("trail", ())))
+        return middleware.within(middleware.layers(integrations, job), self.in_contexts)
+
+    def in_contexts(self) -> Outcome:
+        try:
+            captured = self.job.envelope.get("context", {})
+            if payload.has_records(self.job.claimed.payload):
+                captured = _load(contexts.loaded, captured)
+            return middleware.within(
+                contexts.layers(conf.get().contexts, captured), self.in_middleware
+            )
+        except BaseException as error:
+            self.conclude(error)
             raise
-        job.error = error
-        outcome = _describe(error, _scrubber(definition, job))
-        _log(
-            "%s #%s is done, but an on_commit callback raised %s",
-            (definition.name, job.id),
-            outcome,
-            error,
-        )
-    return Outcome(Kind.DONE, recorded=True)
 
-
-def _mark_done(job: RunningJob, outcome: Outcome) -> None:
-    job.save_progress()
-    now, linked = time.monotonic_ns(), job.claimed.is_linked
-    report = Report(job.claimed.id, job.claim, job.started, now, outcome, "", linked)
-    try:
-        is_recorded = record.record_atomically(report)
-    except OperationalError as error:
-        if not is_lock_error(error):
+    def in_middleware(self) -> Outcome:
+        try:
+            layers = middleware.layers(conf.get().middleware, self.job)
+            return middleware.within(layers, self.in_transaction)
+        except BaseException as error:
+            self.conclude(error)
             raise
-        raise Stopped("The job's end could not be recorded, so it was rolled back.") from error
-    if not is_recorded:
-        raise Stopped(UNWANTED.error)
+
+    def in_transaction(self) -> Outcome:
+        try:
+            if not self.job.atomic:
+                return self.call()
+            done = Outcome(Kind.DONE, recorded=True)
+            with connection.write_transaction():
+                connection.current().on_commit(partial(setattr, self, "outcome", done))
+                self.mark_done(self.call())
+            return done
+        except BaseException:
+            self.variables = copy_context()
+            raise
+
+    def call(self) -> Outcome:
+        job, definition = self.job, self.definition
+        if payload.has_records(job.claimed.payload):
+            self.args, self.kwargs, _ = _load(
+                payload.decode, job.claimed.payload, codec.Reference.load
+            )
+        if job.envelope:
+            self.args = guards.apply(job, self.args)
+        depth = forks.depth
+        try:
+            if definition.is_async:
+                result = _run_async(job, partial(definition.function, *self.args, **self.kwargs))
+            else:
+                result = definition.function(*self.args, **self.kwargs)
+                if result is not None and asyncio.iscoroutine(coroutine := result):
+                    # An async function behind a plain decorator has done nothing yet.
+                    result = _run_async(job, lambda: coroutine)
+        finally:
+            if forks.depth != depth:
+                forks.leave(sys.exception())
+        if job.is_suspended:
+            raise Suspended
+        outcome = DONE if result is None else self.with_result(result)
+        return outcome._replace(has_hook=True) if self.options.on_end else outcome
+
+    def with_result(self, result: Any) -> Outcome:
+        try:
+            return Outcome(Kind.DONE, result_json=codec.dumps(result, conf.get().max_payload))
+        except Exception as error:
+            reason = one_line(self.job.redactor.text(str(error)))
+            reporting.log(self.job, logging.WARNING, "is done, but its result is not kept:", reason)
+            return Outcome(Kind.DONE, result_json=UNSTORABLE + reason)
+
+    def mark_done(self, outcome: Outcome) -> None:
+        """Record an atomic job's end in its own transaction, or raise to roll that back."""
+        job = self.job
+        job.save_progress()
+        now, linked = time.monotonic_ns(), job.claimed.is_linked
+        report = Report(job.claimed.id, job.claim, job.started, now, outcome, "", linked)
+        try:
+            is_recorded = record.record_atomically(report)
+        except OperationalError as error:
+            if not is_lock_error(error):
+                raise
+            raise Stopped("The job's end could not be recorded, so it was rolled back.") from error
+        if not is_recorded:
+            raise Stopped(UNWANTED.error)
+
+    def conclude(self, error: BaseException) -> Outcome:
+        """Decide what the exception means and report it, once however many layers it passes."""
+        job = self.job
+        job.is_over = True
+        if self.outcome and not (self.outcome.recorded and job.error is None):
+            return self.outcome
+        error = middleware.as_raised(error)
+        if hasattr(self, "args") and payload.has_records(job.claimed.payload):
+            # The payload has only the keys of records, and an error may quote their fields.
+            job.redactor.learn([self.args, self.kwargs])
+        variables = self.variables or copy_context()
+        if self.outcome:
+            job.error = error
+            variables.run(reporting.error_after_commit, job, error)
+        else:
+            self.outcome = errors.outcome_of(job, error, self.options)
+            self.outcome = variables.run(reporting.attempt, job, error, self.outcome, self.options)
+        return self.outcome
 
 
-def _call(definition: Definition, job: RunningJob, args: Any, kwargs: Any) -> Outcome:
-    if payload.has_records(job.claimed.payload):
-        args, kwargs, _ = _load(payload.decode, job.claimed.payload)
-    if definition.is_async:
-        job.before_async()
-        result = async_to_sync(_await)(definition, job, args, kwargs)
-    else:
-        result = definition.function(*args, **kwargs)
-    if result is None:
-        return DONE
-    if asyncio.iscoroutine(result):
-        # An async function behind a plain decorator has done nothing yet.
-        job.before_async()
-        coroutine = result
-        result = async_to_sync(_await)(lambda: coroutine, job, (), {})
+def _run_async(job: RunningJob, start: Callable[[], Any]) -> Any:
+    async def main() -> Any:
+        job.task = asyncio.current_task()
+        if job.stop_reason:
+            raise Stopped(job.stop_reason.error)
+        return await start()
+
+    job.before_async()
+    return async_to_sync(main)()
+
+
+def _load(load: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return Outcome(Kind.DONE, result_json=codec.dumps(result, conf.get().max_payload))
-    except Exception as error:
-        logger.warning(
-            "%s #%s is done, but its result is not kept: %s.", definition.name, job.id, error
-        )
-        return DONE
-
-
-async def _await(function: Callable[..., Any], job: RunningJob, args: Any, kwargs: Any) -> Any:
-    job.task = asyncio.current_task()
-    if job.stop_reason:
-        raise Stopped(job.stop_reason.error)
-    return await function(*args, **kwargs)
-
-
-def _load(decode: Callable[..., Any], text: str) -> Any:
-    try:
-        return decode(text, codec.Reference.load)
+        return load(*arguments)
     except MissingRecordError as error:
-        raise Unrunnable("Missing record", str(error)) from error
+        raise Unrunnable(MISSING_RECORD) from error
+    except PayloadError as error:
+        raise Unrunnable("Unreadable payload") from error
 
 
-def _failure(definition: Definition, job: RunningJob, error: BaseException) -> Outcome:
-    outcome = _describe(error, _scrubber(definition, job))
-    if job.stop_reason:
-        outcome = job.stop_reason._replace(
-            traceback=outcome.traceback, exception_path=outcome.exception_path
-        )
-    elif isinstance(error, Stopped):
-        outcome = outcome._replace(kind=Kind.INTERRUPTED)
-    elif isinstance(error, Unrunnable):
-        job.error = error.__cause__
-        outcome = Outcome(Kind.FATAL, error.args[0], one_line(error.args[1], 1000))
-    elif job.met_outage(error):
-        outcome = outcome._replace(kind=Kind.INTERRUPTED, delay=1)
-    elif isinstance(error, (Fail, *definition.options.give_up_on)):
-        outcome = outcome._replace(kind=Kind.FATAL)
-    if outcome.kind is not Kind.INTERRUPTED:
-        log_failure(definition.name, job.claimed.id, job.attempt, outcome, error)
-    return outcome
-
-
-def log_failure(
-    name: str, job_id: int, attempt: int, outcome: Outcome, error: BaseException | None = None
-) -> None:
-    _log("%s #%s failed on attempt %s: %s", (one_line(name), job_id, attempt), outcome, error)
-
-
-def _log(
-    message: str, about: tuple[Any, ...], outcome: Outcome, error: BaseException | None
-) -> None:
-    if not logger.isEnabledFor(logging.ERROR):
-        return
-    details = (*about, one_line(outcome.error))
-    exc_info = None if error is None else (type(error), error, error.__traceback__)
-    record = logger.makeRecord(logger.name, logging.ERROR, __file__, 0, message, details, exc_info)
-    # Sentry reads the exception. Formatters print this text, which is masked, escaped and cut.
-    record.exc_text = outcome.traceback or (outcome.error if error else None)
-    logger.handle(record)
-
-
-def _scrubber(definition: Definition, job: RunningJob) -> Callable[[str], str]:
-    with suppress(PayloadError, TypeError):
-        return masking.scrubber(definition.named(*payload.decode(job.claimed.payload)[:2]))
-    return str
-
-
-def _describe(error: BaseException, scrub: Callable[[str], str]) -> Outcome:
-    kind, frames = type(error), error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
-        frames = frames.tb_next
-    try:
-        message = str(error)
-    except Exception:
-        message = "<its __str__ raised>"
-    if not (kind is Fail and message):
-        message = f"{kind.__qualname__}: {message}".removesuffix(": ")
-    where = [frame.f_code.co_name for frame, _ in traceback.walk_tb(frames)][-1]
-    return Outcome(
-        Kind.ERROR,
-        cause=one_line(f"{kind.__qualname__} in {where}", 255),
-        error=printable(scrub(message), 1000),
-        traceback=printable(
-            scrub("".join(traceback.format_exception(kind, error, frames))), 20_000
-        ),
-        exception_path=one_line(f"{kind.__module__}.{kind.__qualname__}", 255),
-    )
+def log_failure(name: str, job_id: int, attempt: int, outcome: Outcome) -> None:
+    """The supervisor's line about an attempt whose process died."""
+    values = (one_line(name), job_id, attempt, one_line(outcome.error), outcome.traceback)
+    logger.warning("%s #%s failed on attempt %s: %s\n%s", *values)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from django_jobs.api import registry
 from django_jobs.api.calls import Call
 from django_jobs.db import clock
-from django_jobs.db.connection import current
+from django_jobs.engine import reporting
 from django_jobs.models import Alert, Job
 from django_jobs.serialization import payload
 from django_jobs.store.rows import Row
 from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
+
+# Each is given the jobs that have failed for good, in the transaction that ends them.
+listeners: list[Callable[[Sequence[Row]], None]] = []
 
 
 def report(failed: Sequence[Row]) -> Iterable[Call]:
@@ -34,12 +37,9 @@ def report(failed: Sequence[Row]) -> Iterable[Call]:
         for row in failed
     )
 
-    def log() -> None:
-        for row in failed:
-            name, error = one_line(row.name), one_line(row.last_error)
-            logger.error("%s #%s failed for good: %s", name, row.id, error)
-
-    current().on_commit(log)
+    for listener in listeners:
+        listener(failed)
+    reporting.after_commit(failed)
     handled = [row.id for row in failed if registry.options_of(row.name).on_failure]
     return _handlers(handled) if handled else []
 

@@ -41,9 +41,10 @@ def test_a_job_is_retried_along_its_backoff_and_then_fails_loudly(
     assert [attempt.number for attempt in row.history.all()] == [1, 2, 3]
     assert "raise ValueError(message)" in row.history.last().traceback
     assert Alert.objects.filter(job_id=row.pk).count() == 1
-    errors = [record for record in caplog.records if record.levelno == logging.ERROR]
-    assert [bool(record.exc_info) for record in errors] == [True, True, True, False]
-    assert "failed for good" in errors[-1].getMessage()
+    lines = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert [record.levelname for record in lines] == ["WARNING", "WARNING", "ERROR"]
+    assert all(record.exc_info for record in lines)
+    assert "failed for good" in lines[-1].getMessage()
 
 
 def test_run_jobs_raises_what_the_job_raised_after_recording_it():

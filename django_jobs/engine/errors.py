@@ -1,0 +1,89 @@
+"""What an exception means for the attempt that raised it, and how it is shown."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+from django_jobs.api import middleware
+from django_jobs.api.options import Options
+from django_jobs.engine.guards import Obsolete
+from django_jobs.engine.running_job import RunningJob
+from django_jobs.exceptions import Fail, Retry, Snooze, Stopped
+from django_jobs.serialization.redactor import Redactor
+from django_jobs.store.outcomes import SUSPENDED, Kind, Outcome
+from django_jobs.utils.text import one_line, printable
+
+MISSING_RECORD = "Missing record"
+
+# Every traceback would open with these files' frames, which say nothing about the job.
+_RUNNERS = (str(Path(__file__).with_name("execute.py")), middleware.__file__)
+
+
+class Unrunnable(Exception):
+    """The job's own code has not started, and trying again would not change that.
+
+    Its argument is the cause to show, and it is raised `from` the error that has the details.
+    """
+
+
+def outcome_of(job: RunningJob, error: BaseException, options: Options) -> Outcome:
+    """The first rule that applies decides. Sets `job.error` if the exception is an error."""
+    if job.is_suspended and not job.stop_reason:
+        return SUSPENDED
+    if isinstance(error, Obsolete):
+        return Outcome(Kind.EXPIRED, error.cause, str(error))
+    if isinstance(error, Snooze):
+        return Outcome(Kind.SNOOZE, delay=error.after)
+    job.error = error.__cause__ if isinstance(error, Unrunnable) else error
+    failed = describe(shown(error), job.redactor)
+    if job.stop_reason:
+        return job.stop_reason._replace(
+            traceback=failed.traceback, exception_path=failed.exception_path
+        )
+    if isinstance(error, Stopped):
+        return failed._replace(kind=Kind.INTERRUPTED)
+    if isinstance(error, Unrunnable):
+        message = one_line(job.redactor.text(str(job.error)), 1000)
+        return Outcome(Kind.FATAL, error.args[0], message)
+    if job.met_outage(error):
+        return failed._replace(kind=Kind.INTERRUPTED, delay=1)
+    if isinstance(error, Retry):
+        return failed._replace(retry_after=error.after)
+    return failed if options.retries(error) else failed._replace(kind=Kind.FATAL)
+
+
+def shown(error: BaseException) -> BaseException:
+    """The exception that people should see: for `raise Retry() from error`, the latter."""
+    if isinstance(error, Retry | Unrunnable) and error.__cause__ is not None:
+        return error.__cause__
+    return error
+
+
+def describe(error: BaseException, redactor: Redactor) -> Outcome:
+    """A failed attempt with this error, whose texts are masked, escaped and cut."""
+    kind, frames = type(error), _own_frames(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = "<its __str__ raised>"
+    if not (kind is Fail and message):
+        message = f"{kind.__qualname__}: {message}".removesuffix(": ")
+    # An exception that is only named after `from` was never raised, and has no frames.
+    functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(frames)]
+    lines = traceback.format_exception(kind, error, frames)
+    return Outcome(
+        Kind.ERROR,
+        cause=one_line(" in ".join([kind.__qualname__, *functions[-1:]]), 255),
+        error=printable(redactor.text(message), 1000),
+        traceback=printable(redactor.text("".join(lines)), 20_000),
+        exception_path=one_line(f"{kind.__module__}.{kind.__qualname__}", 255),
+    )
+
+
+def _own_frames(error: BaseException) -> TracebackType | None:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename in _RUNNERS:
+        frames = frames.tb_next
+    return frames
