@@ -16,6 +16,7 @@ from django.db import models
 from django_jobs.exceptions import MissingRecordError, PayloadError
 from django_jobs.serialization import objects
 from django_jobs.serialization.secret_names import has_secret_pk
+from django_jobs.utils.query_caches import load_record
 
 
 class Placeholder:
@@ -46,10 +47,10 @@ class Reference(Placeholder):
 
     def _load(self) -> models.Model:
         try:
-            manager = apps.get_model(self.label)._base_manager
+            model = apps.get_model(self.label)
         except LookupError:
             raise MissingRecordError(f"The model {self.label} no longer exists.") from None
-        record: models.Model | None = manager.using(self.using).filter(pk=self.pk).first()
+        record: models.Model | None = load_record(model, self.using, self.pk)
         if record is None:
             # This goes into logs and mails, and a key of text may be a session's or a token.
             is_harmless = isinstance(self.pk, int | UUID) and not has_secret_pk(self.label)
