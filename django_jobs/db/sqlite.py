@@ -1,0 +1,322 @@
+"""Letting the project's transactions share a SQLite file with workers.
+
+A SQLite transaction that reads and then writes fails at once with "database is locked" if anyone
+else has written in between, and a worker writes all the time. Beginning every transaction with the
+write lock would prevent that, but would make those that only read wait for each other.
+
+So a transaction begins without the lock, and its reads are noted. If SQLite refuses its first
+write, it is begun again with the lock, and the reads are repeated. Where they give the same rows,
+the transaction might as well have begun now, and it goes on. Where they do not, it is about to act
+on stale data, and gets SQLite's error as it would have without us. Isolation stays serializable.
+
+That leaves real conflicts over a row. To spare them too, the lock is taken before reading where a
+write is expected: in a job, in a POST or its kin, and for `select_for_update()`.
+
+A project that sets `transaction_mode` itself gets none of this.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import re
+import sqlite3
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from copy import copy
+from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import islice
+from typing import Any, Self
+from weakref import WeakSet, finalize
+
+from django.core.signals import request_finished, request_started
+from django.db.backends.signals import connection_created
+from django.db.backends.sqlite3.base import SQLiteCursorWrapper
+from django.dispatch import receiver
+
+from django_jobs.api import current_job
+from django_jobs.models.base import alias
+
+# These bound memory. A transaction that has read so often takes the lock, and notes no more.
+MAX_READS = 20_000
+MAX_ROUTES = 1000
+
+_READS = re.compile(
+    r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+"
+    r"(?:SELECT|VALUES|WITH(?!.*\b(?:INSERT|UPDATE|DELETE|REPLACE\s+INTO)\b))",
+    re.IGNORECASE | re.DOTALL,
+)
+_TABLES = re.compile(r'\b(?:FROM|JOIN)\s+"?(\w+)', re.IGNORECASE)
+_RANDOM = re.compile(r"\bRAND(?:OM)?\(\)", re.IGNORECASE)
+
+
+class Request(threading.local):
+    """What this thread's request, if it has one, is expected to do."""
+
+    # The path of a POST or its kin, with its numbers blanked.
+    route: str | None = None
+    may_write = True
+    has_written = False
+
+
+_request = Request()
+# The routes whose last POST wrote nothing in a transaction, as a search form's does.
+_reading_routes: set[str] = set()
+
+
+@receiver(request_started)
+def _start_request(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
+    given = environ or scope or {}
+    method = given.get("REQUEST_METHOD") or given.get("method")
+    if method in ("GET", "HEAD", "OPTIONS"):
+        _request.may_write = False
+    elif method:
+        path = given.get("PATH_INFO") or given.get("path", "")
+        _request.route = re.sub(r"\d+", "0", path[:200])
+        _request.may_write = _request.route not in _reading_routes
+
+
+@receiver(request_finished)
+def _finish_request(**kwargs: Any) -> None:
+    if _request.route and _request.has_written:
+        _reading_routes.discard(_request.route)
+    elif _request.route:
+        if len(_reading_routes) >= MAX_ROUTES:
+            _reading_routes.clear()
+        _reading_routes.add(_request.route)
+    vars(_request).clear()
+
+
+class Session:
+    """Follows one connection's statements, to begin its transactions again where needed."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.driver: sqlite3.Connection = connection.connection
+        # Those that may have rows left to give.
+        self.cursors: WeakSet[Cursor] = WeakSet()
+        # The transaction that Django began, until its first write.
+        self.transaction: Transaction | None = None
+
+    def cursor(self, name: str | None = None) -> Any:
+        if self.connection.connection is not self.driver:
+            # Django has connected anew, and another receiver of its signal runs before ours.
+            return type(self.connection).create_cursor(self.connection, name)
+        cursor = self.driver.cursor(Cursor)
+        cursor.session = self
+        return cursor
+
+    def run(self, sql: str, params: Any, execute: Callable[[], Any]) -> None:
+        if not self.driver.in_transaction:
+            self.transaction = None
+            if sql == "BEGIN":
+                self._begin(execute)
+            else:
+                self._run_alone(execute)
+        elif not self.transaction:
+            execute()
+        elif self.transaction.run(sql, params, execute):
+            self.transaction, _request.has_written = None, True
+
+    def _begin(self, execute: Callable[[], Any]) -> None:
+        transaction = Transaction(self)
+        if current_job.running.get() or (_request.route and _request.may_write):
+            try:
+                self._run_alone(partial(self.driver.execute, "BEGIN IMMEDIATE"))
+                transaction.has_lock = True
+            except sqlite3.OperationalError as error:
+                # The lock was only a precaution, and this may turn out to be a reader.
+                if not _is_busy(error):
+                    raise
+        if not transaction.has_lock:
+            execute()
+        self.transaction = transaction
+
+    def _run_alone(self, execute: Callable[[], Any]) -> None:
+        try:
+            execute()
+        except sqlite3.OperationalError as error:
+            if not (_is_busy(error) and self.release_cursors()):
+                raise
+            execute()
+
+    def release_cursors(self) -> bool:
+        """Read half-read cursors ahead, and say whether there were any.
+
+        Each holds a snapshot, as under `iterator()`, and with one SQLite does not wait for a lock.
+        """
+        return sum(cursor.read_ahead() for cursor in list(self.cursors)) > 0
+
+
+class Transaction:
+    """What a transaction has done before its first write."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.driver = session, session.driver
+        self.has_lock = self.wants_lock = False
+        # Its snapshot is gone and what it read may have changed, so it must never write.
+        self.is_stale = False
+        self.reads: list[tuple[str, Any]] = []
+        self.savepoints: list[str] = []
+
+    def run(self, sql: str, params: Any, execute: Callable[[], Any]) -> bool:
+        """Execute a statement, and say whether it was a write."""
+        if sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK TO")):
+            execute()
+            self.savepoints += [] if self.has_lock else [sql]
+        elif sql.startswith(("PRAGMA", "EXPLAIN")):
+            execute()
+        elif _READS.match(sql):
+            if not self.has_lock and (self.wants_lock or len(self.reads) >= MAX_READS):
+                self._begin_again()
+            execute()
+            self.reads += [] if self.has_lock else [(sql, copy(params))]
+        else:
+            self._write(execute)
+            return True
+        return False
+
+    def _write(self, execute: Callable[[], Any]) -> None:
+        if self.is_stale:
+            raise _busy()
+        try:
+            execute()
+            return
+        except sqlite3.OperationalError as error:
+            if self.has_lock or not _is_busy(error):
+                raise
+            # With no snapshot held, SQLite has already waited for as long as the project allows.
+            if not (self.reads or self.session.release_cursors()):
+                raise
+        self._begin_again()
+        execute()
+
+    def _begin_again(self) -> None:
+        """Trade the snapshot for the write lock. Raises if what was read has changed."""
+        if self.is_stale:
+            raise _busy()
+        now = f"'{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}'"
+        # Workers change the queue all the time, and we lock before any read that a write rests on.
+        reads = [read for read in self.reads if not _is_of_queue(read[0])]
+        before = [self._digest(*read, now) for read in reads]
+        self.session.release_cursors()
+        self.is_stale = True
+        self.driver.execute("ROLLBACK")
+        try:
+            self.driver.execute("BEGIN IMMEDIATE")
+        finally:
+            # Even after an error, Django must find the transaction and savepoints that it opened.
+            for sql in ([] if self.driver.in_transaction else ["BEGIN"]) + self.savepoints:
+                self.driver.execute(sql)
+        if any(self._digest(*read, now) != seen for read, seen in zip(reads, before, strict=True)):
+            raise _busy()
+        self.is_stale, self.has_lock = False, True
+
+    def _digest(self, sql: str, params: Any, now: str) -> bytes:
+        """A hash of the rows that a read gives, with the clock and chance held still."""
+        sql = _RANDOM.sub("(0 + 0)", sql).replace("'NOW'", now)
+        digest = hashlib.blake2b()
+        with closing(self.driver.cursor(SQLiteCursorWrapper)) as cursor:
+            for row in cursor.execute(sql, params):
+                digest.update(repr(row).encode())
+        return digest.digest()
+
+
+class Cursor(SQLiteCursorWrapper):
+    session: Session
+    # The rows that were read ahead.
+    rest: Iterator[Any]
+
+    def execute(self, query: str, params: Any = None) -> Self:
+        self.session.run(query, params, partial(super().execute, query, params))
+        if self.description:
+            self.session.cursors.add(self)
+        return self
+
+    def executemany(self, query: str, param_list: Any) -> Self:
+        # A second try needs the parameters again.
+        self.session.run(query, None, partial(super().executemany, query, list(param_list)))
+        return self
+
+    def read_ahead(self) -> bool:
+        """Move the rows that are left into a temporary file, and say whether there were any."""
+        with suppress(sqlite3.ProgrammingError):  # The cursor is closed.
+            if type(self) is Cursor and (rows := self.fetchmany(1000)):
+                file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115
+                finalize(self, file.close)
+                while rows:
+                    pickle.dump(rows, file)
+                    rows, count = self.fetchmany(1000), count + 1
+                file.seek(0)
+                self.rest = (row for _ in range(count) for row in pickle.load(file))
+                self.__class__ = CursorReadAhead
+                return True
+        return False
+
+
+class CursorReadAhead(Cursor):
+    """What a cursor turns into until its next statement, so that all others fetch at full speed."""
+
+    def execute(self, query: str, params: Any = None) -> Self:
+        self.__class__ = Cursor  # type: ignore[assignment]
+        return self.execute(query, params)
+
+    def __next__(self) -> Any:
+        return next(self.rest)
+
+    def fetchone(self) -> Any:
+        return next(self.rest, None)
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        return list(islice(self.rest, size or self.arraysize))
+
+    def fetchall(self) -> list[Any]:
+        return list(self.rest)
+
+
+@receiver(connection_created)
+def _share_with_workers(connection: Any, **kwargs: Any) -> None:
+    if connection.vendor != "sqlite":
+        return
+    # It may be left from before a reconnect.
+    vars(connection.ops).pop("compiler", None)
+    if connection.is_in_memory_db() or connection.transaction_mode or connection.alias != alias():
+        return
+    connection.django_jobs_session = Session(connection)
+    connection.create_cursor = connection.django_jobs_session.cursor
+    usual = connection.ops.compiler
+    connection.ops.compiler = lambda name: (
+        _locking(usual(name)) if name == "SQLCompiler" else usual(name)
+    )
+
+
+@cache
+def _locking(compiler: Any) -> type:
+    """A compiler that heeds `select_for_update()`, of which SQLite's SQL shows no trace."""
+
+    def execute_sql(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.query.select_for_update and _request.may_write:
+            session = getattr(self.connection, "django_jobs_session", None)
+            if session and session.transaction:
+                session.transaction.wants_lock = True
+        return compiler.execute_sql(self, *args, **kwargs)
+
+    return type(compiler.__name__, (compiler,), {"execute_sql": execute_sql})
+
+
+def _is_of_queue(sql: str) -> bool:
+    return all(table.startswith("django_jobs_") for table in _TABLES.findall(sql) or [""])
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _busy() -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError("database is locked")
+    error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_BUSY, "SQLITE_BUSY"
+    error.add_note("Another connection changed what this transaction had read.")
+    return error
