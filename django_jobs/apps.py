@@ -1,6 +1,5 @@
 import django
 from django.apps import AppConfig
-from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
 
@@ -11,7 +10,8 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         from django_jobs import alerts, checks, drivers, events  # noqa: F401
-        from django_jobs.api import conf
+        from django_jobs.api import conf, discovery, layout
+        from django_jobs.events import declarations
         from django_jobs.housekeeping import tasks
         from django_jobs.store import wakeups
 
@@ -20,6 +20,7 @@ class JobsConfig(AppConfig):
         tasks.register()
         if django.VERSION >= (6, 0):
             from django_jobs import backend  # noqa: F401
-        autodiscover_modules("jobs", "schedules")
+        discovery.import_declarations()
+        declarations.changed.connect(layout.note_declaration)
         # From here on, bad settings raise.
         conf.get.cache_clear()

@@ -9,10 +9,12 @@ from django.core import checks
 from django.core.management import get_commands
 
 from django_jobs.api import conf, registry
+from django_jobs.api.layout import check_layout
 from django_jobs.drivers.checks import check_drivers
 from django_jobs.events.checks import check_events
 from django_jobs.exceptions import UnknownJobError
 from django_jobs.scheduler.checks import check_schedules
+from django_jobs.utils.project import globals_of
 
 
 @checks.register("django_jobs")
@@ -27,13 +29,14 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
         *check_drivers(),
         *check_schedules(),
         *check_events(app_configs, **kwargs),
+        *check_layout(),
     ]
 
 
 def _check_jobs() -> Iterator[checks.CheckMessage]:
     for definition in dict.fromkeys(registry.definitions.values()):
         module, _, attribute = definition.path.rpartition(".")
-        outer = registry.globals_of(module).get(attribute)
+        outer = globals_of(module).get(attribute)
         while not hasattr(outer, "prepare") and (outer := getattr(outer, "__wrapped__", None)):
             if outer is definition:
                 message = "A decorator stands above its @job, and workers would run it without."

@@ -15,9 +15,13 @@ def in_project(module: str) -> bool:
     if not all(part.isidentifier() and part != "__main__" for part in parts):
         return False
     homes = [config.name for config in apps.get_app_configs()]
-    # Under override_settings, settings.SETTINGS_MODULE is None.
-    homes.append(os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0])
+    homes.append(settings_package())
     return any(f"{module}.".startswith(f"{home}.") for home in homes)
+
+
+def settings_package() -> str:
+    # Under override_settings, settings.SETTINGS_MODULE is None.
+    return os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0]
 
 
 def globals_of(module: str) -> dict[str, Any]:
