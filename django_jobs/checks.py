@@ -42,12 +42,13 @@ def _check_jobs() -> Iterator[checks.CheckMessage]:
                 message = "A decorator stands above its @job, and workers would run it without."
                 hint = "Move @job to the top."
                 yield checks.Error(message, hint, definition.name, id="django_jobs.E004")
-        if name := definition.options.on_failure:
+        for option, which in (("on_failure", "failed"), ("on_end", "ended")):
             try:
-                registry.get(name).check_arguments([None], {})
+                if name := getattr(definition.options, option):
+                    registry.get(name).check_arguments([None], {})
             except (UnknownJobError, TypeError) as error:
-                hint = "It must be a job that takes the failed Job as its one argument."
-                message = f"Its on_failure cannot be used. {error}"
+                hint = f"It must be a job that takes the {which} Job as its one argument."
+                message = f"Its {option} cannot be used. {error}"
                 yield checks.Error(message, hint, definition.name, id="django_jobs.E002")
 
 

@@ -120,7 +120,8 @@ def load(text: str, job_payload: str, resolve: codec.Resolver = Placeholder.load
         return codec.loads(text, resolve)
     with ExitStack() as stack:
         try:
-            stack.enter_context(contexts.restore(active, codec.loads(codec.dumps(scope))))
+            for layer in contexts.layers(active, contexts.loaded(scope)):
+                stack.enter_context(layer())
         except Exception as error:
             if resolve is Placeholder.load:
                 raise MissingRecordError("The job's tenant cannot be entered.") from error

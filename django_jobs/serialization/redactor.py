@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -24,7 +24,6 @@ from django.db import models
 from django.utils.datastructures import MultiValueDict
 from django.utils.safestring import SafeString
 
-from django_jobs.exceptions import PayloadError
 from django_jobs.serialization import codec, spellings, stand_ins
 from django_jobs.serialization.event import OMITTED, Event
 from django_jobs.serialization.placeholders import Reference, StoredObject
@@ -47,6 +46,8 @@ class Secrecy(NamedTuple):
 
     text: bool = False
     numbers: bool = False
+    # False in an event's changes, where ("token", "sso") is an old value and a new one.
+    has_named_pairs: bool = True
 
     def under(self, name: object) -> Secrecy:
         return Secrecy(True, self.numbers or is_secret_number(name)) if is_secret(name) else self
@@ -117,11 +118,13 @@ class Redactor:
         shown = self.text(str(leaf))
         return leaf if shown == str(leaf) else shown
 
-    def _rebuild(self, value: Any, secrecy: Secrecy, change: Change, depth: int = 0) -> Any:
+    def _rebuild(
+        self, value: Any, secrecy: Secrecy, change: Change, path: tuple[int, ...] = ()
+    ) -> Any:
         """Copy a value, putting `change(leaf, whether its names make it secret)` for each leaf."""
 
         def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
-            return self._rebuild(item, secrecy, change, depth + 1)
+            return self._rebuild(item, secrecy, change, (*path, id(value)))
 
         kind = type(value)
         if value is None or value is OMITTED or kind is bool:
@@ -130,7 +133,8 @@ class Redactor:
             return change(value, secrecy.numbers)
         if kind in _TEXT or kind is SafeString or isinstance(value, PurePath):
             return change(value, secrecy.text)
-        if depth > 2 * codec.MAX_DEPTH:
+        # A running job may have made its own arguments contain themselves.
+        if id(value) in path or len(path) > codec.MAX_DEPTH:
             return MASK
         if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
             return {inner(k, Secrecy()): inner(v, secrecy.under(k)) for k, v in value.items()}
@@ -149,18 +153,24 @@ class Redactor:
         # Any other live object is shown as it would be stored.
         try:
             stored = codec.loads(codec.dumps(value), codec.unloaded)
-        except PayloadError:
+        except Exception:
             return change(f"<{kind.__qualname__}>", False)
         return value if type(stored) is kind else inner(stored)
 
     def _rebuild_record(self, record: Any, secrecy: Secrecy, inner: Callable[..., Any]) -> Any:
+        if isinstance(loaded := vars(record).get("instance"), models.Model):
+            self.learn(loaded)
         is_hidden = not self.may_view(record.label)
         # A key of text may be a name or an address, whereas a number says nothing.
         is_secret_pk = secrecy.text or is_hidden or has_secret_pk(record.label)
         record = replace(record, pk=inner(record.pk, Secrecy(text=is_secret_pk)))
         if type(record) is Reference:
             return record
-        data, changes = inner([record.data, record.changes], Secrecy(is_hidden, is_hidden))
+        inside = Secrecy(is_hidden, is_hidden)
+        data, changes = (
+            inner(record.data, inside),
+            inner(record.changes, inside._replace(has_named_pairs=False)),
+        )
         if is_hidden:
             return replace(record, data={}, changes={}, omitted=())
         return replace(record, data=data, changes=changes)
@@ -168,16 +178,11 @@ class Redactor:
 
 def _secrecy_of_items(items: Any, secrecy: Secrecy) -> Iterator[Secrecy]:
     """An item may be named by the one before: `("Authorization", x)`, `["--password", x]`."""
-    before = None
-    for item in items:
-        is_name = isinstance(before, str) and re.fullmatch(
-            r"[\w-]+" if len(items) == 2 else r"--?[\w-]+", before
-        )
+    pattern = r"[\w-]+" if len(items) == 2 and secrecy.has_named_pairs else r"--?[\w-]+"
+    for before, item in pairwise([None, *items]):
+        is_named = isinstance(before, str) and re.fullmatch(pattern, before)
         is_option = isinstance(item, str) and item.startswith("--")
-        # Neither in `("new_password", "old_password")` nor in a change from one to the other.
-        is_field = isinstance(item, str) and re.fullmatch("[a-z_]+", item) and is_secret(item)
-        yield secrecy.under(before) if is_name and not (is_option or is_field) else secrecy
-        before = item
+        yield secrecy.under(before) if is_named and not is_option else secrecy
 
 
 def _secrets_inside(text: str, is_hidden: bool) -> Iterator[str]:

@@ -16,6 +16,7 @@ from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from django_jobs import Event
 from django_jobs.api.redaction import JobRedactor, masked_command
 from django_jobs.serialization.codec import Reference
 from django_jobs.serialization.redactor import MASK, Redactor
@@ -206,3 +207,14 @@ def test_a_missing_record_does_not_give_away_its_secret_key(db, caplog):
     row.refresh_from_db()
     assert row.last_error == "The record sessions.session no longer exists."
     assert "opensesame" not in caplog.text
+
+
+def test_a_value_that_contains_itself_is_cut_short():
+    value = []
+    value += [value, value]
+    assert Redactor().value(value) == [MASK, MASK]
+
+
+def test_a_change_from_a_secret_word_is_not_taken_for_a_name_and_its_secret():
+    event = Event("update", "core.note", 1, {}, {"text": ("token", "sso"), "pin": (12, 34)})
+    assert Redactor().value(event).changes == {"text": ("token", "sso"), "pin": (MASK, MASK)}
