@@ -33,6 +33,7 @@ class Call:
     key_hash: str | None = None
     limit_hash: str | None = None
     group_hash: int = 0
+    scope_hash: int | None = None
     debounce: float | None = None
     batch_id: int | None = None
     chain_id: int | None = None

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from django_jobs.api import conf
-from django_jobs.api.calls import Call, record_hash
+from django_jobs.api import scopes
+from django_jobs.api.calls import Call
 from django_jobs.api.limits import Limit
-from django_jobs.api.templates import fill, fill_text
+from django_jobs.api.templates import fill, fill_text, template_fields
 from django_jobs.serialization import codec
 from django_jobs.serialization.event import Event
+from django_jobs.serialization.record_hashes import record_hash
 from django_jobs.utils.text import digest
 
 if TYPE_CHECKING:
@@ -41,15 +42,16 @@ def assign(
             parts = [subject.using, call.record_hash]
         else:
             parts = [_all_arguments(definition, named)]
+        if scope and isinstance(subject, Event) and _names_record(options.key, subject):
+            # The events of one row keep their order, whichever tenant was active for each write.
+            scope = scopes.of_record(scope, subject.model, subject.using)
         call.key_hash = _hash(KEY, scope, definition.name, *parts)
         call.debounce = options.debounce
 
 
 def scope_of(captured: Mapping[str, Any]) -> str:
     """The values of the scoped contexts, such as the tenant, as one text. It is "" with none."""
-    active = conf.get().contexts
-    scoped = {n: v for n, v in captured.items() if getattr(active.get(n), "scoped", False)}
-    return codec.fingerprint(scoped) if scoped else ""
+    return scopes.fingerprint(scopes.of(captured))
 
 
 def limit_hash(limit: Limit, values: Mapping[str, Any], scope: str) -> str:
@@ -60,6 +62,10 @@ def limit_hash(limit: Limit, values: Mapping[str, Any], scope: str) -> str:
 def group_hash(name: str) -> int:
     """A number for the group of this name. Only the jobs that have no group get 0."""
     return int(digest(name)[:15], 16) + 1
+
+
+def _names_record(key: str | None, event: Event) -> bool:
+    return key is None or event.model._meta.pk.attname in template_fields(key)
 
 
 def _distinct(value: Any, text: str) -> str | None:

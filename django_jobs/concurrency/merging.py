@@ -81,15 +81,19 @@ def _mergeable_sets(line: Sequence[Row]) -> list[list[Row]]:
             # Updates do not merge across another event of their record.
             if record:
                 growing.pop(record, None)
-        # A job that has gone on to its limit cannot take arguments that belong to another limit.
-        elif same and (
-            same[0].stage == Stage.WAITS_FOR_KEY or same[0].limit_hash == row.limit_hash
-        ):
+        elif same and _may_absorb(same[0], row):
             same.append(row)
         else:
             growing[record] = [row]
             sets.append(growing[record])
     return sets
+
+
+def _may_absorb(first: Row, later: Row) -> bool:
+    # A job that has gone on to its limit cannot take arguments that belong to another limit.
+    fits_limit = first.stage == Stage.WAITS_FOR_KEY or first.limit_hash == later.limit_hash
+    # A record's events share a key across tenants, and each has to run in its own tenant.
+    return fits_limit and first.scope_hash == later.scope_hash
 
 
 def _may_merge(row: Row, merges_any_event: bool) -> bool:

@@ -15,14 +15,12 @@ from asgiref.sync import sync_to_async
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs.api import registry
-from django_jobs.api.calls import record_hash
+from django_jobs.api import scopes
+from django_jobs.api.redaction import JobRedactor
 from django_jobs.exceptions import PayloadError
 from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import LooseForeignKey, MomentField, SparseIndex, StateIndex
-from django_jobs.serialization import codec
-from django_jobs.serialization.masking import masked
-from django_jobs.serialization.payload import decode_or_empty
+from django_jobs.models.scopes import about, in_scope
 
 
 class State(models.TextChoices):
@@ -93,12 +91,16 @@ def controls() -> ModuleType:
 
 class JobQuerySet(QueueQuerySet["Job"]):
     def about(self, record: models.Model | type[models.Model], pk: Any = None) -> JobQuerySet:
-        """The jobs whose event or first model argument is this record."""
+        """The jobs whose event or first model argument is this record, for the active tenant."""
         if isinstance(record, models.Model):
             pk = record.pk
         if pk is None:
             raise ValueError("about() takes a saved record, or a model and a primary key.")
-        return self.filter(record_hash=record_hash(record._meta.model, pk))
+        return self.filter(about(record, pk))
+
+    def in_scope(self, **values: Any) -> JobQuerySet:
+        """The jobs of a tenant, as in `in_scope(Tenant="acme")`, or else of the active one."""
+        return self.filter(in_scope(values or scopes.current()))
 
     def retry(self) -> int:
         """Give the failed and cancelled jobs a fresh set of attempts, and return how many."""
@@ -145,6 +147,8 @@ class Job(QueueModel):
     priority_rank = models.SmallIntegerField(default=0, db_default=0)
     payload = models.TextField(default="[[],{}]")
     record_hash = models.CharField(max_length=32, null=True)
+    # Which tenant's job it is, and 0 for nobody's. It is NULL in a project without tenants.
+    scope_hash = models.BigIntegerField(null=True)
     event_action = models.CharField(max_length=6, default="", db_default="")
 
     enqueued_at = MomentField(_("enqueued at"))
@@ -260,16 +264,16 @@ class Job(QueueModel):
 
     @property
     def args(self) -> list[Any]:
-        return decode_or_empty(self.payload, codec.Reference.load_if_present)[0]
+        return scopes.load_arguments(self.payload)[0]
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return decode_or_empty(self.payload, codec.Reference.load_if_present)[1]
+        return scopes.load_arguments(self.payload)[1]
 
     @property
     def result(self) -> Any:
         with suppress(PayloadError):
-            return codec.loads(self.result_json or "null", codec.Reference.load_if_present)
+            return scopes.load(self.result_json or "null", self.payload)
 
     @property
     def progress(self) -> Progress | None:
@@ -277,19 +281,19 @@ class Job(QueueModel):
             return None
         return Progress(self.progress_done, self.progress_total)
 
+    @property
+    def scope(self) -> dict[str, Any]:
+        """The job's tenant: what its scoped contexts captured, by the names of their classes."""
+        return scopes.of_payload(self.payload)
+
     @cached_property
+    def redactor(self) -> JobRedactor:
+        return JobRedactor(self.name, self.payload)
+
+    @property
     def shown_arguments(self) -> dict[str, Any]:
         """The arguments by name, with secrets masked and records left as references."""
-        args, kwargs, _envelope = decode_or_empty(self.payload)
-        if definition := registry.find(self.name):
-            with suppress(TypeError):
-                return dict(masked(definition.named(args, kwargs)))
-        # Without the signature, any positional text might be a secret.
-        numbered = {
-            str(number): masked(value, secret=isinstance(value, str | bytes))
-            for number, value in enumerate(args, 1)
-        }
-        return numbered | dict(masked(kwargs))
+        return self.redactor.arguments or {}
 
     def _reload(self, changed: int) -> bool:
         with suppress(Job.DoesNotExist):

@@ -26,7 +26,7 @@ _ALWAYS = ("name", "queue_name", "payload")
 # Left to the table's defaults where they can be, which makes the usual INSERT a short one.
 _OPTIONAL = (
     *("priority_rank", "record_hash", "event_action", "key_hash", "limit_hash", "group_hash"),
-    *("batch_id", "chain_id", "chain_index", "chain_length", "is_current"),
+    *("scope_hash", "batch_id", "chain_id", "chain_index", "chain_length", "is_current"),
 )
 _optional = attrgetter(*_OPTIONAL)
 _USUAL = tuple(_BLANK[name] for name in _OPTIONAL)

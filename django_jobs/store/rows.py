@@ -39,6 +39,7 @@ class Row:
     state: str
     priority_rank: int
     record_hash: str | None
+    scope_hash: int | None
     event_action: str
     attempts: int
     snoozes: int

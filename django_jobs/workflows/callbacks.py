@@ -20,6 +20,7 @@ _FIELDS = {
     "payload": "payload",
     "run_after": "run_after",
     "record_hash": "record_hash",
+    "scope_hash": "scope_hash",
     "event_action": "event_action",
     "key_hash": "key_hash",
     "limit_hash": "limit_hash",
