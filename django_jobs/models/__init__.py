@@ -2,6 +2,7 @@ from django_jobs.models.alerts import Alert, Lease
 from django_jobs.models.batch import Batch
 from django_jobs.models.job import Attempt, Job, State
 from django_jobs.models.limits import LimitState
+from django_jobs.models.mail import MailChunk
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
 from django_jobs.models.statistics import Statistic, Watermark
@@ -16,6 +17,7 @@ __all__ = [
     "Job",
     "Lease",
     "LimitState",
+    "MailChunk",
     "PausedQueue",
     "Receipt",
     "Schedule",

@@ -91,3 +91,18 @@ class StateIndex(SparseIndex):
 
     def condition_on(self, connection: BaseDatabaseWrapper) -> models.Q | None:
         return ~models.Q(state="done") if connection.vendor == "postgresql" else None
+
+
+class FailureIndex(models.Index):
+    """Holds only failed jobs. Where it must hold all, it has only its first column.
+
+    That column does not change for a job that succeeds, so running one never updates the index.
+    """
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kw: Any) -> Statement:
+        if schema_editor.connection.features.supports_partial_indexes:
+            failed = models.Q(state="failed")
+            index = models.Index(fields=self.fields, name=self.name, condition=failed)
+        else:
+            index = models.Index(fields=self.fields[:1], name=self.name)
+        return index.create_sql(model, schema_editor, using, **kw)

@@ -19,8 +19,15 @@ from django_jobs.api import scopes
 from django_jobs.api.redaction import JobRedactor
 from django_jobs.exceptions import PayloadError
 from django_jobs.models.base import QueueModel, QueueQuerySet
-from django_jobs.models.fields import LooseForeignKey, MomentField, SparseIndex, StateIndex
+from django_jobs.models.fields import (
+    FailureIndex,
+    LooseForeignKey,
+    MomentField,
+    SparseIndex,
+    StateIndex,
+)
 from django_jobs.models.scopes import about, in_scope
+from django_jobs.serialization.payload import decode_or_empty
 
 
 class State(models.TextChoices):
@@ -180,6 +187,8 @@ class Job(QueueModel):
     # What failures are grouped by.
     cause = models.CharField(_("cause"), max_length=255, default="", db_default="")
     reason = models.SmallIntegerField(default=0, db_default=0)
+    # Failed jobs with the same name, cause and pattern of message share this number.
+    failure_hash = models.BigIntegerField(null=True)
 
     key_hash = models.CharField(max_length=32, null=True)
     limit_hash = models.CharField(max_length=32, null=True)
@@ -204,6 +213,8 @@ class Job(QueueModel):
         permissions = (
             ("retry_job", "Can retry job"),
             ("cancel_job", "Can cancel job"),
+            ("enqueue_job", "Can enqueue job"),
+            ("reset_breaker", "Can reset breaker"),
             ("signal_job", "Can signal job and skip its sleep"),
         )
         indexes = (
@@ -213,6 +224,8 @@ class Job(QueueModel):
             SparseIndex(fields=["wake_at", "id"], name="djobs_wake"),
             # Pruning and statistics.
             SparseIndex(fields=["finished_at"], name="djobs_finished"),
+            # The groups of failed jobs.
+            FailureIndex(fields=["failure_hash", "finished_at", "id"], name="djobs_failure"),
             # about().
             SparseIndex(fields=["record_hash"], name="djobs_record"),
             # Admission: who holds a key or a limit, and who is next.
@@ -269,6 +282,11 @@ class Job(QueueModel):
     @property
     def kwargs(self) -> dict[str, Any]:
         return scopes.load_arguments(self.payload)[1]
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What middleware and `using(meta=...)` stored with the job."""
+        return dict(decode_or_empty(self.payload)[2].get("meta", {}))
 
     @property
     def result(self) -> Any:

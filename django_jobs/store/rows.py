@@ -49,6 +49,7 @@ class Row:
     solo: bool
     last_error: str
     cause: str
+    failure_hash: int | None
     key_hash: str | None
     limit_hash: str | None
     group_hash: int

@@ -17,6 +17,7 @@ from django_jobs.api.calls import Call
 from django_jobs.api.options import Options
 from django_jobs.models.job import Reason, Stage, StopRequest
 from django_jobs.store import crashes
+from django_jobs.store.failure_hash import failure_hash
 from django_jobs.store.outcomes import DEPLOY_WINDOW, NOT_STARTED, Kind, Outcome
 from django_jobs.store.rows import Row
 
@@ -72,7 +73,16 @@ class Ending(NamedTuple):
 
 # The columns to save after a move, and after `end`, `apply` and `revive`.
 POSITION = Position._fields
-ENDING = (*POSITION, "claim", "finished_at", "cause", "last_error", "reason", "merged_into_id")
+ENDING = (
+    *POSITION,
+    "claim",
+    "finished_at",
+    "cause",
+    "last_error",
+    "failure_hash",
+    "reason",
+    "merged_into_id",
+)
 OUTCOME = (
     *ENDING,
     *("attempts", "earlier_attempts", "snoozes", "refunds", "crashes"),
@@ -120,6 +130,9 @@ def end(row: Row, ending: Ending, now: datetime) -> None:
     row.cause, row.reason = ending.cause, ending.reason
     if ending.error is not None:
         row.last_error = ending.error
+    if ending.state == "failed":
+        names = row.outcome.record_names if row.outcome else ()
+        row.failure_hash = failure_hash(row.name, row.cause, row.last_error, names)
 
 
 def revive(row: Row, now: datetime) -> None:
@@ -134,7 +147,7 @@ def revive(row: Row, now: datetime) -> None:
     row.earlier_attempts += row.attempts
     row.attempts = row.snoozes = row.refunds = row.crashes = 0
     row.stop_request, row.reason, row.solo = StopRequest.NONE, Reason.NONE, False
-    row.started_at = row.finished_at = row.merged_into_id = None
+    row.started_at = row.finished_at = row.merged_into_id = row.failure_hash = None
     if row.chain_id and not row.is_current:
         _move(row, *_WAITS_FOR_CHAIN)
     else:

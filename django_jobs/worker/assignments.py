@@ -164,6 +164,8 @@ class Assignments:
                     outcome,
                     claimed.name,
                     claimed.is_linked,
+                    claimed.queue_name,
+                    claimed.run_after,
                 )
                 stopped = self.stopping.pop(first + index, None)
                 (self.withheld if stopped else reports).append(tuple.__new__(Report, values))
