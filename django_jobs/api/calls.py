@@ -42,6 +42,8 @@ class Call:
     is_current: bool = True
     # A cause and a message, if the job is to be stored as failed.
     refusal: tuple[str, str] | None = None
+    # Nobody is there to catch what a middleware raises for it. See engine/screening.py.
+    is_unattended: bool = False
 
     def enqueue(self) -> Job:
         job: Job = engine().one(self)

@@ -40,6 +40,7 @@ class Settings:
     alert_emails: list[str]
     email_backend: str = "django.core.mail.backends.smtp.EmailBackend"
     site_url: str = ""
+    skip_apps: tuple[str, ...] = ()
     environment: str
     keep_done: float = 7 * 86400
     max_payload: int = 2**20
@@ -51,6 +52,10 @@ class Settings:
     def surrounds_jobs(self) -> bool:
         """Whether the project has contexts or middleware of its own."""
         return bool(self.middleware) or len(self.contexts) > len(BUILT_IN)
+
+    @cached_property
+    def scoped_contexts(self) -> dict[str, Context]:
+        return {n: each for n, each in self.contexts.items() if getattr(each, "scoped", False)}
 
     def driver_of(self, queue_name: str) -> str:
         return self.queues.get(queue_name, self.driver)
@@ -109,6 +114,13 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"Expected a string, not {type(value).__name__}.")
     return value.strip()
+
+
+def _names(value: object) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple | set):
+        raise TypeError(f"Expected a list of names, not {type(value).__name__}.")
+    return tuple(filter(None, map(_text, names)))
 
 
 def _mapping(value: object, keys: tuple[str, ...] = ()) -> Mapping[Any, Any]:
@@ -197,6 +209,7 @@ _CLEANERS: dict[str, Callable[[Any], Any]] = {
     "ENVIRONMENT": lambda value: _text(value or "").lower(),
     "KEEP_DONE": lambda value: seconds(value, "It"),
     "MAX_PAYLOAD": _max_payload,
+    "SKIP_APPS": _names,
     "CONTEXTS": _contexts,
     "MIDDLEWARE": lambda value: tuple(map(middleware.create, dict.fromkeys(_classes(value)))),
 }

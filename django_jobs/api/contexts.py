@@ -6,8 +6,9 @@ The value travels in the job's envelope, and `restore` is a layer around each at
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from datetime import timezone as fixed_zone
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any, Protocol
 
 from django.conf import settings
 from django.utils import timezone, translation
+from django.utils.translation import trans_real
 
 from django_jobs.api.middleware import Layer
 from django_jobs.serialization import codec
@@ -26,11 +28,25 @@ class Context(Protocol):
     def restore(self, value: Any, /) -> AbstractContextManager[Any]: ...
 
 
+def _probe(module: object) -> Callable[[], object]:
+    """A quick test, which is false if this module's `activate()` has never run in this context.
+
+    Django takes its slowest path when nothing is active, and asking it twice was two thirds of
+    `prepare()` in the benchmark's bulk enqueue. If its storage is not as we know it, we always ask.
+    """
+    storage = getattr(getattr(module, "_active", None), "_storage", None)
+    variable = getattr(storage, "_data", None)
+    return partial(variable.get, None) if isinstance(variable, ContextVar) else lambda: True
+
+
 class Language:
     def __init__(self) -> None:
         self.default = settings.LANGUAGE_CODE
+        self.may_be_set = _probe(trans_real)
 
     def capture(self) -> str | None:
+        if not self.may_be_set():
+            return None
         language = translation.get_language()
         return None if language == self.default else language
 
@@ -41,8 +57,11 @@ class Language:
 class TimeZone:
     def __init__(self) -> None:
         self.default = timezone.get_default_timezone()
+        self.may_be_set = _probe(timezone)
 
     def capture(self) -> str | timedelta | None:
+        if not self.may_be_set():
+            return None
         zone = timezone.get_current_timezone()
         if zone is self.default:
             return None
@@ -70,3 +89,12 @@ def loaded(captured: dict[str, Any]) -> dict[str, Any]:
 
 def layers(contexts: Mapping[str, Context], captured: Mapping[str, Any]) -> list[Layer]:
     return [partial(context.restore, captured.get(name)) for name, context in contexts.items()]
+
+
+@contextmanager
+def restore(contexts: Mapping[str, Context], captured: Mapping[str, Any]) -> Iterator[None]:
+    """Enter a job's contexts in order to read something. An attempt uses `layers`."""
+    with ExitStack() as stack:
+        for layer in layers(contexts, captured):
+            stack.enter_context(layer())
+        yield

@@ -6,32 +6,32 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
 from asgiref.sync import markcoroutinefunction, sync_to_async
 from django.apps import apps
-from django.conf import settings
 from django.db import models
-from django.utils import timezone
 
-from django_jobs.api import conf, contexts, current_job, keys, registry
-from django_jobs.api.calls import Call, engine, record_hash
+from django_jobs.api import conf, contexts, current_job, definition_checks, keys, registry, scopes
+from django_jobs.api.calls import Call, engine
 from django_jobs.api.options import (
     Duration,
     GivenOptions,
     Options,
     clean,
+    clean_meta,
     clean_priority,
     clean_queue_name,
+    clean_run_after,
 )
 from django_jobs.api.templates import template_fields
 from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
-from django_jobs.utils.durations import seconds
-from django_jobs.utils.text import did_you_mean
+from django_jobs.serialization.record_hashes import record_hash
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
@@ -51,6 +51,9 @@ else:
 class JobDefinition(Generic[P, R]):
     """A function that workers can run. Calling it is a plain call."""
 
+    # A subclass sets this to have `follow_up` called.
+    follows_up = False
+
     def __init__(self, function: Callable[P, R], given: GivenOptions) -> None:
         if isinstance(function, staticmethod | classmethod):
             function = function.__func__
@@ -62,10 +65,10 @@ class JobDefinition(Generic[P, R]):
         self.signature = signature_of(function)
         self.is_async = inspect.iscoroutinefunction(function)
         try:
-            self._given = clean(given)
-            self.name: str = self._given.get("name", self.path)
-            self._check_definition()
-            registry.register(self, [self.name, *self._given.get("aliases", ())])
+            self.given = clean(given)
+            self.name: str = self.given.get("name", self.path)
+            definition_checks.check(self)
+            registry.register(self, [self.name, *self.given.get("aliases", ())])
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.path}: {error}") from None
         if self.is_async:
@@ -73,12 +76,27 @@ class JobDefinition(Generic[P, R]):
         self.loaded_at_startup = not apps.ready
         self._overrides: dict[str, Any] = {}
         self._run_after: datetime | float | None = None
+        self._given_meta: dict[str, Any] = {}
         self._shapes: set[tuple[Any, ...]] = set()
         self._findable = False
         self._resolved: tuple[conf.Settings | None, Options] = (None, Options())
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, as a function is pickled, so that it can go to a `multiprocessing` pool."""
+        changes = {
+            "_overrides": self._overrides,
+            "_run_after": self._run_after,
+            "_given_meta": self._given_meta,
+        }
+        return _unpickle, (self.function.__module__, self.name, changes)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -87,7 +105,7 @@ class JobDefinition(Generic[P, R]):
     def options(self) -> Options:
         config = conf.get()
         if self._resolved[0] is not config:
-            values = config.defaults | self._given
+            values = config.defaults | self.given
             if route := config.route(self.name):
                 values["queue_name"] = route
             if self.is_async:
@@ -98,8 +116,8 @@ class JobDefinition(Generic[P, R]):
     @property
     def template_fields(self) -> set[str]:
         """The arguments, or the fields of an event, that its key, limit and fair_by read."""
-        limit = self._given.get("limit")
-        templates = (self._given.get("key"), self._given.get("fair_by"), limit and limit.name)
+        limit = self.given.get("limit")
+        templates = (self.given.get("key"), self.given.get("fair_by"), limit and limit.name)
         return {name for text in templates if text for name in template_fields(text)}
 
     @property
@@ -117,8 +135,9 @@ class JobDefinition(Generic[P, R]):
         queue_name: str | None = None,
         priority: int | None = None,
         run_after: Duration | datetime | None = None,
+        meta: Mapping[str, Any] | None = None,
     ) -> Self:
-        """The same job, to be enqueued on another queue, with another priority or for later."""
+        """The same job, with another queue or priority, for later, or with more in its meta."""
         other = copy.copy(self)
         other._overrides = dict(self._overrides)
         other._resolved = (None, self._resolved[1])
@@ -127,7 +146,9 @@ class JobDefinition(Generic[P, R]):
         if priority is not None:
             other._overrides["priority"] = clean_priority(priority, "priority")
         if run_after is not None:
-            other._run_after = _clean_run_after(run_after)
+            other._run_after = clean_run_after(run_after)
+        if meta is not None:
+            other._given_meta = self._given_meta | clean_meta(meta, conf.get().max_payload)
         return other
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
@@ -154,9 +175,11 @@ class JobDefinition(Generic[P, R]):
         if not self._findable:
             self._check_findable()
         self.check_arguments(args, kwargs)
-        options = self.options
+        config, options = conf.get(), self.options
         subject = _subject(args, kwargs)
         envelope: dict[str, Any] = {"context": captured} if captured else {}
+        if self._given_meta:
+            envelope["meta"] = self._given_meta
         if entries:
             envelope |= entries
         if type(subject) is Event:
@@ -164,11 +187,15 @@ class JobDefinition(Generic[P, R]):
         if trail:
             envelope["trail"] = list(trail)
         try:
-            text = payload.encode(args, kwargs, envelope, conf.get().max_payload)
+            text = payload.encode(args, kwargs, envelope, config.max_payload)
         except PayloadError as error:
-            self._blame(error, self.named(args, kwargs) | captured)
+            self._blame(error, self.named(args, kwargs) | captured | {"meta": self._given_meta})
 
         call = Call(self.name, options.queue_name, -options.priority, text, self._run_after)
+        if config.scoped_contexts:
+            call.scope_hash = scopes.hash_of(captured)
+            if not options.fair_by and (scope := keys.scope_of(captured)):
+                call.group_hash = keys.group_hash(scope)
         if isinstance(subject, Event):
             call.record_hash = record_hash(subject.model, subject.pk)
             call.event_action = subject.action
@@ -186,6 +213,10 @@ class JobDefinition(Generic[P, R]):
                 call.refusal = ("Bad key", str(error))
         return call
 
+    def follow_up(self, job: Job) -> Iterable[Call]:
+        """What to enqueue in the transaction in which one of its jobs fails or is cancelled."""
+        return ()
+
     def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Raise TypeError unless the function accepts these arguments."""
         shape = (len(args), *kwargs)
@@ -193,7 +224,8 @@ class JobDefinition(Generic[P, R]):
             try:
                 self.signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise TypeError(f"{self.name}{self._parameters()}: {error}.") from None
+                parameters = ", ".join(self.signature.parameters)
+                raise TypeError(f"{self.name}({parameters}): {error}.") from None
             if len(self._shapes) < 1000:
                 self._shapes.add(shape)
 
@@ -219,31 +251,6 @@ class JobDefinition(Generic[P, R]):
         else:
             culprit = max(sizes, key=sizes.__getitem__, default="")
         raise PayloadError(f'Cannot enqueue {self.name} with this "{culprit}": {error}.') from None
-
-    def _parameters(self) -> str:
-        return f"({', '.join(self.signature.parameters)})"
-
-    def _check_definition(self) -> None:
-        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
-            raise TypeError("A generator cannot be a job, since calling it runs none of its code.")
-        if self.is_async and self._given.get("atomic"):
-            raise ValueError("atomic=True needs a plain def: Django has no async transactions.")
-        parameters = self.signature.parameters
-        owner = self.function.__qualname__.rpartition(".")[0]
-        if owner and not owner.endswith(">") and next(iter(parameters), "") in ("self", "cls"):
-            raise TypeError("A method cannot be a job. Make it a function or a @staticmethod.")
-        if (key := (self._given.get("key") or "").strip()) in parameters:
-            raise ValueError(f'key="{key}" is one key for all calls. Write "{{{key}}}".')
-        if (group := (self._given.get("fair_by") or "").strip()) in parameters:
-            raise ValueError(f'fair_by="{group}" is one group for all calls. Write "{{{group}}}".')
-        if self.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-            return
-        for name in sorted(self.template_fields - parameters.keys()):
-            raise ValueError(
-                f'Its key, limit or fair_by reads "{{{name}}}", which is not one of its arguments '
-                f"{self._parameters()}.{did_you_mean(name, parameters)} "
-                "To read an event's data, annotate the first parameter with Event."
-            )
 
     def _check_findable(self) -> None:
         module = self.function.__module__
@@ -280,23 +287,17 @@ def enqueue_many(calls: Iterable[Call], /) -> int:
     return int(engine().many(calls))
 
 
+def _unpickle(module: str, name: str, changes: dict[str, Any]) -> JobDefinition[..., Any]:
+    import_module(module)
+    definition = registry.get(name)
+    if changes["_overrides"] or changes["_given_meta"] or changes["_run_after"] is not None:
+        definition = definition.using()
+        vars(definition).update(changes)
+    return definition
+
+
 def _subject(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event | models.Model | None:
     for value in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(value, (Event, models.Model)):
             return value
     return None
-
-
-def _clean_run_after(value: object) -> datetime | float:
-    if not isinstance(value, datetime):
-        # `deadline - now()` may come out negative, which means that the job is due.
-        if isinstance(value, timedelta):
-            value = value.total_seconds()
-        return seconds(0 if isinstance(value, int | float) and value < 0 else value, "run_after")
-    if not 1970 < value.year < 9999:
-        raise ValueError(f"run_after must be between the years 1971 and 9998, not {value}.")
-    if timezone.is_aware(value):
-        return value
-    if settings.USE_TZ:
-        raise ValueError(f"run_after={value} has no time zone. Pass it through make_aware().")
-    return value.replace(tzinfo=timezone.get_default_timezone())

@@ -58,7 +58,9 @@ class Failure:
     cause: str
     message: str
     traceback: str
-    # None if the attempt did not end in the job's own process, as after a crash.
+    # The class of what it raised, or "" if it raised nothing, as after a crash.
+    exception_path: str
+    # None if the failure is not reported by the process that ran the job.
     exception: BaseException | None
 
 

@@ -1,6 +1,7 @@
 """Enqueueing one job, many, a chain or a batch, always in the caller's transaction.
 
-A call that carries a refusal is stored as a failed job, so that its cause is seen and mailed.
+Every call passes the middleware here, once. One that carries a refusal is stored as a failed job,
+so that its cause is seen and mailed.
 """
 
 from __future__ import annotations
@@ -12,19 +13,24 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.api.calls import Call, require_call
 from django_jobs.db.connection import current, write_transaction
-from django_jobs.engine import finalize
+from django_jobs.engine import finalize, screening
 from django_jobs.models import Batch, Job
-from django_jobs.store import insert, rows
-from django_jobs.store.transitions import Ending
+from django_jobs.store import insert
 from django_jobs.store.wakeups import notify
-from django_jobs.utils.text import printable
 from django_jobs.workflows import batches
 
 # Up to so many jobs, an INSERT for each takes no more round trips than one for all in a savepoint.
 _FEW = 4
 
 
+def unattended(call: Call) -> Call:
+    """The same call, to be stored as failed if a middleware raises, as nobody would catch that."""
+    return replace(call, is_unattended=True)
+
+
 def one(call: Call) -> Job:
+    if screen := screening.current_screen():
+        call = screen(call)
     if _is_refused(call):
         return Job.objects.get(pk=_store_as_failed([call])[0])
     db = current()
@@ -35,7 +41,7 @@ def one(call: Call) -> Job:
 
 def many(calls: Iterable[Call]) -> int:
     """Store all of the calls or none, and return how many there were."""
-    count, refused = 0, []
+    count, refused, screen = 0, [], screening.current_screen()
 
     def accepted() -> Iterator[Call]:
         nonlocal count
@@ -43,6 +49,8 @@ def many(calls: Iterable[Call]) -> int:
             count += 1
             if type(call) is not Call:
                 require_call(call, "enqueue_many()")
+            if screen:
+                call = screen(call)
             if call.refusal and _is_refused(call):
                 refused.append(call)
             else:
@@ -57,15 +65,16 @@ def many(calls: Iterable[Call]) -> int:
 
 def for_write(calls: Sequence[Call], db: BaseDatabaseWrapper, then: str = "") -> None:
     """Store the jobs of an ORM write in its `atomic()` block. `then` is SQL that may follow."""
-    if len(calls) > _FEW or any(call.refusal for call in calls):
+    if len(calls) > _FEW or any(call.refusal or call.is_unattended for call in calls):
         many(calls)
     else:
-        insert.insert_each(calls, db, then)
+        insert.insert_each(list(_screened(calls)), db, then)
 
 
 def chain(links: Sequence[Call]) -> list[Job]:
     with write_transaction():
-        return [one(links[0]), *(insert.insert_one(link, current()) for link in links[1:])]
+        first = one(links[0])
+        return [first, *(insert.insert_one(link, current()) for link in _screened(links[1:]))]
 
 
 def batch(
@@ -80,9 +89,14 @@ def batch(
 
     with write_transaction():
         created = batches.create(name, allow_failures, callbacks)
-        insert.insert_many(members())
-        insert.insert_many(batches.save(created))
+        insert.insert_many(_screened(members()))
+        insert.insert_many(_screened(batches.save(created)))
     return created
+
+
+def _screened(calls: Iterable[Call]) -> Iterable[Call]:
+    screen = screening.current_screen()
+    return map(screen, calls) if screen else calls
 
 
 def _is_refused(call: Call) -> bool:
@@ -91,11 +105,8 @@ def _is_refused(call: Call) -> bool:
 
 def _store_as_failed(calls: Sequence[Call]) -> list[int]:
     with write_transaction(savepoint=False):
-        refusals = {insert.insert_one(c, current()).pk: c.refusal or ("", "") for c in calls}
-        work = finalize.Work()
-        for row in rows.lock(refusals, wait=True):
-            cause, error = refusals[row.id]
-            row.last_error = printable(error, 1000)
-            work.end([row], Ending("failed", cause))
+        work, endings = finalize.Work(), screening.store_refused(calls)
+        for row, ending in endings:
+            work.end([row], ending)
         work.run()
-    return list(refusals)
+    return [row.id for row, _ in endings]

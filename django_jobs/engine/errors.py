@@ -11,8 +11,10 @@ from django_jobs.api.options import Options
 from django_jobs.engine.guards import Obsolete
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail, Retry, Snooze, Stopped
+from django_jobs.models import Job
 from django_jobs.serialization.redactor import Redactor
 from django_jobs.store.outcomes import SUSPENDED, Kind, Outcome
+from django_jobs.store.transitions import fails_for_good
 from django_jobs.utils.text import one_line, printable
 
 MISSING_RECORD = "Missing record"
@@ -34,6 +36,8 @@ def outcome_of(job: RunningJob, error: BaseException, options: Options) -> Outco
         return SUSPENDED
     if isinstance(error, Obsolete):
         return Outcome(Kind.EXPIRED, error.cause, str(error))
+    if isinstance(error, Unrunnable) and _is_hook_of_deleted_job(job):
+        return Outcome(Kind.EXPIRED, "Job deleted", "The job that it was to be given is deleted.")
     if isinstance(error, Snooze):
         return Outcome(Kind.SNOOZE, delay=error.after)
     job.error = error.__cause__ if isinstance(error, Unrunnable) else error
@@ -52,6 +56,14 @@ def outcome_of(job: RunningJob, error: BaseException, options: Options) -> Outco
     if isinstance(error, Retry):
         return failed._replace(retry_after=error.after)
     return failed if options.retries(error) else failed._replace(kind=Kind.FATAL)
+
+
+def is_final(job: RunningJob, outcome: Outcome, options: Options) -> bool:
+    """Whether recording this outcome will fail the job for good."""
+    # A subclass of Retry may say that whoever raised it has given the attempt back.
+    if outcome.kind is Kind.ERROR and getattr(job.error, "is_refunded", False):
+        return False
+    return fails_for_good(outcome.kind, job.attempt, options)
 
 
 def shown(error: BaseException) -> BaseException:
@@ -80,6 +92,11 @@ def describe(error: BaseException, redactor: Redactor) -> Outcome:
         traceback=printable(redactor.text("".join(lines)), 20_000),
         exception_path=one_line(f"{kind.__module__}.{kind.__qualname__}", 255),
     )
+
+
+def _is_hook_of_deleted_job(job: RunningJob) -> bool:
+    origin = job.envelope.get("hook_of", 0)
+    return bool(origin) and not Job.objects.filter(pk=origin).exists()
 
 
 def _own_frames(error: BaseException) -> TracebackType | None:

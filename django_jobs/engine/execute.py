@@ -32,8 +32,8 @@ from django_jobs.engine.refusals import unknown as unknown
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import MissingRecordError, PayloadError, Stopped, Suspended
 from django_jobs.serialization import codec, payload
+from django_jobs.store.failure_hash import record_names_in
 from django_jobs.store.outcomes import DONE, UNSTORABLE, UNWANTED, Kind, Outcome, Report
-from django_jobs.store.transitions import fails_for_good
 from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
@@ -55,7 +55,7 @@ def run(job: RunningJob) -> Outcome:
             job.is_over = True
     except BaseException as error:
         outcome = execution.conclude(error)
-        job.conclude(job.error or error, fails_for_good(outcome.kind, job.attempt, options))
+        job.conclude(job.error or error, errors.is_final(job, outcome, options))
         return outcome
 
 
@@ -67,8 +67,8 @@ def start() -> None:
 class Execution:
     """One attempt. Its methods stand in the order in which they call each other."""
 
-    args: list[Any]
-    kwargs: dict[str, Any]
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     # Set once nothing can change it: the job has raised, or an atomic job has committed.
     outcome: Outcome | None = None
     # The context variables as the job left them when it raised, with all that middleware bound.
@@ -113,8 +113,11 @@ class Execution:
             raise
 
     def in_middleware(self) -> Outcome:
+        job = self.job
         try:
-            layers = middleware.layers(conf.get().middleware, self.job)
+            if "meta" in job.envelope and payload.has_records(job.claimed.payload):
+                job.meta = codec.loads(codec.dumps(job.meta), codec.Reference.load_if_present)
+            layers = middleware.layers(conf.get().middleware, job)
             return middleware.within(layers, self.in_transaction)
         except BaseException as error:
             self.conclude(error)
@@ -136,9 +139,7 @@ class Execution:
     def call(self) -> Outcome:
         job, definition = self.job, self.definition
         if payload.has_records(job.claimed.payload):
-            self.args, self.kwargs, _ = _load(
-                payload.decode, job.claimed.payload, codec.Reference.load
-            )
+            self.args, self.kwargs = _load(_arguments, job, self.args, self.kwargs)
         if job.envelope:
             self.args = guards.apply(job, self.args)
         depth = forks.depth
@@ -188,7 +189,7 @@ class Execution:
         if self.outcome and not (self.outcome.recorded and job.error is None):
             return self.outcome
         error = middleware.as_raised(error)
-        if hasattr(self, "args") and payload.has_records(job.claimed.payload):
+        if payload.has_records(job.claimed.payload):
             # The payload has only the keys of records, and an error may quote their fields.
             job.redactor.learn([self.args, self.kwargs])
         variables = self.variables or copy_context()
@@ -196,8 +197,10 @@ class Execution:
             job.error = error
             variables.run(reporting.error_after_commit, job, error)
         else:
-            self.outcome = errors.outcome_of(job, error, self.options)
-            self.outcome = variables.run(reporting.attempt, job, error, self.outcome, self.options)
+            outcome = errors.outcome_of(job, error, self.options)
+            names = record_names_in(outcome.error, [*self.args, *self.kwargs.values()])
+            self.outcome = outcome = outcome._replace(record_names=names) if names else outcome
+            self.outcome = variables.run(reporting.attempt, job, error, outcome, self.options)
         return self.outcome
 
 
@@ -210,6 +213,12 @@ def _run_async(job: RunningJob, start: Callable[[], Any]) -> Any:
 
     job.before_async()
     return async_to_sync(main)()
+
+
+def _arguments(job: RunningJob, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Load the arguments, and not again what the contexts and the meta hold."""
+    text = codec.dumps([args, kwargs]) if job.envelope else job.claimed.payload
+    return codec.loads(text, codec.Reference.load)[:2]
 
 
 def _load(load: Callable[..., Any], *arguments: Any) -> Any:

@@ -25,7 +25,6 @@ from django_jobs.serialization import payload
 from django_jobs.store import rows
 from django_jobs.store.outcomes import Kind, Outcome
 from django_jobs.store.rows import Row
-from django_jobs.store.transitions import fails_for_good
 from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
@@ -35,7 +34,11 @@ def attempt(job: RunningJob, error: BaseException, outcome: Outcome, options: Op
     """Report an attempt in its own process, if it failed, and return the outcome to record."""
     if outcome.kind not in (Kind.ERROR, Kind.FATAL):
         return outcome
-    is_final = fails_for_good(outcome.kind, job.attempt, options)
+    is_final = errors.is_final(job, outcome, options)
+    may_be_excused = options.limit and options.limit.breaker and options.max_attempts > 1
+    if is_final and outcome.kind is Kind.ERROR and may_be_excused:
+        # It is not final if the breaker has tripped by the time that it is recorded.
+        return outcome
     _announce(
         Failure(
             job_id=job.claimed.id,
@@ -48,6 +51,7 @@ def attempt(job: RunningJob, error: BaseException, outcome: Outcome, options: Op
             cause=outcome.cause,
             message=outcome.error,
             traceback=outcome.traceback,
+            exception_path=outcome.exception_path,
             exception=job.redactor.exception(errors.shown(error)),
         )
     )
@@ -70,6 +74,7 @@ def after_commit(jobs: Iterable[Row]) -> None:
             cause=row.cause,
             message=row.last_error,
             traceback=row.outcome.traceback if row.outcome else "",
+            exception_path=row.outcome.exception_path if row.outcome else "",
             exception=None,
         )
         report = partial(_announce_in_contexts, failure, envelope.get("context", {}))
