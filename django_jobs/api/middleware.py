@@ -17,12 +17,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.utils.module_loading import import_string
 
-from django_jobs.api.current_job import CurrentJob
 from django_jobs.utils.text import did_you_mean
+
+if TYPE_CHECKING:
+    from django_jobs.api.current_job import CurrentJob
 
 R = TypeVar("R")
 Layer = Callable[[], AbstractContextManager[Any]]
