@@ -36,6 +36,8 @@ class Hurry:
     """Lets delays, debouncing, rates and holds pass at once, for jobs that run in their caller."""
 
     serves: Callable[[str], bool]
+    # Whether a workflow's wait for a signal times out at once too.
+    timeouts: bool = True
     # The limits whose breaker has had its early probe. One that keeps failing must let a run end.
     probed: set[str] = field(default_factory=set)
 

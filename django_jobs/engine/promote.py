@@ -25,7 +25,7 @@ from django_jobs.db.connection import (
 from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize, liveness
 from django_jobs.models import Job, PausedQueue, Timer
-from django_jobs.models.job import Stage
+from django_jobs.models.job import Reason, Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending
@@ -142,6 +142,8 @@ def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -
 def _next_to_wake(hurry: Hurry) -> list[int]:
     waiting = Job.objects.filter(wake_at__isnull=False)
     waiting = waiting.exclude(limit_hash__in=hurry.probed, stage=Stage.WAITS_FOR_LIMIT)
+    if not hurry.timeouts:
+        waiting = waiting.exclude(state="scheduled", reason=Reason.AWAITS_SIGNAL)
     queues = filter(hurry.serves, waiting.values_list("queue_name", flat=True).distinct())
     first = waiting.filter(queue_name__in=list(queues)).order_by("wake_at", "id")[:1]
     return list(first.values_list("id", flat=True))

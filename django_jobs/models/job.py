@@ -27,6 +27,7 @@ from django_jobs.models.fields import (
     StateIndex,
 )
 from django_jobs.models.scopes import about, in_scope
+from django_jobs.serialization import codec
 from django_jobs.serialization.payload import decode_or_empty
 
 
@@ -286,7 +287,8 @@ class Job(QueueModel):
     @property
     def meta(self) -> dict[str, Any]:
         """What middleware and `using(meta=...)` stored with the job."""
-        return dict(decode_or_empty(self.payload)[2].get("meta", {}))
+        stored = codec.dumps(decode_or_empty(self.payload)[2].get("meta", {}))
+        return dict(scopes.load(stored, self.payload))
 
     @property
     def result(self) -> Any:
