@@ -36,6 +36,9 @@ class Retry(Exception):
 class Fail(Exception):
     """Raise in a job to fail it now, whatever attempts it has left."""
 
+    # Which of a workflow's steps raised it, if one did.
+    step_key = ""
+
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
 

@@ -17,13 +17,13 @@ def run_jobs(
 ) -> int:
     """Run what is due, in this thread and transaction, until nothing is. Returns how many ran.
 
-    With `scheduled`, delays are ignored, also those between attempts. A job's exception is
-    recorded as a worker would, and then raised here unless `raise_errors` is false.
+    With `scheduled`, delays pass at once: also backoffs, sleeps and the timeouts of waits. A job's
+    exception is recorded as a worker would, and then raised here unless `raise_errors` is false.
     """
     most = most_runs(max_follow_ups)
     runs: Counter[str] = Counter()
     with sync.held_back():
-        for ran in run_due(lambda queue_name: True, scheduled):
+        for ran in run_due(lambda queue_name: True, scheduled, timeouts=True):
             runs[ran.name] += 1
             if ran.error and raise_errors:
                 raise ran.error

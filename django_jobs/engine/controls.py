@@ -1,64 +1,73 @@
-"""What people do to jobs: retry, cancel, run now and delete. Each chunk is one transaction."""
+"""What people do to jobs: retry, cancel, run now, delete, signal and wait for the result."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
-from django.db import OperationalError
 from django.db.models import QuerySet
 
+from django_jobs.api.waiting import clean_name
 from django_jobs.db import clock
-from django_jobs.db.connection import CHUNK_ROWS, chunks, current, write_transaction
+from django_jobs.db.connection import chunks, write_transaction
 from django_jobs.db.dialects import dialect
-from django_jobs.db.errors import is_deadlock
-from django_jobs.engine import finalize
+from django_jobs.engine import finalize, selection
+from django_jobs.engine.results import aget_result as aget_result
+from django_jobs.engine.results import get_result as get_result
+from django_jobs.engine.selection import ANY, STOPPING, Action, Locked
 from django_jobs.models import Batch, Job
-from django_jobs.models.job import (
-    ENDED,
-    RETRIABLE,
-    UNFINISHED,
-    JobQuerySet,
-    Reason,
-    Stage,
-    State,
-    StopRequest,
-)
+from django_jobs.models.job import ENDED, RETRIABLE, UNFINISHED, JobQuerySet, Stage, StopRequest
 from django_jobs.store import rows, steps, transitions
 from django_jobs.store.rows import Row
-from django_jobs.store.transitions import Ending
+from django_jobs.store.transitions import CANCELLED, Ending
 from django_jobs.store.wakeups import notify_rows
-from django_jobs.workflows import batches, callbacks, chains
-
-_CANCELLED = Ending(
-    "cancelled", "Cancelled", "Cancelled before it could finish.", Reason.ON_REQUEST
-)
-_ANY = frozenset(State.values)
-
-# Takes the chosen jobs, and the links of their chains that are not done. All are locked.
-Action = Callable[[list[Row], list[Row]], int]
+from django_jobs.workflows import batches, callbacks, chains, children, signals, waits
 
 
 def retry(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _retry, RETRIABLE)
+    states = RETRIABLE | {STOPPING}
+    return selection.apply(jobs, Action(_retry, states, children.unanswered_batches, states))
 
 
-def cancel(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _cancel, UNFINISHED)
+def cancel(jobs: QuerySet[Job], states: Collection[str] = UNFINISHED) -> int:
+    """A job is cancelled only if it is in one of `states` once it has been locked."""
+    wanted = UNFINISHED.intersection(states)
+    return selection.apply(jobs, Action(_cancel, wanted, children.all_batches, UNFINISHED))
 
 
 def run_now(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _run_now, {"scheduled"})
+    """It ends a workflow's sleep, and passes over one that waits for something else."""
+    return selection.apply(jobs, Action(_run_now, {"scheduled"}))
 
 
 def delete(jobs: QuerySet[Job]) -> int:
-    return _each_chunk(jobs, _delete, _ANY)
+    return selection.apply(jobs, Action(_delete, ANY, children.all_batches, ANY))
 
 
 def flush(jobs: QuerySet[Job]) -> int:
     """Delete those of the jobs that have ended, also if someone is retrying them."""
-    return _each_chunk(jobs, _delete, ENDED)
+    return selection.apply(jobs, Action(_delete, ENDED, children.all_batches, ANY))
+
+
+def signal(jobs: Job | QuerySet[Job], name: str, data: object) -> int:
+    name = clean_name(name, "signal()")
+    data_json = signals.encode(name, data)
+    with write_transaction(savepoint=False):
+        ids = [jobs.pk] if isinstance(jobs, Job) else selection.ids_in(jobs, UNFINISHED)
+        return signals.send(ids, name, data_json)
+
+
+def cancel_batch(batch: Batch) -> int:
+    # Said first, so that workers start no member while the cancelling works its way through.
+    batches.set_cancelled([batch.pk], True)
+    return cancel(batch.members)
+
+
+def retry_batch(batch: Batch) -> int:
+    count = retry(batch.members)
+    with write_transaction():
+        finalize.enqueue(batches.write_off_deleted(batch.pk))
+    return count
 
 
 def delete_batches(found: QuerySet[Batch]) -> dict[str, int]:
@@ -76,57 +85,35 @@ def exactly(ids: list[int]) -> JobQuerySet:
     return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
 
 
-def _each_chunk(jobs: QuerySet[Job], action: Action, states: Collection[str]) -> int:
-    query = jobs.query
-    # In these querysets a row's place depends on the others, so a filter would change the choice.
-    is_relative = query.is_sliced or query.combinator or query.distinct_fields or query.annotations
-    if not is_relative:
-        jobs = (jobs if states == _ANY else jobs.filter(state__in=sorted(states))).order_by()
-    selection = rows.ids_of(jobs)
-    if len(selection) > CHUNK_ROWS and not current().get_autocommit():
-        _lock_batches(selection)
-    return sum(_act(ids, selection, action, states) for ids in chunks(selection))
+def stop(
+    jobs: list[Row],
+    request: int,
+    ending: Ending,
+    # A running job keeps its key and its place until its worker has really stopped it.
+    is_left_to_worker: Callable[[Row], bool] = lambda row: row.state == "running",
+) -> None:
+    """Of several links of one chain, the later ones fall with the first and come back with it."""
+    firsts = chains.earliest(jobs)
+    running = list(filter(is_left_to_worker, firsts))
+    for row in running:
+        if row.stop_request != StopRequest.DELETE:
+            row.stop_request = request
+    rows.save(running, "stop_request")
+    # A link may finish before its worker hears of this, and must not start the next one then.
+    finalize.end(chains.stranded_by(running), chains.STOPPED)
+    finalize.end([row for row in firsts if not is_left_to_worker(row)], ending)
 
 
-def _act(ids: list[int], selection: Sequence[int], action: Action, states: Collection[str]) -> int:
-    while True:
-        try:
-            with write_transaction():
-                locked = _lock_with_chains(ids, states)
-                # A chain's links go together, also those that belong to a later chunk.
-                chosen = [r for r in locked if r.state in states and _is_among(r.id, selection)]
-                return action(chosen, [r for r in locked if r.chain_id and r.state != "done"])
-        except OperationalError as error:
-            # MariaDB can take a worker's SKIP LOCKED for a wait, and report a deadlock.
-            if not (is_deadlock(error) and current().get_autocommit()):
-                raise
-
-
-def _lock_batches(selection: Sequence[int]) -> None:
-    """The caller's transaction keeps each chunk's locks, so all batches go before any job."""
-    members = {
-        batch_id: job_id
-        for ids in chunks(selection)
-        for batch_id, job_id in rows.select("batch_id, id", ids)
-        if batch_id
-    }
-    rows.lock_with_batches(members.values(), wait=True)
-
-
-def _lock_with_chains(ids: list[int], states: Collection[str]) -> list[Row]:
-    found = rows.select("id, chain_id, state", ids)
-    wanted = {job_id: chain_id for job_id, chain_id, state in found if state in states}
-    links = chains.open_ids(set(wanted.values()) - {None})
-    return rows.lock_with_batches({*wanted, *links}, wait=True)
-
-
-def _is_among(job_id: int, selection: Sequence[int]) -> bool:
-    return selection[bisect_right(selection, job_id) - 1] == job_id
-
-
-def _retry(chosen: list[Row], links: list[Row]) -> int:
-    revived = [row for row in chosen if not row.chain_id]
-    revived += chains.revivable(links, {row.id for row in chosen})
+def _retry(locked: Locked) -> int:
+    chosen = [row for row in locked.chosen if not row.chain_id]
+    chosen += chains.revivable(locked.links, {row.id for row in locked.chosen})
+    jobs = chosen + locked.descendants
+    stopping = [row for row in jobs if row.is_stopping]
+    revived = [row for row in jobs if not row.is_stopping]
+    for row in stopping:
+        row.stop_request = StopRequest.RESTART
+    rows.save(stopping, "stop_request")
+    batches.set_cancelled({row.batch_id for row in jobs if row.batch_id and row.is_current}, False)
     batches.count([(row.batch_id, row.state) for row in revived if row.is_current], step=-1)
     now, subjects = clock.now(), set()
     for row in revived:
@@ -136,45 +123,42 @@ def _retry(chosen: list[Row], links: list[Row]) -> int:
             if (subject := row.key_hash or row.limit_hash) in subjects:
                 transitions.wake_at(row, None)
             subjects.add(subject)
-    rows.save(revived, *transitions.REVIVAL)
+    rows.save(revived, *transitions.OUTCOME)
     steps.clear_progress([row.id for row in revived])
+    children.reopen(revived)
     notify_rows(revived)
-    return len(revived)
-
-
-def _cancel(chosen: list[Row], links: list[Row]) -> int:
-    # A running job keeps its key and its place until its worker has really stopped it.
-    _stop(chosen, StopRequest.CANCEL, lambda row: row.state == "running")
     return len(chosen)
 
 
-def _run_now(chosen: list[Row], links: list[Row]) -> int:
+def _cancel(locked: Locked) -> int:
+    stop(locked.chosen, StopRequest.CANCEL, CANCELLED)
+    stop(locked.descendants, StopRequest.CANCEL, children.ORPHANED)
+    return len(locked.chosen)
+
+
+def _run_now(locked: Locked) -> int:
     now = clock.now()
-    for row in chosen:
+    sleepers = waits.skip_sleeps([row.id for row in locked.chosen if row.is_waiting])
+    due = [row for row in locked.chosen if not row.is_waiting or row.id in sleepers]
+    for row in due:
         row.run_after = now
         transitions.make_due(row, now)
-    rows.save(chosen, *transitions.POSITION, "run_after")
-    notify_rows(chosen)
-    return len(chosen)
+    rows.save(due, *transitions.POSITION, "run_after")
+    notify_rows(due)
+    return len(due)
 
 
-def _delete(chosen: list[Row], links: list[Row]) -> int:
+def _delete(locked: Locked) -> int:
     # The row of a running job is what holds its key or limit, so it goes once the job has stopped.
     def stays(row: Row) -> bool:
         return row.state == "running" and row.stage != Stage.OUTSIDE
 
-    _stop([row for row in chosen if row.state not in ENDED], StopRequest.DELETE, stays)
-    rows.remove([row.id for row in chosen if not stays(row)])
-    return len(chosen)
-
-
-def _stop(jobs: list[Row], request: int, is_left_to_worker: Callable[[Row], bool]) -> None:
-    """Of several links of one chain, the later ones fall with the first and come back with it."""
-    firsts = chains.earliest(jobs)
-    running = list(filter(is_left_to_worker, firsts))
-    for row in running:
-        row.stop_request = max(row.stop_request, request)
-    rows.save(running, "stop_request")
-    # A link may finish before its worker hears of this, and must not start the next one then.
-    finalize.end(chains.stranded_by(running), chains.STOPPED)
-    finalize.end([row for row in firsts if not is_left_to_worker(row)], _CANCELLED)
+    jobs = locked.chosen + locked.descendants
+    unfinished = [row for row in jobs if row.state not in ENDED]
+    # Marked before they end, so that no hook is enqueued for a job that is about to go.
+    for row in unfinished:
+        row.stop_request = StopRequest.DELETE
+    rows.save(unfinished, "stop_request")
+    stop(unfinished, StopRequest.DELETE, CANCELLED, stays)
+    finalize.remove([row for row in jobs if not stays(row)])
+    return len(locked.chosen)

@@ -11,15 +11,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from django_jobs.api.calls import Call
 from django_jobs.concurrency import admission
 from django_jobs.db import clock
-from django_jobs.engine import failures
+from django_jobs.engine import failures, hooks, screening
 from django_jobs.models.job import Reason, Stage, StopRequest
 from django_jobs.store import rows, tally, transitions
-from django_jobs.store.insert import insert_many
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending
-from django_jobs.workflows import batches, chains
+from django_jobs.workflows import batches, chains, children, signals, waits
 
 
 class Work:
@@ -33,12 +33,17 @@ class Work:
 
     def run(self, ended: Sequence[Row] = ()) -> None:
         """Follow up the jobs whose end is already saved, and end those on the list."""
-        deleted = []
+        deleted: list[Row] = []
+        cancelled: list[int] = []
         while ended := [*ended, *self._end_listed()]:
-            deleted += [row.id for row in ended if row.stop_request == StopRequest.DELETE]
+            deleted += [row for row in ended if row.stop_request == StopRequest.DELETE]
+            cancelled += [r.id for r in ended if r.state == "cancelled" and _has_run(r)]
             self._follow_up(ended)
             ended = []
-        rows.remove(deleted)
+        if children.still_going(cancelled):
+            # Their locks come before ours, so promotion cancels them.
+            waits.look_again(cancelled)
+        remove(deleted)
 
     def _end_listed(self) -> list[Row]:
         listed, self._to_end = self._to_end, defaultdict(list)
@@ -53,7 +58,10 @@ class Work:
         return jobs
 
     def _follow_up(self, ended: Sequence[Row]) -> None:
-        insert_many(failures.report([row for row in ended if row.state == "failed"]))
+        failures.alert([row for row in ended if row.state == "failed"])
+        enqueue(hooks.calls_for(ended))
+
+        signals.forward(ended)
 
         links = [row for row in ended if row.chain_id]
         finished_chains = chains.follow(links)
@@ -61,9 +69,7 @@ class Work:
         self.end(chains.stranded_by(stops), chains.STOPPED)
 
         loners = [(row.batch_id, row.state) for row in ended if row.is_current and not row.chain_id]
-        counted = batches.count(loners + finished_chains)
-        insert_many(counted.callbacks)
-        for batch_id in counted.just_stopped:
+        for batch_id in count_members(loners + finished_chains):
             self.end(batches.members_to_cancel(batch_id), batches.STOPPED)
 
 
@@ -77,3 +83,26 @@ def end(jobs: Iterable[Row], ending: Ending) -> None:
     work = Work()
     work.end(jobs, ending)
     work.run()
+
+
+def enqueue(calls: Iterable[Call]) -> None:
+    """Store calls that follow from a job's end. One that a middleware refuses fails."""
+    for row, ending in screening.store_unattended(calls):
+        end([row], ending)
+
+
+def count_members(endings: Iterable[chains.Member]) -> list[int]:
+    """Count members that have ended, and return the batches that a failure has just stopped."""
+    counted = batches.count(endings)
+    enqueue(counted.callbacks)
+    waits.wake(counted.parents)
+    return counted.just_stopped
+
+
+def remove(jobs: Sequence[Row]) -> None:
+    children.remember(jobs)
+    rows.remove([row.id for row in jobs])
+
+
+def _has_run(row: Row) -> bool:
+    return bool(row.started_at or row.was_started)

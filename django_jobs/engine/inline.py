@@ -14,8 +14,9 @@ from django_jobs.api import current_job
 from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import Hurry
 from django_jobs.db.connection import current, write_transaction
-from django_jobs.engine import execute, promote, record
+from django_jobs.engine import execute, promote, record, reporting
 from django_jobs.engine.running_job import RunningJob
+from django_jobs.engine.workflow import open_blocks
 from django_jobs.exceptions import Fail
 from django_jobs.models import Job
 from django_jobs.models.workers import INLINE
@@ -36,8 +37,14 @@ def most_runs(follow_ups: int) -> int:
     return Job.objects.filter(finished_at=None).count() * 10 + follow_ups
 
 
-def run_due(serves: Callable[[str], bool], scheduled: bool) -> Iterator[Ran]:
-    """Run jobs one by one until none is due. With `scheduled`, delays pass in their order."""
+def run_due(
+    serves: Callable[[str], bool], scheduled: bool, timeouts: bool = False
+) -> Iterator[Ran]:
+    """Run jobs one by one until none is due. With `scheduled`, delays pass in their order.
+
+    A wait for a signal keeps its timeout unless `timeouts` is set, or no signal could come in time.
+    """
+    execute.start()
     cursor, hurry = claims.QueueCursor(serves=serves), Hurry(serves)
     while True:
         cursor.poll()
@@ -81,12 +88,14 @@ def _run(job: RunningJob) -> Ran:
 def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
     current_job.trail.set(())
     if not enclosed:
+        job.outer_blocks = open_blocks()
         return execute.run(job)
     # Inside a test's transaction, a job's database error must not take the test down with it,
     # and its on_commit callbacks would otherwise never run.
     db = current()
     waiting = len(db.run_on_commit)
     with write_transaction():
+        job.outer_blocks = open_blocks()
         outcome = execute.run(job)
         if db.vendor == "postgresql" and not db.is_usable():
             db.set_rollback(True)
@@ -95,6 +104,6 @@ def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
         try:
             callback()
         except Exception as error:
-            execute.logger.exception("An on_commit callback of %s raised.", job.claimed.name)
+            reporting.error_after_commit(job, error)
             job.error = job.error or (None if robust else error)
     return outcome

@@ -21,16 +21,15 @@ from django_jobs.db import clock
 from django_jobs.db.base import Finished
 from django_jobs.db.connection import short_transaction
 from django_jobs.db.dialects import dialect
-from django_jobs.engine import finalize
+from django_jobs.engine import finalize, reporting
 from django_jobs.models import Attempt
 from django_jobs.models.job import ENDED, Stage, StopRequest
 from django_jobs.store import rows, transitions
-from django_jobs.store.insert import insert_many
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
 from django_jobs.store.tally import Tally
 from django_jobs.store.wakeups import notify_rows
-from django_jobs.workflows import batches
+from django_jobs.workflows import batches, waits
 
 
 @dataclass
@@ -90,7 +89,7 @@ def _finish_members(reports: Sequence[Report]) -> int:
     if (batch_id := batches.lock_sole([report.id for report in reports])) is None:
         return 0
     count = _finish(reports, alone=True)
-    insert_many(batches.count([(batch_id, "done")] * count).callbacks)
+    finalize.count_members([(batch_id, "done")] * count)
     return count
 
 
@@ -106,11 +105,10 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
     recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
     unstarted = {report.id for report in reports if report.outcome.kind is Kind.UNSTARTED}
-    fallen = {
-        r.id for r in batches.falling_with_their_batch(r for r in locked if r.id in unstarted)
-    }
+    fallen = batches.falling_with_their_batch(r for r in locked if r.id in unstarted)
     attempts = [(row, r) for r in reports if (row := by_id.get(r.id)) and row.claim == r.claim]
     excused = breakers.count(attempts)
+    waiting = waits.of([row.id for row, r in attempts if r.outcome.kind is Kind.SUSPENDED], now)
     changed, ran, released, history = [], [], [], []
     for row, report in attempts:
         outcome, was_admitted = report.outcome, row.stage == Stage.ADMITTED
@@ -124,7 +122,9 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
             number, started_at = row.earlier_attempts + row.attempts, row.started_at or ended_at
             if row.id in fallen:
                 transitions.refund_unstarted(row)
-                transitions.end(row, batches.STOPPED, now)
+                transitions.end(row, fallen[row.id], now)
+            elif outcome.kind is Kind.SUSPENDED and not row.stop_request:
+                transitions.suspend(row, waiting.get(row.id), now)
             elif row.id in excused:
                 transitions.excuse(row, outcome, now)
                 history.append(_attempt(row, outcome, number, worker_name, started_at, ended_at))
@@ -141,8 +141,10 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     _finish(recorded.done)
     rows.save([row for _, row in recorded.others], *transitions.OUTCOME)
     Attempt.objects.bulk_create(history)
+    failed = {attempt.job_id for attempt in history}
+    reporting.after_commit(row for row in changed if row.id in failed and row.state not in ENDED)
     admission.release(released, ran)
-    notify_rows(row for row in changed if row.state not in ENDED)
+    notify_rows(r for r in changed if r.state not in ENDED and (r.wake_at or not r.is_waiting))
     finalize.follow_up([row for row in changed if row.state in ENDED])
     return recorded
 

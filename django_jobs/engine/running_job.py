@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import NAMESPACE_OID, uuid5
 
-from asgiref.sync import sync_to_async
+from django.db import Error
+from django.db.models import QuerySet
 
-from django_jobs.api import conf
-from django_jobs.api.current_job import CurrentJob
+from django_jobs.api import waiting
+from django_jobs.api.calls import Call
+from django_jobs.api.current_job import CurrentJob, Items, is_on_event_loop
 from django_jobs.api.redaction import JobRedactor
 from django_jobs.db import clock
 from django_jobs.db.errors import is_outage
-from django_jobs.exceptions import Fail, PayloadError
-from django_jobs.models import Batch
+from django_jobs.engine import awaiting
+from django_jobs.engine.loops import Loop
+from django_jobs.engine.workflow import Workflow
+from django_jobs.exceptions import Fail, PayloadError, Stopped
+from django_jobs.models import Batch, Step
 from django_jobs.models.fields import to_project
 from django_jobs.serialization import codec
 from django_jobs.store import steps
@@ -40,6 +45,13 @@ class RunningJob(CurrentJob):
     # Its own code has ended, so it is too late to raise in it.
     is_over = False
     task: asyncio.Task[Any] | None = None
+    # How the attempt ended, once it has raised.
+    outcome: Outcome | None = None
+    afterwards: tuple[Callable[[], None], ...] = ()
+    # Made when the job first uses a step or a wait.
+    workflow: Workflow | None = None
+    # By database, the `atomic()` blocks that were open when it started, as in a test.
+    outer_blocks: dict[str, int] = {}
 
     def __init__(self, claimed: ClaimedJob, claim: int) -> None:
         self.claimed = claimed
@@ -60,9 +72,17 @@ class RunningJob(CurrentJob):
     def meta(self) -> dict[str, Any]:
         return dict(self.envelope.get("meta", {}))
 
-    @cached_property
+    @property
     def redactor(self) -> JobRedactor:
-        """Masks the job's secrets. Building it is too slow for a job that shows nothing."""
+        """Masks the job's secrets, also those in the answers that it has had so far."""
+        for name, text in self.workflow.journal.take_notes() if self.workflow else ():
+            with suppress(PayloadError):
+                self._redactor.learn(codec.loads(text, codec.unloaded), name)
+        return self._redactor
+
+    @cached_property
+    def _redactor(self) -> JobRedactor:
+        # Building it is too slow for a job that shows nothing.
         return JobRedactor(self.claimed.name, self.claimed.payload)
 
     @property
@@ -85,19 +105,41 @@ class RunningJob(CurrentJob):
         super().progress(done, total)
         self.last_progress = (int(done), int(total))
 
+    def after_attempt(self, callback: Callable[[], None]) -> None:
+        self.afterwards += (callback,)
+
     def save_progress(self) -> None:
         if self.last_progress:
             steps.save_progress({self.claimed.id: (self.claim, *self.last_progress)})
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if self.atomic:
-            raise Fail("step() cannot be used with atomic=True, which would roll the step back.")
-        name = str(name)
-        if _is_on_event_loop():
-            return cast(R, self._async_step(name, partial(function, *args, **kwargs)))
-        if (saved := steps.saved_step(self.claimed.id, name)) is not None:
-            return cast(R, codec.loads(saved))
-        return self._save_step(name, function(*args, **kwargs))
+        workflow, name, call = self._begin("step"), str(name), partial(function, *args, **kwargs)
+        run = awaiting.step if is_on_event_loop() else Workflow.step
+        return cast(R, run(workflow, workflow.key(Step.Kind.STEP, name), name, call))
+
+    def sleep(self, name: str, until: float | timedelta | datetime) -> Any:
+        workflow, name = self._begin("sleep"), waiting.clean_name(name, "sleep()")
+        when = waiting.clean_when(until, "sleep(until)")
+        return self._do(partial(workflow.sleep, workflow.key(Step.Kind.SLEEP, name), name, when))
+
+    def wait_for(self, name: str, timeout: float | timedelta | datetime | None = None) -> Any:
+        workflow, name = self._begin("wait_for"), waiting.clean_name(name, "wait_for()")
+        when = None if timeout is None else waiting.clean_when(timeout, "wait_for(timeout)")
+        key = workflow.key(Step.Kind.SIGNAL, name)
+        return self._do(partial(workflow.wait_for, key, name, when))
+
+    def call(self, name: str, call: Call, *, return_exceptions: bool = False) -> Any:
+        calls = [waiting.clean_call(call, "call()")]
+        gather = self._gather(Step.Kind.CALL, name, calls, return_exceptions)
+        return self._do(lambda: gather()[0])
+
+    def gather(self, name: str, calls: Iterable[Call], *, return_exceptions: bool = False) -> Any:
+        calls = waiting.clean_calls(calls)
+        return self._do(self._gather(Step.Kind.GATHER, name, calls, return_exceptions))
+
+    def each(self, name: str, queryset: QuerySet[Any, R]) -> Items[R]:
+        workflow, name = self._begin("each"), waiting.clean_name(name, "each()")
+        return Loop(self, workflow, name, waiting.clean_queryset(queryset))
 
     @property
     def should_yield(self) -> bool:
@@ -110,10 +152,14 @@ class RunningJob(CurrentJob):
     @property
     def is_suspended(self) -> bool:
         """Whether it was told to wait. It then waits, whatever it did with that exception."""
-        return False
+        return self.workflow is not None and self.workflow.is_suspended
 
     def conclude(self, error: BaseException | None, is_final: bool = False) -> None:
         """Save what a workflow has left unsaved. With `is_final`, the error fails it for good."""
+        if self.workflow:
+            # If the database is away, or the job no longer ours, the next run repeats a little.
+            with suppress(Error, Stopped):
+                self.workflow.conclude(error, is_final)
 
     def met_outage(self, error: BaseException) -> bool:
         """Whether it raised this because the queue's database was away."""
@@ -124,26 +170,21 @@ class RunningJob(CurrentJob):
         # On the event loop, reading it could not query.
         _ = self.batch
 
-    async def _async_step(self, name: str, call: Callable[[], Any]) -> Any:
-        if (saved := await sync_to_async(steps.saved_step)(self.claimed.id, name)) is not None:
-            return await sync_to_async(codec.loads)(saved)
-        result = call() if inspect.iscoroutinefunction(call) else await sync_to_async(call)()
-        if inspect.isawaitable(result):
-            result = await result
-        return await sync_to_async(self._save_step)(name, result)
+    def _begin(self, method: str) -> Workflow:
+        if self.atomic:
+            raise Fail(f"{method}() cannot be used with atomic=True, which would roll it back.")
+        self.workflow = self.workflow or Workflow(self.claimed, self.claim, self.outer_blocks)
+        return self.workflow
 
-    def _save_step(self, name: str, result: R) -> R:
-        try:
-            text = codec.dumps(result, conf.get().max_payload)
-        except PayloadError as error:
-            # Another attempt would repeat the very work that the step is there to protect.
-            raise Fail(f"The result of the step {name!r} cannot be saved: {error}.") from None
-        steps.save_step(self.claimed.id, self.claim, name, text)
-        return result
+    def _gather(
+        self, kind: str, name: str, calls: Iterable[Call], return_exceptions: bool
+    ) -> Callable[[], list[Any]]:
+        workflow, name = self._begin(kind), waiting.clean_name(name, f"{kind}()")
+        key = workflow.key(kind, name)
+        return partial(workflow.gather, key, kind, name, calls, return_exceptions)
 
-
-def _is_on_event_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
+    def _do(self, operation: Callable[[], Any]) -> Any:
+        """Its result, or in an `async def` job, something to await."""
+        if self.workflow and is_on_event_loop():
+            return awaiting.wait(self.workflow, operation)
+        return operation()

@@ -1,9 +1,12 @@
-"""Deleting old jobs that are done or cancelled, a chunk to a transaction."""
+"""Deleting old jobs that are done or cancelled, a chunk to a transaction.
+
+A chain, a batch, and a workflow with its descendants each go whole or not at all.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -20,14 +23,16 @@ from django_jobs.db.connection import (
     short_transaction,
 )
 from django_jobs.db.dialects import dialect
+from django_jobs.engine import hooks
 from django_jobs.housekeeping import ended
 from django_jobs.models import Batch, Job, Schedule, Watermark
 from django_jobs.models.fields import to_utc
 from django_jobs.scheduler import storage
 from django_jobs.store import rows
+from django_jobs.workflows import children
 
 WINDOW = 10_000
-# With more old jobs than this that must stay, runs go on from a bookmark, and only one an hour
+# With more old jobs than this that must stay, runs go on from a watermark, and only one an hour
 # starts from the beginning to see whether they still must.
 FEW = 1000
 START_OVER_AFTER = 3600
@@ -38,7 +43,7 @@ def prune(cutoff: datetime, spared: set[int]) -> bool:
     deadline, watermarks = time.monotonic() + ended.TURN, Watermark.objects.filter(name="prune")
     mark = watermarks.filter(created_at__gt=clock.after(-START_OVER_AFTER)).first()
     after = to_utc(mark.reached) if mark else ended.BEGINNING
-    pruner, kept = _Pruner(cutoff, spared), 0
+    pruner, kept = _Pruner(cutoff, spared | hooks.awaited_ids()), 0
     while after < cutoff:
         edge, count = ended.window(after, cutoff, WINDOW)
         kept += count - pruner.clear(after, edge, has_jobs=count > 0)
@@ -61,11 +66,17 @@ class _Pruner:
         self.cutoff, self.spared = cutoff, spared
         self.must_stay = Q(finished_at=None) | Q(finished_at__gt=cutoff) | Q(state="failed")
         self.must_stay |= Q(pk__in=spared)
+        # The batches of children whose parents have just been deleted.
+        self.orphaned: list[int] = []
         self.last_jobs: set[Any] = set(Schedule.objects.values_list("last_job_id", flat=True))
 
     def clear(self, after: datetime, until: datetime, has_jobs: bool) -> int:
         count = self._loners(after, until) + self._chains(after, until) if has_jobs else 0
-        return count + self._batches(after, until)
+        count += self._batches(after, until)
+        while self.orphaned:
+            ids, self.orphaned = self.orphaned[:CHUNK_ROWS], self.orphaned[CHUNK_ROWS:]
+            count += self._empty(Batch.objects.filter(pk__in=ids).exclude(finished_at=None))
+        return count
 
     def _loners(self, after: datetime, until: datetime) -> int:
         query, params = ended.within("id, state", after, until)
@@ -76,7 +87,7 @@ class _Pruner:
                 # Done is final, but a cancelled job may have been retried just now.
                 ids = [job_id for job_id, state in chunk if state == "done"]
                 ids += self._lock([job_id for job_id, state in chunk if state != "done"])
-                count += self._remove(set(ids) - self.spared)
+                count += self._remove(set(ids) - self.spared - self._held_by_children(ids))
         return count
 
     def _chains(self, after: datetime, until: datetime) -> int:
@@ -87,18 +98,26 @@ class _Pruner:
             links = Job.objects.filter(chain_id__in=[chain_id for chain_id, _ in chunk])
             chain_of = dict(links.values_list("id", "chain_id"))
             with _chunk_transaction():
-                held = {chain_of[job_id] for job_id in chain_of.keys() - self._lock(chain_of)}
+                free = self._lock(chain_of) - self._held_by_children(chain_of)
+                held = {chain_of[job_id] for job_id in chain_of.keys() - free}
                 count += self._remove([i for i, chain in chain_of.items() if chain not in held])
         return count
 
     def _batches(self, after: datetime, until: datetime) -> int:
         due = Batch.objects.filter(finished_at__gt=after, finished_at__lte=until)
-        found = due.values_list("id", "total")
+        found = due.values_list("id", "total", "parent_id")
         count = 0
         for chunk in chunks(found, lambda batch: _weight(batch[1] + 1)):
-            ids = {batch_id for batch_id, _ in chunk}
+            parents = {i for (i,) in rows.select("id", {parent for *_, parent in chunk if parent})}
+            if not (ids := {batch_id for batch_id, _, parent in chunk if parent not in parents}):
+                continue
             members = Job.objects.filter(batch__in=ids)
             ids -= set(members.filter(self.must_stay).values_list("batch", flat=True).distinct())
+            callers = Batch.objects.filter(parent_id__in=members.values("id"))
+            held = self._held_by_children(filter(None, callers.values_list("parent_id", flat=True)))
+            ids -= {
+                batch_id for part in chunks(held) for (batch_id,) in rows.select("batch_id", part)
+            }
             count += self._empty(due.filter(pk__in=ids)) if ids else 0
         return count
 
@@ -130,7 +149,19 @@ class _Pruner:
             if state in ("done", "cancelled") and clock.read(at) <= self.cutoff
         } - self.spared
 
+    def _held_by_children(self, ids: Iterable[int]) -> set[int]:
+        """Those of the jobs that have a descendant which must stay."""
+        return {
+            child.root_id
+            for child in children.descendants(ids).values()
+            if child.state == "failed"
+            or child.finished_at is None
+            or to_utc(child.finished_at) > self.cutoff
+        }
+
     def _remove(self, ids: Collection[int]) -> int:
+        for chunk in chunks(ids):
+            self.orphaned += children.all_batches(chunk)
         if last_jobs := self.last_jobs.intersection(ids):
             storage.let_go_of(last_jobs)
         return rows.remove(ids)

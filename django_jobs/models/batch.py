@@ -33,6 +33,8 @@ class Batch(QueueModel):
     cancelled = models.IntegerField(_("cancelled"), default=0)
     # It has met a failure that it does not allow, and no member has been retried since.
     is_stopped = models.BooleanField(default=False)
+    # `cancel()` was called, and no member has been retried since.
+    is_cancelled = models.BooleanField(default=False, db_default=False)
     # The callbacks that have not been enqueued yet.
     callbacks_json = models.TextField(default="{}")
     # The workflow whose children these are, if `call` or `gather` made the batch.
@@ -68,15 +70,28 @@ class Batch(QueueModel):
         """Its jobs without its callbacks."""
         return Job.objects.filter(batch=self).exclude(is_current=False, chain_id=None)
 
+    def count_deleted(self) -> tuple[int, int]:
+        """How many of its failed and of its cancelled members have been deleted."""
+        if not (self.failed or self.cancelled):
+            return 0, 0
+        current = Job.objects.filter(batch=self, is_current=True)
+        return (
+            max(self.failed - current.filter(state="failed").count(), 0),
+            max(self.cancelled - current.filter(state="cancelled").count(), 0),
+        )
+
     def cancel(self) -> int:
         """Cancel the members that have not ended, and return how many jobs that was."""
-        count = self.members.cancel()
+        count = int(controls().cancel_batch(self))
         self.refresh_from_db()
         return count
 
     def retry(self) -> int:
-        """Retry the failed and cancelled members, and return how many jobs that was."""
-        count = self.members.retry()
+        """Retry the failed and cancelled members, and return how many jobs that was.
+
+        Those that have been deleted no longer count, so the batch can finish without them.
+        """
+        count = int(controls().retry_batch(self))
         self.refresh_from_db()
         return count
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import groupby, starmap
@@ -17,6 +17,7 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Attempt, Signal, Step
+from django_jobs.models.job import WAITS, StopRequest
 from django_jobs.models.mail import MailChunk
 from django_jobs.store.outcomes import Outcome
 
@@ -68,6 +69,16 @@ class Row:
     outcome: Outcome | None = field(default=None, init=False)
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether it is a workflow that sleeps, or waits for a signal or for its children."""
+        return self.state == "scheduled" and self.reason in WAITS
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it has been cancelled, and its worker has yet to stop it."""
+        return self.state == "running" and self.stop_request == StopRequest.CANCEL
+
+    @property
     def starts(self) -> int:
         """How often it has started since it was enqueued or retried, not counting this claim."""
         return self.attempts + self.snoozes + self.refunds - (self.state == "running")
@@ -93,13 +104,14 @@ def read(ids: Collection[int], locking: str = "") -> list[Row]:
 
 
 def lock_with_batches(ids: Collection[int], wait: bool) -> list[Row]:
-    """Lock jobs that may end or come back, and so the batches that count them too."""
-    if wait:
-        _lock_batches({batch_id for (batch_id,) in select("batch_id", ids)}, wait)
-        return lock(ids, wait)
-    rows = lock(ids, wait)
-    held = _lock_batches({row.batch_id for row in rows}, wait)
-    return [row for row in rows if row.batch_id not in held]
+    """Lock jobs that may end or come back, after the batches that count them."""
+    return lock(_lock_batches_of(ids, wait), wait)
+
+
+def reserve(ids: Iterable[int]) -> None:
+    """Lock many jobs and their batches without reading them, faster than workers can claim."""
+    for chunk in chunks(sorted(_lock_batches_of(ids, wait=True))):
+        select("id", chunk, f"ORDER BY id {dialect().for_update(wait=True)}")
 
 
 def select(columns: str, ids: Collection[int], suffix: str = "") -> list[Any]:
@@ -133,11 +145,13 @@ def ids_of(found: QuerySet[Any]) -> array[int]:
     return array("q", (row_id for row_id, _ in groupby(ids)))
 
 
-def _lock_batches(batch_ids: set[Any], wait: bool) -> set[int]:
-    """Lock batches, and return the ids of those that someone else holds."""
-    if not (batch_ids := batch_ids - {None}):
-        return set()
-    query = f"SELECT id FROM django_jobs_batch WHERE id IN ({commas(batch_ids)}) ORDER BY id"
-    if len(locked := fetch(f"{query} {dialect().for_update(wait)}")) == len(batch_ids):
-        return set()
-    return {batch_id for (batch_id,) in set(fetch(query)) - set(locked)}
+def _lock_batches_of(ids: Iterable[int], wait: bool) -> list[int]:
+    """Lock the batches of these jobs, and return the jobs except where someone else holds it."""
+    batch_of = dict(found for chunk in chunks(ids) for found in select("id, batch_id", chunk))
+    sql, held = dialect(), set()
+    table = sql.by_id.replace(JOBS, "django_jobs_batch")
+    for chunk in chunks(sorted(set(batch_of.values()) - {None})):
+        query = f"SELECT id FROM {table} WHERE {sql.has_id(chunk)} ORDER BY id"
+        if len(locked := fetch(f"{query} {sql.for_update(wait)}")) < len(chunk):
+            held |= set(fetch(query)) - set(locked)
+    return [job_id for job_id, batch_id in batch_of.items() if (batch_id,) not in held]

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models.constants import OnConflict
 
 from django_jobs.db import clock
-from django_jobs.db.connection import chunks, short_transaction
+from django_jobs.db.connection import JOBS, chunks, current, fetch, run, short_transaction
 from django_jobs.db.dialects import dialect
-from django_jobs.exceptions import Stopped
 from django_jobs.models import Step
 from django_jobs.store import rows
-from django_jobs.utils.text import digest, printable
+
+STEPS = Step._meta.db_table
+# The longest result that is read before the job asks for it, in characters.
+SHORT = 4000
 
 # By job id: the claim, and how much of how much is done.
 ProgressById = dict[int, tuple[int, int, int]]
+
+
+class Saved(NamedTuple):
+    """What a running job needs of one of its steps."""
+
+    state: str
+    result_json: str | None
+    due_at: datetime | None
+    batch_id: int | None
 
 
 def save_progress(progress: ProgressById) -> None:
@@ -31,22 +46,50 @@ def clear_progress(ids: Sequence[int]) -> None:
         dialect().update(chunk, {"progress_done": nothing, "progress_total": nothing})
 
 
-def saved_step(job_id: int, name: str) -> str | None:
-    steps = Step.objects.filter(job=job_id, name_hash=digest(name))
-    return steps.values_list("result_json", flat=True).first()
+def read(job_id: int) -> dict[str, Saved]:
+    """All of a job's steps by key. A long result is left as None, for `read_one`."""
+    short = f"CASE WHEN LENGTH(result_json) <= {SHORT} THEN result_json END"
+    return _read(short, "kind <> %s", [job_id, Step.Kind.DELETED_CHILD])
 
 
-def save_step(job_id: int, claim: int, name: str, result_json: str) -> None:
-    """Keep the result even from a run that has been given up, so that its successor finds it."""
-    claims = [found for (found,) in rows.select("claim", [job_id])]
-    step = Step(
-        job_id=job_id,
-        name=printable(name, 255),
-        name_hash=digest(name),
-        result_json=result_json,
-        finished_at=clock.now(),
+def read_one(job_id: int, key: str) -> Saved | None:
+    return _read("result_json", "name_hash = %s", [job_id, key]).get(key)
+
+
+def insert(job_id: int, claim: int | None, row: Mapping[str, Any], lock: bool = False) -> bool:
+    """Returns False if the step exists, the job does not, or it has another claim than this one."""
+    sql, ops = dialect(), current().ops
+    fence = "" if claim is None else f"AND claim = {claim}"
+    statement = (
+        f"{ops.insert_statement(on_conflict=OnConflict.IGNORE)} {STEPS} (job_id, {', '.join(row)})"
+        f" SELECT id{', %s' * len(row)} FROM {JOBS} WHERE id = {job_id} {fence}"
+        f" {sql.for_update(wait=True) if lock else ''}"
+        f" {'ON CONFLICT DO NOTHING' if sql.vendor == 'postgresql' else ''}"
     )
-    if claims:
-        Step.objects.bulk_create([step], ignore_conflicts=True)
-    if claims != [claim]:
-        raise Stopped("The job is no longer this worker's.")
+    return bool(run(statement, sql.values(row.values())))
+
+
+def update(job_id: int, claim: int, key: str, columns: Mapping[str, Any]) -> bool:
+    """Returns False if the job has another claim than this one."""
+    statement = (
+        f"UPDATE {STEPS} SET {', '.join(f'{name} = %s' for name in columns)}"
+        f" WHERE job_id = {job_id} AND name_hash = %s"
+        f" AND (SELECT claim FROM {JOBS} WHERE id = {job_id}) = {claim}"
+    )
+    return bool(run(statement, dialect().values([*columns.values(), key])))
+
+
+def is_claimed(job_id: int, claim: int) -> bool:
+    return rows.select("claim", [job_id]) == [(claim,)]
+
+
+def _read(result: str, condition: str, params: list[Any]) -> dict[str, Saved]:
+    found = fetch(
+        f"SELECT name_hash, state, {result}, {dialect().moment('due_at')}, batch_id"
+        f" FROM {STEPS} WHERE job_id = %s AND {condition}",
+        params,
+    )
+    return {
+        key: Saved(state, text, due_at and clock.read(due_at), batch_id)
+        for key, state, text, due_at, batch_id in found
+    }

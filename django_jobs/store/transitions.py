@@ -71,7 +71,14 @@ class Ending(NamedTuple):
     reason: int = Reason.NONE
 
 
-# The columns to save after a move, and after `end`, `apply` and `revive`.
+class Wait(NamedTuple):
+    """What a workflow waits for, as a `Reason`, and when it goes on at the latest."""
+
+    reason: int
+    until: datetime | None
+
+
+# The columns to save after a move, and after `end`, and after any other function here.
 POSITION = Position._fields
 ENDING = (
     *POSITION,
@@ -86,9 +93,10 @@ ENDING = (
 OUTCOME = (
     *ENDING,
     *("attempts", "earlier_attempts", "snoozes", "refunds", "crashes"),
-    *("solo", "was_started", "run_after", "started_at"),
+    *("stop_request", "solo", "was_started", "run_after", "started_at"),
 )
-REVIVAL = (*OUTCOME, "stop_request")
+
+CANCELLED = Ending("cancelled", "Cancelled", "Cancelled before it could finish.", Reason.ON_REQUEST)
 
 _QUEUED = Position("queued", Stage.OUTSIDE, None)
 _WAITS_FOR_CHAIN = Position("blocked", Stage.OUTSIDE, None)
@@ -157,9 +165,12 @@ def revive(row: Row, now: datetime) -> None:
 def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
     """Give a running job that is not done its next state, and say if the attempt is history."""
     kind, delay = outcome.kind, outcome.delay
-    row.claim, row.outcome = None, outcome
+    row.claim, row.outcome, row.reason = None, outcome, Reason.NONE
     if kind in NOT_STARTED:
         refund_unstarted(row)
+    if row.stop_request == StopRequest.RESTART:
+        revive(row, now)
+        return False
     if row.stop_request != StopRequest.NONE:
         end(row, _STOPPED, now)
         return False
@@ -204,6 +215,20 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
         row.last_error, row.cause = outcome.error, outcome.cause
     send_on(row, due, now, holds_key=True)
     return kind in (Kind.ERROR, Kind.CRASH, Kind.SUSPECT)
+
+
+def suspend(row: Row, wait: Wait | None, now: datetime) -> None:
+    """Let a running workflow wait, or with None go on at once. Either way its attempts are new."""
+    row.claim, row.was_started, row.solo = None, True, False
+    row.earlier_attempts += row.attempts - 1
+    # This start is refunded, which leaves the job counted as one that is under way.
+    row.attempts, row.snoozes, row.refunds, row.crashes = 0, 0, 1, 0
+    row.reason, until = wait or (Reason.NONE, None)
+    row.run_after = until or now
+    if wait:
+        _move(row, "scheduled", Stage.BETWEEN_ATTEMPTS if row.key_hash else Stage.OUTSIDE, until)
+    else:
+        send_on(row, now, now, holds_key=True)
 
 
 def excuse(row: Row, outcome: Outcome, now: datetime) -> None:

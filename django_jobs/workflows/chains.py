@@ -89,7 +89,7 @@ def _revivable(links: list[Row], chosen: Collection[int]) -> list[Row]:
     for index, link in enumerate(links, links[0].chain_index):
         if not links[0].is_current or link.chain_index != index:
             break
-        if link.state in RETRIABLE:
+        if link.state in RETRIABLE or link.is_stopping:
             if not (link.id in chosen or (revived and link.reason == Reason.CHAIN_STOPPED)):
                 break
             revived.append(link)

@@ -3,7 +3,7 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import pytest
 from django.db import OperationalError, connection, transaction
@@ -98,10 +98,7 @@ def test_a_worker_does_not_wait_for_a_user_who_holds_a_later_link():
     assert states() == ["failed", "cancelled", "cancelled"]
 
 
-def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers(db_name):
-    # MariaDB can take SKIP LOCKED for a wait, and only a transaction of ours can be repeated then.
-    users_transaction = nullcontext if db_name == "mariadb" else transaction.atomic
-
+def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers():
     def links():
         return chain(kind.prepare() for kind in [jobs.plain, jobs.pair, jobs.ordered, jobs.plain])
 
@@ -114,7 +111,7 @@ def test_no_deadlock_reaches_users_who_cancel_retry_and_delete_beside_workers(db
     def user(seed):
         dice = random.Random(seed)
         for _ in range(40):
-            with users_transaction():
+            with transaction.atomic():
                 jobs.unique.enqueue()
                 [control] = dice.choices(["cancel", "retry", "delete"], [20, 30, 1])
                 getattr(Job.objects.filter(pk__in=dice.sample(ids, 6)), control)()

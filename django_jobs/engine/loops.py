@@ -1,0 +1,164 @@
+"""`each()`: a loop over a queryset that saves how far it has come.
+
+An item is finished when the loop asks for the next. The position is the key of the last finished
+item, and most items cost no query: the database is needed only for a new chunk or to save.
+"""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections import deque
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Protocol, Self
+
+from asgiref.sync import sync_to_async
+from django.db.models import QuerySet
+
+from django_jobs.engine.workflow import Workflow
+from django_jobs.models import Step
+from django_jobs.serialization import codec
+from django_jobs.workflows.journal import Journal
+from django_jobs.workflows.paging import Pages
+
+# Seconds between two saves of the position.
+SAVE_EVERY = 0.5
+
+
+class Host(Protocol):
+    """What a loop needs of the running job."""
+
+    @property
+    def should_yield(self) -> bool: ...
+
+    def set_timeout(self, seconds: float | None) -> None: ...
+
+    def progress(self, done: int, total: int) -> None: ...
+
+
+@dataclass
+class Position:
+    total: int
+    # Rows that are added after `last` are left out, or a loop that adds rows would never end.
+    last: Any
+    done: int = 0
+    after: Any = None
+
+
+class Loop:
+    def __init__(
+        self, job: Host, workflow: Workflow, name: str, queryset: QuerySet[Any, Any]
+    ) -> None:
+        self._job, self._workflow, self._name = job, workflow, name
+        self._key = workflow.key(Step.Kind.EACH, name)
+        self._pages = Pages(queryset)
+        self._position: Position | None = None
+        self._chunk: deque[tuple[Any, Any]] = deque()
+        # The key of the item that the job is working on.
+        self._current: Any = None
+        self._save_by = 0.0
+        self._is_over = False
+        self._is_outermost = not any(
+            isinstance(scope, _Item) and scope() for scope in workflow.scopes.get()
+        )
+        self._scope = _Item(self)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._finish_item():
+            self._visit_database()
+        if self._is_over:
+            raise StopIteration
+        return self._start_item()
+
+    async def __anext__(self) -> Any:
+        if self._finish_item():
+            await sync_to_async(self._visit_database)()
+        if self._is_over:
+            raise StopAsyncIteration
+        return self._start_item()
+
+    @property
+    def place(self) -> str:
+        return "" if self._current is None else f"{self._key} {codec.dumps(self._current)}"
+
+    def _finish_item(self) -> bool:
+        """Returns whether the database is needed before the next item."""
+        self._workflow.stay_suspended()
+        if self._position and self._current is not None:
+            self._position.after, self._current = self._current, None
+            self._position.done += 1
+            self._report(self._position)
+        is_due = not self._chunk or time.monotonic() >= self._save_by or self._job.should_yield
+        return is_due and not self._is_over
+
+    def _start_item(self) -> Any:
+        self._job.set_timeout(None)
+        scopes = self._workflow.scopes.get()
+        if self._scope not in scopes:
+            self._workflow.scopes.set((*(scope for scope in scopes if scope()), self._scope))
+        self._current, item = self._chunk.popleft()
+        return item
+
+    def _visit_database(self) -> None:
+        workflow, journal = self._workflow, self._workflow.journal
+        workflow.require_no_transaction("each")
+        position = self._position = self._position or self._open()
+        if self._is_over:
+            return
+        if not self._chunk and position.last is not None:
+            self._chunk.extend(self._pages.read(position.after, position.last))
+        if not self._chunk:
+            self._is_over, position.total = True, position.done
+            workflow.savers.pop(self._key, None)
+            _save(journal, self._key, position, Step.State.DONE)
+            self._report(position)
+            self._job.set_timeout(None)
+        elif (must_yield := self._job.should_yield) or time.monotonic() >= self._save_by:
+            _save(journal, self._key, position)
+            self._save_by = time.monotonic() + SAVE_EVERY
+            if must_yield:
+                workflow.suspend()
+
+    def _open(self) -> Position:
+        workflow, journal = self._workflow, self._workflow.journal
+        # An earlier loop of this name, which the job left by an exception, may be ahead of its row.
+        if save := workflow.savers.get(self._key):
+            save()
+        if step := journal.find(self._key):
+            position = Position(**codec.loads(step.result_json or ""))
+            self._is_over = step.state == Step.State.DONE
+        else:
+            position = Position(*self._pages.bounds())
+            text = journal.dump(self._name, asdict(position))
+            journal.add(self._key, Step.Kind.EACH, self._name, Step.State.OPEN, result_json=text)
+        if not self._is_over:
+            workflow.savers[self._key] = partial(_save, journal, self._key, position)
+            self._save_by = time.monotonic() + SAVE_EVERY
+            self._report(position)
+        return position
+
+    def _report(self, position: Position) -> None:
+        if self._is_outermost:
+            self._job.progress(position.done, max(position.total, position.done))
+
+
+class _Item:
+    """A loop's current item as a scope. A `break` drops the loop, and with it this scope."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = weakref.ref(loop)
+
+    def __call__(self) -> str:
+        loop = self._loop()
+        return loop.place if loop else ""
+
+
+def _save(journal: Journal, key: str, position: Position, state: str = Step.State.OPEN) -> None:
+    journal.change(key, state, result_json=codec.dumps(asdict(position)))

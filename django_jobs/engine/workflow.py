@@ -1,0 +1,257 @@
+"""One run of a workflow: each call returns its saved answer, does its work, or suspends the job.
+
+Answers go by name. `step` and `each` run once for each name. A wait or a call of children is also
+told apart by how often its name has come up, so that it can stand in a loop. A resumed job skips
+finished steps and items, and the calls inside them, so those are counted within their step or item.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NoReturn, Protocol
+
+from django.db import connections
+
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import enqueue_many
+from django_jobs.db import clock
+from django_jobs.db.connection import CHUNK_ROWS, write_transaction
+from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
+from django_jobs.models import Step
+from django_jobs.models.fields import to_utc
+from django_jobs.models.job import ENDED
+from django_jobs.store import rows
+from django_jobs.store.claims import ClaimedJob
+from django_jobs.store.steps import Saved
+from django_jobs.utils.text import digest, one_line
+from django_jobs.workflows import batches, children, results, signals
+from django_jobs.workflows.journal import Journal, lose
+
+Kind, State = Step.Kind, Step.State
+# A moment, or seconds from now.
+When = datetime | float
+_UNFINISHED = (State.WAITING, State.OPEN)
+
+
+class Scope(Protocol):
+    def __call__(self) -> str:
+        """What tells this step or item from others. It is empty once the job has left it."""
+
+
+class Workflow:
+    def __init__(self, claimed: ClaimedJob, claim: int, outer_blocks: dict[str, int]) -> None:
+        """`outer_blocks` counts the `atomic()` blocks of each database that are not the job's."""
+        self.claimed, self._outer_blocks = claimed, outer_blocks
+        self.journal = Journal(claimed, claim)
+        self.is_suspended = False
+        # The steps and loops that the code is inside. Each asyncio task has its own.
+        self.scopes: ContextVar[tuple[Scope, ...]] = ContextVar("django_jobs.scopes", default=())
+        # For each loop that is under way, what saves its position.
+        self.savers: dict[str, Callable[[], None]] = {}
+        # In an `async def` job, the steps and waits that have begun and not ended.
+        self.under_way: set[object] = set()
+        self._seen: Counter[str] = Counter()
+        self._awaited: set[str] = set()
+
+    def key(self, kind: str, name: str) -> str:
+        """The key of the step that this call stands for."""
+        self.stay_suspended()
+        if kind == Kind.STEP:
+            return digest(name)
+        place = json.dumps([kind, name, *filter(None, (scope() for scope in self.scopes.get()))])
+        if kind == Kind.EACH:
+            return digest(f"\0{place}")
+        self._seen[place] += 1
+        return digest(f"\0{place}{self._seen[place]}")
+
+    @contextmanager
+    def inside(self, key: str) -> Iterator[Scope]:
+        """The scope of a step's function."""
+        scope = partial(str, key)
+        token = self.scopes.set((*self.scopes.get(), scope))
+        try:
+            yield scope
+        finally:
+            self.scopes.reset(token)
+
+    def step(self, key: str, name: str, call: Callable[[], Any]) -> Any:
+        if saved := self.journal.find(key):
+            return self.journal.load(name, saved.result_json)
+        started_at = clock.now()
+        with self.inside(key):
+            result = call()
+        # The function may have swallowed a suspension, and then has not finished.
+        self.stay_suspended()
+        self.journal.add_result(key, name, result, started_at)
+        return result
+
+    def sleep(self, key: str, name: str, until: When) -> None:
+        self.require_no_transaction("sleep")
+        if (step := self.journal.find(key)) is None:
+            due = _moment(until)
+            state = State.WAITING if due > clock.now() else State.DONE
+            step = self.journal.add(key, Kind.SLEEP, name, state, due_at=due)
+        elif step.state in _UNFINISHED and self._has_passed(step):
+            step = self.journal.change(key, State.DONE)
+        if step.state in _UNFINISHED:
+            self._wait(key, step)
+
+    def wait_for(self, key: str, name: str, timeout: When | None) -> Any:
+        self.require_no_transaction("wait_for")
+        step = self.journal.find(key)
+        if step is None or step.state in _UNFINISHED:
+            step = self._take_signal(key, name, step, timeout)
+        if step.state in _UNFINISHED:
+            self._wait(key, step)
+        if step.state != State.DONE:
+            raise _from_step(WaitTimeoutError(f"The signal {name!r} did not come in time."), key)
+        return self.journal.load(name, step.result_json)
+
+    def gather(
+        self, key: str, kind: str, name: str, calls: Iterable[Call], return_exceptions: bool
+    ) -> list[Any]:
+        self.require_no_transaction(kind)
+        step = self.journal.find(key)
+        if step is None:
+            step = self._enqueue(key, kind, name, calls)
+            if step.state == State.WAITING:
+                self._wait(key, step)
+        summary = json.loads(step.result_json or "")
+        found = children.read(self.claimed.id, step.batch_id or 0, summary["total"])
+        if step.state in _UNFINISHED:
+            if any(child.state not in ENDED for child in found):
+                self._wait(key, step)
+            # Saved, so that a child which is retried later cannot change the path that we took.
+            summary["failed"] = [child.id for child in found if child.state != "done"]
+            state = State.FAILED if summary["failed"] else State.DONE
+            self.journal.change(key, state, result_json=json.dumps(summary))
+        ids = summary["failed"] if return_exceptions else summary["failed"][:1]
+        errors = {i: _from_step(JobFailed(job), key) for i, job in children.as_jobs(ids).items()}
+        if errors and not return_exceptions:
+            raise errors[ids[0]]
+        return [
+            errors.get(child.id)
+            or self.journal.load(name, results.require(child.id, child.result_json))
+            for child in found
+        ]
+
+    def suspend(self) -> NoReturn:
+        self.is_suspended = True
+        raise Suspended("The job has to wait. Do not catch this exception.")
+
+    def stay_suspended(self) -> None:
+        """Nothing more may be saved by a job that has swallowed its suspension."""
+        if self.is_suspended:
+            self.suspend()
+
+    def require_no_transaction(self, method: str) -> None:
+        blocks = open_blocks().items()
+        if any(count > self._outer_blocks.get(alias, 0) for alias, count in blocks):
+            raise Fail(
+                f"{method}() cannot be used inside transaction.atomic(), since a job that waits "
+                "leaves the block and rolls it back. End the block first."
+            )
+
+    def conclude(self, error: BaseException | None, is_final: bool) -> None:
+        for save in list(self.savers.values()):
+            save()
+        if self.is_suspended:
+            # A wait that this run did not come to, as after a deploy, must not wake the job.
+            for key, step in list(self.journal.saved.items()):
+                if step.state == State.WAITING and key not in self._awaited:
+                    self.journal.change(key, State.OPEN)
+        elif is_final:
+            for key in set(_steps_behind(error, set())) & self.journal.saved.keys():
+                self.journal.change(key, State.UNCAUGHT)
+
+    def _wait(self, key: str, step: Saved) -> NoReturn:
+        if step.state != State.WAITING:
+            self.journal.change(key, State.WAITING)
+        self._awaited.add(key)
+        self.suspend()
+
+    def _has_passed(self, step: Saved) -> bool:
+        # `run_jobs(scheduled=True)` starts a job ahead of its `run_after`, as if that had come.
+        now = max(clock.now(), clock.read(self.claimed.run_after))
+        return step.due_at is not None and step.due_at <= now
+
+    def _take_signal(self, key: str, name: str, step: Saved | None, timeout: When | None) -> Saved:
+        def save(state: str, **columns: Any) -> Saved:
+            if step:
+                return self.journal.change(key, state, **columns)
+            return self.journal.add(
+                key, Kind.SIGNAL, name, state, due_at=due, signal_hash=digest(name), **columns
+            )
+
+        due = None if timeout is None else _moment(timeout)
+        if signal := signals.oldest(self.claimed.id, name):
+            with write_transaction():
+                if not signals.remove(signal):
+                    lose()
+                return save(State.DONE, result_json=signal.data_json)
+        if step is None:
+            return save(State.FAILED if due and due <= clock.now() else State.WAITING)
+        return save(State.FAILED) if self._has_passed(step) else step
+
+    def _enqueue(self, key: str, kind: str, name: str, calls: Iterable[Call]) -> Saved:
+        """The children and the step commit together, so the children are enqueued once."""
+        title = one_line(f"{self.claimed.name} #{self.claimed.id}: {name}", 255)
+        with write_transaction():
+            rest = self._checked(calls)
+            # The first few tell most batches their total, which saves writing it afterwards.
+            first = list(islice(rest, CHUNK_ROWS // 10))
+            batch = batches.create(title, True, {}, parent_id=self.claimed.id, total=len(first))
+            total = enqueue_many(replace(call, batch_id=batch.pk) for call in chain(first, rest))
+            if not 0 < total == batch.total:
+                batch.total = total
+                batches.save(batch)
+            summary = json.dumps({"total": total, "failed": []})
+            state = State.WAITING if total else State.OPEN
+            return self.journal.add(key, kind, name, state, batch_id=batch.pk, result_json=summary)
+
+    def _checked(self, calls: Iterable[Call]) -> Iterator[Call]:
+        held = rows.select("key_hash", [self.claimed.id]) if self.claimed.stage else []
+        for count, call in enumerate(calls, 1):
+            if count > children.MAX_CHILDREN:
+                raise Fail(
+                    f"gather() takes at most {children.MAX_CHILDREN:,} calls. "
+                    "Give each child a share of the work."
+                )
+            if call.key_hash and (call.key_hash,) in held:
+                raise Fail(f"This call of {call.name} could never start: its parent has its key.")
+            yield call
+
+
+def open_blocks() -> dict[str, int]:
+    """How many `atomic()` blocks this thread is inside, for each database."""
+    return {db.alias: len(db.atomic_blocks) for db in connections.all(initialized_only=True)}
+
+
+def _moment(when: When) -> datetime:
+    return to_utc(when) if isinstance(when, datetime) else clock.now() + timedelta(seconds=when)
+
+
+def _from_step(error: Fail, key: str) -> Fail:
+    error.step_key = key
+    return error
+
+
+def _steps_behind(error: BaseException | None, seen: set[int]) -> Iterator[str]:
+    """The steps whose failure this error passes on. An error in a handler passes on none."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    if isinstance(error, Fail) and error.step_key:
+        yield error.step_key
+        return
+    causes = [error.__cause__, error.__context__ if isinstance(error, Fail) else None]
+    for cause in (*causes, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())):
+        yield from _steps_behind(cause, seen)
