@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Copying it is quicker than setting up a new one.
+_EMPTY_HASH = hashlib.blake2b(digest_size=16)
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -24,7 +26,9 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def digest(text: str) -> str:
     """Stands for the text in an index, whatever its length and the database's collation."""
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    hasher = _EMPTY_HASH.copy()
+    hasher.update(text.encode("utf-8", "surrogatepass"))
+    return hasher.hexdigest()
 
 
 def _cut(text: str, limit: int) -> str:
