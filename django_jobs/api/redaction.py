@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,10 +13,12 @@ from django_jobs.exceptions import PayloadError
 from django_jobs.serialization import codec
 from django_jobs.serialization.payload import decode
 from django_jobs.serialization.redactor import MASK, Redactor
-from django_jobs.serialization.secret_names import is_secret
+from django_jobs.serialization.secret_names import PAYLOAD_PATTERN, is_secret
 
 # What a job is given by the code and not by its payload, such as a scheduled command's line.
 constants: dict[str, Any] = {}
+# A record or event may be hidden from the viewer, and the other two are stored as base64.
+_NOTEWORTHY = re.compile(rf'{PAYLOAD_PATTERN}|"\$":"(record|event|str|bytes)"')
 
 
 class JobRedactor(Redactor):
@@ -32,7 +35,13 @@ class JobRedactor(Redactor):
         with suppress(PayloadError):
             args, kwargs, self.envelope = decode(payload)
             self._named = self._by_name(args, kwargs)
-        self.learn([self._named, self.envelope, constants.get(name)])
+        # Going through a large payload value by value would slow down every list that shows it.
+        self._is_harmless = not (
+            _NOTEWORTHY.search(payload.lower()) or any(map(is_secret, self._named or ()))
+        )
+        if not self._is_harmless:
+            self.learn([self._named, self.envelope])
+        self.learn(constants.get(name))
         if definition := registry.find(name):
             for parameter in definition.signature.parameters.values():
                 if isinstance(parameter.default, str | bytes):
@@ -43,7 +52,9 @@ class JobRedactor(Redactor):
         """The masked arguments by name, or None if the payload cannot be read."""
         if self._named is None:
             return None
-        return dict(self.value(self._named)) | dict.fromkeys(self._unnamed, MASK)
+        is_safe = self._is_harmless and not self.has_secrets
+        shown = self._named if is_safe else self._masked(self._named)
+        return shown | dict.fromkeys(self._unnamed, MASK)
 
     def result(self, text: str, step: str | None = None) -> Any:
         """The job's stored result or a step's, masked. Raises PayloadError if it cannot be read.

@@ -7,13 +7,13 @@ script with no tenant later. `is_shared` asks the database which of the two hold
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 from django.apps import apps
-from django.db import ProgrammingError, connections, models, router
+from django.db import ProgrammingError, connections, models, router, transaction
 
 from django_jobs.api import conf, contexts
 from django_jobs.exceptions import MissingRecordError, PayloadError
@@ -123,16 +123,13 @@ def load(text: str, job_payload: str, resolve: codec.Resolver = Placeholder.load
             for layer in contexts.layers(active, contexts.loaded(scope)):
                 stack.enter_context(layer())
         except Exception as error:
-            if resolve is Placeholder.load:
-                raise MissingRecordError("The job's tenant cannot be entered.") from error
-            return _pin_events(codec.loads(text, codec.unloaded), lambda event: None)
+            return _without_tenant(text, resolve, error)
         try:
-            return _pin_events(codec.loads(text, resolve), _instance_of)
-        except ProgrammingError:
-            # Entering a schema that has been dropped succeeds, and its tables are then missing.
-            if resolve is Placeholder.load:
-                raise
-            return _pin_events(codec.loads(text, codec.unloaded), lambda event: None)
+            # Entering a schema that was dropped succeeds. Reading from it is what fails.
+            with _savepoints():
+                return _pin_events(codec.loads(text, resolve), _instance_of)
+        except ProgrammingError as error:
+            return _without_tenant(text, resolve, error)
 
 
 def load_arguments(job_payload: str) -> tuple[list[Any], dict[str, Any]]:
@@ -140,6 +137,22 @@ def load_arguments(job_payload: str) -> tuple[list[Any], dict[str, Any]]:
     with suppress(PayloadError):
         return payload.split(load(job_payload, job_payload))[:2]
     return [], {}
+
+
+def _without_tenant(text: str, resolve: codec.Resolver, error: Exception) -> Any:
+    if resolve is Placeholder.load:
+        raise MissingRecordError("The job's tenant no longer exists.") from error
+    return _pin_events(codec.loads(text, codec.unloaded), lambda event: None)
+
+
+@contextmanager
+def _savepoints() -> Iterator[None]:
+    """Keep a query that fails from breaking the caller's transactions."""
+    with ExitStack() as stack:
+        for connection in connections.all(initialized_only=True):
+            if connection.in_atomic_block:
+                stack.enter_context(transaction.atomic(connection.alias))
+        yield
 
 
 def _pin_events(value: Any, find: Callable[[Event], Any]) -> Any:

@@ -7,9 +7,10 @@ SECRET_KEY, which shows that the project itself once held an object of that clas
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.utils.crypto import constant_time_compare, salted_hmac
@@ -21,22 +22,30 @@ from django_jobs.utils.project import globals_of, in_project
 @lru_cache(maxsize=1024)
 def name_of(kind: type) -> tuple[str, str]:
     """The class's path and, if it needs one, its signature."""
+    generic = vars(kind).get("__pydantic_generic_metadata__", {})
+    if generic.get("origin") and all(map(_is_usable_parameter, generic["args"])):
+        # `Page[Order]` exists only in a process that has asked for it.
+        path, signature = name_of(generic["origin"])
+        return f"{path}[{','.join(name_of(each)[0] for each in generic['args'])}]", signature
     module, path = kind.__module__, f"{kind.__module__}:{kind.__qualname__}"
     if module in ("__main__", "__mp_main__") or _look_up(path) is not kind:
         raise PayloadError(
             f"no worker could find the class {kind.__qualname__}. "
             "Define it under that name at the top level of a module"
         )
-    return path, "" if in_project(module) else _sign(path, settings.SECRET_KEY)
+    return path, "" if in_project(module) else _sign(path.partition("[")[0], settings.SECRET_KEY)
 
 
 def is_trusted(path: str, signature: str) -> bool:
+    origin = path.partition("[")[0]
     keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS] if signature else []
-    is_signed = any(constant_time_compare(signature, _sign(path, key)) for key in keys)
+    is_signed = any(constant_time_compare(signature, _sign(origin, key)) for key in keys)
     return is_signed or in_project(path.partition(":")[0])
 
 
 def find(path: str, signature: str) -> type:
+    if "[" in path and ":" in path.partition("[")[2]:
+        return _find_generic(path, signature)
     found, problem = _look_up(path), ""
     if found is None and is_trusted(path, signature):
         try:
@@ -51,6 +60,22 @@ def find(path: str, signature: str) -> type:
         )
     kind: type = found
     return kind
+
+
+def _find_generic(path: str, signature: str) -> type:
+    origin_path, _, names = path.removesuffix("]").partition("[")
+    origin: Any = find(origin_path, signature)
+    parameters = tuple(find(name, "") for name in names.split(","))
+    is_generic = "__pydantic_generic_metadata__" in vars(origin)
+    if is_generic and is_trusted(path, signature) and all(map(_is_usable_parameter, parameters)):
+        with suppress(TypeError):
+            return cast(type, origin[parameters])
+    raise PayloadError(f"The class {origin.__qualname__} no longer takes these type parameters.")
+
+
+def _is_usable_parameter(kind: Any) -> bool:
+    is_plain = isinstance(kind, type) and "[" not in kind.__qualname__
+    return is_plain and (kind.__module__ == "builtins" or in_project(kind.__module__))
 
 
 def _look_up(path: str) -> Any:

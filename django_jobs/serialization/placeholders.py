@@ -82,7 +82,7 @@ class StoredObject(Placeholder):
 
     @property
     def class_name(self) -> str:
-        return self.path.rpartition(":")[2]
+        return self.path.partition("[")[0].rpartition(":")[2]
 
     @property
     def shown_state(self) -> Any:

@@ -53,6 +53,9 @@ class Secrecy(NamedTuple):
         return Secrecy(True, self.numbers or is_secret_number(name)) if is_secret(name) else self
 
 
+_PUBLIC = Secrecy()
+
+
 class Redactor:
     def __init__(self, may_view: Callable[[str], bool] = lambda label: True) -> None:
         """The values of a record whose model's label fails `may_view` count as secrets too."""
@@ -66,7 +69,7 @@ class Redactor:
 
     def learn(self, value: Any, name: str = "") -> None:
         """Mask from now on the secrets that this value holds, or is if its name says so."""
-        self._rebuild(value, Secrecy().under(name), self._learn_leaf)
+        self._rebuild(value, _PUBLIC.under(name), self._learn_leaf)
 
     def text(self, text: str) -> str:
         """Mask before cutting or wrapping the text, which would leave a part of a secret."""
@@ -79,13 +82,16 @@ class Redactor:
         The value's own secrets are learnt first, since one part of it may repeat another.
         """
         self.learn(value, name)
-        return self._rebuild(value, Secrecy().under(name), self._mask_leaf)
+        return self._masked(value, name)
 
     def exception(self, error: BaseException) -> BaseException:
         """What to hand to logging or an error tracker: the error itself only if that is safe."""
         if not self.has_secrets and all(self.text(t) == t for t in stand_ins.texts_of(error)):
             return error
         return stand_ins.copy(error, self.text)
+
+    def _masked(self, value: Any, name: str = "") -> Any:
+        return self._rebuild(value, _PUBLIC.under(name), self._mask_leaf)
 
     def _learn_leaf(self, leaf: Any, is_hidden: bool) -> Any:
         if isinstance(leaf, models.Model):
@@ -107,6 +113,8 @@ class Redactor:
     def _mask_leaf(self, leaf: Any, is_hidden: bool) -> Any:
         if is_hidden:
             return MASK
+        if isinstance(leaf, str) and not self._secrets and leaf.isalnum():
+            return leaf
         if isinstance(leaf, bytes | bytearray):
             shown = self.text(leaf.decode(errors="surrogateescape"))
             return shown.encode(errors="surrogateescape")
@@ -122,10 +130,6 @@ class Redactor:
         self, value: Any, secrecy: Secrecy, change: Change, path: tuple[int, ...] = ()
     ) -> Any:
         """Copy a value, putting `change(leaf, whether its names make it secret)` for each leaf."""
-
-        def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
-            return self._rebuild(item, secrecy, change, (*path, id(value)))
-
         kind = type(value)
         if value is None or value is OMITTED or kind is bool:
             return value
@@ -136,8 +140,13 @@ class Redactor:
         # A running job may have made its own arguments contain themselves.
         if id(value) in path or len(path) > codec.MAX_DEPTH:
             return MASK
+        path = (*path, id(value))
+
+        def inner(item: Any, secrecy: Secrecy = secrecy) -> Any:
+            return self._rebuild(item, secrecy, change, path)
+
         if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
-            return {inner(k, Secrecy()): inner(v, secrecy.under(k)) for k, v in value.items()}
+            return {inner(k, _PUBLIC): inner(v, secrecy.under(k)) for k, v in value.items()}
         if kind in (list, tuple):
             return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
         if kind in (set, frozenset):

@@ -32,13 +32,14 @@ _OMITTED_FIELD = re.compile(r"(password|secret|token|credential|(?<![a-z])otp)s?
 # Finds every payload in which a redactor could find a secret, and more. It is to be matched without
 # regard to case, and keeps to the syntax that all of the databases share.
 PAYLOAD_PATTERN = (
-    "pass|pw|secret|token|cred|auth|otp|jwt|bearer|cookie|cv[vc]|session|card|pin|key|://.*@"
+    "pass|pw|secret|token|cred|auth|otp|jwt|bearer|cookie|cv[vc]|session|card|pin|key"
+    '|/[^ /:]*:[^ /"]*@'
 )
 
 
 def is_secret(name: object) -> bool:
     """True for `password2`, `apiKey` and `X-Auth-Token`; false for `secretary` and `footprint`."""
-    return isinstance(name, str) and bool(_SECRET.search(_words(name[-200:])))
+    return isinstance(name, str) and _is_secret_text(name[-200:])
 
 
 def is_secret_number(name: object) -> bool:
@@ -68,5 +69,9 @@ def has_secret_pk(label: object) -> bool:
 
 
 @lru_cache(maxsize=4096)
+def _is_secret_text(name: str) -> bool:
+    return bool(_SECRET.search(_words(name)))
+
+
 def _words(name: str) -> str:
     return _WORD_BREAK.sub("_", name).strip("_").lower()

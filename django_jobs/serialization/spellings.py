@@ -89,6 +89,8 @@ _QUOTED_ITEM = re.compile(
 
 def labelled_spans(text: str) -> Iterator[Span]:
     """Where a text has a URL's password, or a header, query parameter or item named as a secret."""
+    if not (":" in text or "=" in text or "," in text):
+        return
     for pattern in (_URL_PASSWORD, _AUTHORIZATION):
         for match in pattern.finditer(text):
             yield match.span(1)

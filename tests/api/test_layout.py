@@ -1,9 +1,11 @@
 """Declarations in the places where projects put them, each in a process of its own."""
 
+import pickle
 import textwrap
 
 import pytest
 
+from tests.apps.core.jobs import echo
 from tests.support import project
 from tests.support.processes import ROOT
 
@@ -84,3 +86,9 @@ def test_a_jobs_module_for_another_queue_can_be_skipped_as_its_error_says(manage
     output = manage(files, "check", DJANGO_JOBS={"SKIP_APPS": [" shop", "shpo"]})
     assert '(django_jobs.W004) DJANGO_JOBS["SKIP_APPS"] names "shpo"' in output
     assert "1 issue" in output
+
+
+def test_a_job_can_go_to_a_pool_of_processes():
+    assert pickle.loads(pickle.dumps(echo)) is echo
+    call = pickle.loads(pickle.dumps(echo.using(queue_name="slow"))).prepare(1)
+    assert (call.name, call.queue_name) == (echo.name, "slow")

@@ -6,11 +6,13 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
 
 import pydantic
 from django.db import models
+
+T = TypeVar("T")
 
 
 class Mode(enum.Enum):
@@ -72,6 +74,10 @@ class Login(pydantic.BaseModel):
     @classmethod
     def greet(cls, user):
         return f"dear {user}"
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
 
 
 class Numbers(pydantic.RootModel[list[int]]):

@@ -34,6 +34,7 @@ VALUES = [
     *(Money(amount=Decimal("1.10")), Invoice(Money(amount=Decimal(2)), [Point(1)])),
     Login(userName="Ann", phrase="sesame", site="https://example.com", home="/tmp", more=Mode.LIVE),
     *(Login(userName="Bo", anything=(Point(1), {2})), samples.Numbers([1, 2])),
+    *(samples.Page[int](items=[1]), samples.Page[Login](items=[Login(userName="Cy")])),
     *(Path("a b/ü.txt"), PureWindowsPath("C:/a"), ip_address("::1"), ip_interface("10.0.0.1/8")),
     *(mark_safe("<b>"), samples.Email("a@example.com"), samples.Cents(2), samples.Metres(1.5)),
     *(samples.Price("1.10"), samples.Moment(2027, 1, 2, tzinfo=UTC), samples.Ticket(int=5)),
