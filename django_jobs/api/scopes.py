@@ -37,8 +37,7 @@ _HAS_COPY_IN_TENANT_SCHEMA = """
 
 
 def scoped_contexts() -> dict[str, contexts.Context]:
-    active = conf.get().contexts
-    return {name: each for name, each in active.items() if getattr(each, "scoped", False)}
+    return conf.get().scoped_contexts
 
 
 def current() -> Scope:
@@ -120,8 +119,7 @@ def load(text: str, job_payload: str, resolve: codec.Resolver = Placeholder.load
         return codec.loads(text, resolve)
     with ExitStack() as stack:
         try:
-            for layer in contexts.layers(active, contexts.loaded(scope)):
-                stack.enter_context(layer())
+            stack.enter_context(contexts.restore(active, contexts.loaded(scope)))
         except Exception as error:
             return _without_tenant(text, resolve, error)
         try:

@@ -1,7 +1,8 @@
 """A job's payload: `[args, kwargs]`, then its envelope if it has one.
 
-The envelope holds "context" (what CONTEXTS captured), "trail" (the handlers that led to this job),
-"scheduled_for" and "task" (what a Django task's `using()` set), each only where it applies.
+The envelope holds what travels with a job besides its arguments, each entry only where it applies:
+"context" (what CONTEXTS captured), "meta", "trail" (the handlers that led to this job), and the
+entries that one feature writes and reads for itself, such as a schedule's "scheduled_for".
 """
 
 from __future__ import annotations
