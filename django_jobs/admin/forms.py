@@ -27,7 +27,9 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.api import registry
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
-from django_jobs.serialization.masking import MASK, masked
+from django_jobs.serialization import codec
+from django_jobs.serialization.placeholders import Placeholder
+from django_jobs.serialization.redactor import MASK, Redactor
 from django_jobs.utils.text import did_you_mean
 
 Definition = JobDefinition[..., Any]
@@ -74,7 +76,9 @@ class JobCallForm(forms.Form):
         self.user = user
         self.jobs = offered_jobs()
         self.stored_job, self.stored = stored or ("", {})
-        self.shown = {name: _as_json(value) for name, value in masked(dict(self.stored)).items()}
+        redactor = Redactor()
+        redactor.learn(dict(self.stored))
+        self.shown = {n: _as_json(redactor.value(value, n)) for n, value in self.stored.items()}
         if definition := self.stored_job and registry.find(self.stored_job):
             self.stored_job = definition.name
             self.jobs[definition.name] = definition
@@ -99,7 +103,7 @@ class JobCallForm(forms.Form):
         if {"job", "arguments"} <= self.cleaned_data.keys():
             definition = self.jobs[self.cleaned_data["job"]]
             try:
-                args, kwargs = self._arguments(definition, self.cleaned_data["arguments"])
+                args, kwargs = self.convert(definition, self.cleaned_data["arguments"])
                 self.call = self.prepare(definition, args, kwargs)
             except (TypeError, ValueError, LookupError) as error:
                 self.add_error("arguments", str(error))
@@ -109,7 +113,8 @@ class JobCallForm(forms.Form):
         """Override this to set a queue or a priority from fields of your own."""
         return definition.prepare(*args, **kwargs)
 
-    def _arguments(self, definition: Definition, typed: Any) -> tuple[Any, dict[str, Any]]:
+    def convert(self, definition: Definition, typed: Any) -> tuple[Any, dict[str, Any]]:
+        """The positional and keyword arguments that the typed JSON stands for."""
         parameters = definition.signature.parameters
         if isinstance(typed, list):
             definition.check_arguments(typed, {})
@@ -126,7 +131,7 @@ class JobCallForm(forms.Form):
     def _value(self, definition: Definition, name: str, typed: Any, hint: Any) -> Any:
         # A stored value stays with its job, since another job might print it.
         if name in self.shown and typed == self.shown[name] and definition.name == self.stored_job:
-            return self.stored[name]
+            return codec.loads(codec.dumps(self.stored[name]), Placeholder.load_if_present)
         if self.stored and MASK in json.dumps(typed):
             raise ValueError(gettext('Type the hidden part of "%s" again.') % name)
         parameter = definition.signature.parameters.get(name)

@@ -27,7 +27,7 @@ SCHEDULES_KEPT_FOR = 86400
 
 def register() -> None:
     # The periods are long, since an idle worker must leave the job table alone most of the time.
-    maintenance.register("statistics", 30, "Count the jobs that have ended", rollup.roll_up)
+    maintenance.register("statistics", 30, "Add up the statistics", rollup.roll_up)
     maintenance.register("prune", 60, "Delete old jobs and statistics", prune)
     maintenance.register("forget", 300, "Forget dead workers and removed schedules", forget)
     if apps.is_installed("django.contrib.sessions"):
@@ -37,15 +37,11 @@ def register() -> None:
 
 
 def prune() -> bool:
-    cutoff = clock.after(-conf.get().keep_done)
-    # No job may go before it is counted.
-    is_counting = rollup.counted()[0] < cutoff and rollup.roll_up()
-    counted_until, uncounted = rollup.counted()
-    has_more = pruning.prune(min(cutoff, counted_until), uncounted)
+    has_more = pruning.prune(clock.after(-conf.get().keep_done), set())
     for period, kept_for in rollup.KEPT_FOR.items():
         old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))
         has_more |= _delete(old)
-    return has_more or is_counting
+    return has_more
 
 
 def forget() -> bool:
@@ -55,8 +51,10 @@ def forget() -> bool:
         running = Job.objects.filter(state="running", worker__isnull=False)
         _delete(dead.exclude(pk__in=set(running.values_list("worker", flat=True))))
     known = [name for name, declaration in declarations.declared.items() if declaration.is_active]
-    stale = Schedule.objects.filter(paused=False, next_run_at__lt=clock.after(-SCHEDULES_KEPT_FOR))
-    return _delete(stale.exclude(name__in=known).exclude(name__startswith="housekeeping."))
+    overdue = Schedule.objects.filter(next_run_at__lt=clock.after(-SCHEDULES_KEPT_FOR))
+    stale = overdue.filter(paused__in=[False], job_name="")
+    stale = stale.exclude(name__startswith=declarations.HOUSEKEEPING)
+    return _delete(stale.exclude(name__in=known))
 
 
 def clear_sessions() -> bool:

@@ -1,1 +1,14 @@
-"""Declaring schedules, finding their due times, and enqueueing each of those once."""
+"""Schedules, in code and stored, and the maintenance tasks that share their rows."""
+
+
+def install() -> None:
+    """Give the models and the engine, which cannot import this package, their parts of it."""
+    # These need our tables, and users import this package before Django has loaded those.
+    from django_jobs.engine import failures, guards
+    from django_jobs.models.schedules import Operations, Schedule
+    from django_jobs.scheduler import controls, runs, stored
+
+    Schedule.operations = Operations(stored.store, controls.pause, controls.resume)
+    guards.by_entry["scheduled_for"] = runs.cancel_if_misplaced
+    if runs.pause_orphans not in failures.listeners:
+        failures.listeners.append(runs.pause_orphans)

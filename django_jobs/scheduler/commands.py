@@ -1,104 +1,97 @@
-"""A scheduled management command, as a job. The command line stays in the code."""
+"""A scheduled management command, as a job. The command line stays in the code.
+
+The command runs inside the job's process, so that it shares the job's timeout, transaction and
+`current_job()`. It is started the way `manage.py` starts it, since `call_command()` passes other
+options, skips `run_from_argv()` and leaves `sys.argv` as the worker's.
+"""
 
 from __future__ import annotations
 
-import io
 import re
 import shlex
-import sys
 from collections.abc import Sequence
-from contextvars import ContextVar
-from itertools import pairwise
 from typing import Any
 
-from django.core.management import CommandError, call_command
+from django.core.management import BaseCommand, CommandError, get_commands, load_command_class
 
-from django_jobs.api import conf
+from django_jobs.api import redaction
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.options import SHAREABLE
-from django_jobs.serialization.masking import MASK, is_secret
+from django_jobs.scheduler import console
+from django_jobs.serialization.redactor import MASK
 
 OPTIONS = {*SHAREABLE, "limit"}
-MAX_OUTPUT = 80_000
+# How much of a failed command's output goes into its traceback.
+OUTPUT_ON_FAILURE = 5000
 
-
-class _Output(io.TextIOBase):
-    """Keeps the end of what a command writes."""
-
-    encoding = "utf-8"
-
-    def __init__(self) -> None:
-        # A character can take twelve bytes in the stored result.
-        self.room = min(MAX_OUTPUT, conf.get().max_payload // 13 + 1)
-        self.kept = ""
-
-    def write(self, text: str) -> int:
-        self.kept = (self.kept + text)[-self.room - 1 :]
-        return len(text)
-
-    def tail(self, size: int) -> str:
-        return self.kept if len(self.kept) <= size else f"[...] {self.kept[-size:]}"
-
-
-_output: ContextVar[_Output | None] = ContextVar("django_jobs.output", default=None)
-
-
-class _Tap:
-    """Stands in for `sys.stdout`. `redirect_stdout` would also catch the jobs on other threads."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        output = _output.get()
-        return getattr(output if output and name == "write" else self.stream, name)
+_LAUNCHER = re.compile(r"(.*[/\\])?(python[\d.]*|manage\.py|django-admin)(\.exe)?")
+_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?(&\d|/.*)?")
 
 
 def split(command: str | Sequence[str]) -> list[str]:
+    """The words of a command line, without the `python manage.py` before them."""
+    if isinstance(command, str):
+        # This way of splitting keeps the quotes, and a quoted ">" is an ordinary argument.
+        for word in filter(_SHELL_OPERATOR.fullmatch, _words_as_typed(command)):
+            raise ValueError(f'No shell reads its command, so "{word}" would be an argument.')
     argv = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-    while argv and re.fullmatch(r"(.*/)?(python[\d.]*|manage\.py|django-admin)", argv[0]):
-        del argv[0]
+    while argv and (_LAUNCHER.fullmatch(argv[0]) or argv[:2] == ["-m", "django"]):
+        del argv[: 2 if argv[0] == "-m" else 1]
     if not argv:
         raise ValueError('command must name a management command, like "refresh_rates --all".')
     return argv
 
 
 def shown(argv: Sequence[str]) -> str:
-    words = []
-    for before, word in pairwise(["", *argv]):
-        name, equals, _ = word.partition("=")
-        if equals and is_secret(name):
-            words.append(f"{name}={MASK}")
-        elif re.fullmatch(r"-[^=]+", before) and is_secret(before) and not word.startswith("--"):
-            words.append(MASK)
-        else:
-            words.append(shlex.quote(word))
-    return " ".join(words)
+    words = redaction.masked_command(argv)
+    return " ".join(word if word.endswith(MASK) else shlex.quote(word) for word in words)
 
 
 def define(name: str, argv: Sequence[str], options: dict[str, Any]) -> JobDefinition[[], str]:
     def run_command() -> str:
-        output = _Output()
-        if not isinstance(sys.stdout, _Tap):
-            sys.stdout = _Tap(sys.stdout)
-        token = _output.set(output)
-        try:
-            _call(argv, output)
-        except BaseException as error:
-            if text := output.tail(min(5000, output.room)):
-                error.add_note(f"The command's output:\n{text}")
-            raise
-        finally:
-            _output.reset(token)
-        return output.tail(output.room)
+        with console.attached(argv) as output:
+            try:
+                _run(argv, output)
+            except BaseException as error:
+                if text := output.tail(OUTPUT_ON_FAILURE):
+                    error.add_note(f"The command's output:\n{text}")
+                raise
+        return output.tail()
 
+    redaction.constants[name] = list(argv)
     given: Any = {"name": name, "max_attempts": 1, **options}
     return JobDefinition(run_command, given)
 
 
-def _call(argv: Sequence[str], output: _Output) -> None:
+def is_command(definition: JobDefinition[..., Any]) -> bool:
+    return definition.function.__module__ == __name__
+
+
+def _words_as_typed(command: str) -> list[str]:
+    return re.findall(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+""", command)
+
+
+def _run(argv: Sequence[str], output: console.Output) -> None:
+    name = argv[0]
+    if (app := get_commands().get(name)) is None:
+        raise CommandError(f"There is no command {name!r}.")
+    command = app if isinstance(app, BaseCommand) else load_command_class(app, name)
     try:
-        call_command(*argv, stdout=output, stderr=output, no_color=True)
+        if getattr(type(command), "run_from_argv", None) is BaseCommand.run_from_argv:
+            _execute(command, argv, output)
+        else:
+            command.run_from_argv(["manage.py", *argv])
     except SystemExit as stop:
         if stop.code:
-            raise CommandError(f"{argv[0]} exited with {stop.code!r}.") from stop
+            raise CommandError(f"{name} exited with {stop.code!r}.") from stop
+
+
+def _execute(command: BaseCommand, argv: Sequence[str], output: console.Output) -> None:
+    """Django's `run_from_argv()`, which would also close the job's connections and hide errors."""
+    options = vars(command.create_parser("manage.py", argv[0]).parse_args(argv[1:]))
+    args = options.pop("args", ())
+    # The worker ran the system checks when it started.
+    options["skip_checks"] = True
+    # Set directly, the streams also catch what the command's own threads write to them.
+    command.stdout._out = command.stderr._out = output  # type: ignore[attr-defined]
+    command.execute(*args, **options)

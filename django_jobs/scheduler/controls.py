@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from django_jobs.db import clock
 from django_jobs.db.connection import write_transaction
 from django_jobs.models import Job, Schedule
-from django_jobs.scheduler import maintenance, service, status, storage
+from django_jobs.scheduler import maintenance, runs, status, storage, stored
 from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
 
 
@@ -17,26 +17,25 @@ def run_now(name: str) -> Job | None:
     declaration = status.find(name)
     if not declaration.is_active:
         raise UnknownScheduleError(f"{declaration.name} is meant for other environments.")
-    with _locked(declaration) as row:
+    with _locked(declaration) as (declaration, row):
         if not declaration.task:
             storage.note_outcomes(row, storage.last_jobs([row]))
-            return service.enqueue(declaration, row, clock.now())
+            return runs.enqueue_one(runs.Run(declaration, row, clock.now()))
     maintenance.finish(declaration, clock.now())
     return None
 
 
 def pause(name: str) -> bool:
     """Returns False if it was paused already."""
-    with _locked(status.find(name)) as row:
+    with _locked(status.find(name)) as (_, row):
         was_paused, row.paused = row.paused, True
     return not was_paused
 
 
 def resume(name: str) -> bool:
     """What fell due during the pause does not run. Returns False if it was not paused."""
-    declaration = status.find(name)
-    with _locked(declaration) as row:
-        was_paused, row.paused = row.paused, False
+    with _locked(status.find(name)) as (declaration, row):
+        was_paused, row.paused, row.orphaned_at = row.paused, False, None
         if was_paused:
             row.next_run_at = declaration.timing.after(clock.now())
             row.rule = row.rule and declaration.rule
@@ -44,10 +43,16 @@ def resume(name: str) -> bool:
 
 
 @contextmanager
-def _locked(declaration: Declaration) -> Iterator[Schedule]:
+def _locked(declaration: Declaration) -> Iterator[tuple[Declaration, Schedule]]:
+    """The schedule as it is once its row is locked. The row is saved afterwards."""
     name = declaration.name
     with write_transaction():
-        storage.create([Schedule(name=name, next_run_at=clock.now())])
-        row = storage.lock([storage.read([name])[name].pk], wait=True)[name]
-        yield row
+        if not isinstance(declaration, stored.StoredDeclaration):
+            row = storage.lock_or_create(name, clock.now())
+        elif found := storage.lock(storage.stored().filter(name=name), wait=True):
+            row = found[name]
+            declaration = stored.declaration_of(row)
+        else:
+            raise UnknownScheduleError(f"The schedule {name!r} has just been deleted.")
+        yield declaration, row
         row.save()

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, tzinfo
 from inspect import signature
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from django.conf import settings
+from django.apps import apps
 
 from django_jobs.api import conf, registry
 from django_jobs.api.calls import Call
@@ -18,8 +18,13 @@ from django_jobs.api.options import Duration
 from django_jobs.scheduler import commands, timing
 from django_jobs.utils.text import did_you_mean, digest
 
+if TYPE_CHECKING:
+    from django_jobs.models import Schedule
+
 Target = JobDefinition[..., Any] | Call | str
 CATCH_UP = ("once", "skip", "all")
+# The names of maintenance tasks start with this.
+HOUSEKEEPING = "housekeeping."
 
 
 class UnknownScheduleError(LookupError):
@@ -32,8 +37,8 @@ class Declaration:
     timing: timing.Timing
     # What it runs, for people to read.
     runs: str
-    # Housekeeping has a chore in place of a job. It returns whether it has more to do at once.
     target: Target = ""
+    # A maintenance task, in place of a job. It returns whether it has more to do at once.
     task: Callable[[], bool] | None = None
     command: Sequence[str] = ()
     environments: frozenset[str] | None = None
@@ -51,7 +56,27 @@ class Declaration:
     def call(self, due: datetime) -> Call:
         target = registry.get(self.target) if isinstance(self.target, str) else self.target
         call = target if isinstance(target, Call) else target.build((), {}, {})
-        return call.with_envelope(scheduled_for=due)
+        return call.with_envelope(**self.entries(due))
+
+    def entries(self, due: datetime) -> dict[str, Any]:
+        """What marks a job, in its envelope, as a run of this schedule."""
+        return {"scheduled_for": due, "schedule": self.name}
+
+    def next_run(
+        self, row: Schedule, now: datetime, clear_until: datetime | None = None
+    ) -> datetime:
+        """When it is due. If its row follows another timing, at most one run is overdue.
+
+        During a deploy, old and new code take the row from each other. Each then runs at its own
+        times, and a time that they share runs once. `clear_until` is the latest moment at which
+        the caller knew that nothing was due.
+        """
+        if row.rule == self.rule:
+            due: datetime = row.next_run_at
+            return due
+        is_counting = row.rule and not row.paused
+        since = clear_until or (min(now, row.next_run_at - timing.INSTANT) if is_counting else now)
+        return self.timing.latest(self.timing.after(max(since, row.last_due_at or since)), now)
 
 
 declared: dict[str, Declaration] = {}
@@ -74,18 +99,23 @@ def schedule(
     **options: Any,
 ) -> None:
     """Run a job or a management command at set times. A command takes a job's `options` too."""
+    if has_started():
+        raise RuntimeError(
+            f"schedule({name!r}, ...) came after start-up, so no worker would know of it. Move it "
+            "to an app's schedules.py, or store it with Schedule.objects.set(...)."
+        )
     try:
-        key = _name(name)
-        if (policy := str(catch_up).strip().lower()) not in CATCH_UP:
-            raise ValueError(f'catch_up must be "once", "skip" or "all", not {catch_up!r}.')
-        if not isinstance(overlap, bool):
-            raise TypeError(f"overlap must be True or False, not {overlap!r}.")
+        key = clean_name(name)
+        if key in declared:
+            raise ValueError("Another schedule has the same name.")
+        if key.startswith(HOUSEKEEPING):
+            raise ValueError(f'Names that start with "{HOUSEKEEPING}" belong to django_jobs.')
         for option in options.keys() - (commands.OPTIONS if command is not None else set()):
             near = did_you_mean(option, [*signature(schedule).parameters, *commands.OPTIONS])
             if option in commands.OPTIONS:
                 near = " Give it to the job's @job or using()."
             raise TypeError(f"It has no option {option!r}.{near}")
-        when = _timing(cron, daily_at, every, timezone)
+        when = timing.parse(cron, daily_at, every, timezone)
         if (job is None) == (command is None):
             raise TypeError("It needs either a job or command=.")
         argv = [] if command is None else commands.split(command)
@@ -99,32 +129,35 @@ def schedule(
             target=target,
             command=argv,
             environments=_environments(environments),
-            catch_up=policy,
-            overlap=overlap,
+            catch_up=clean_catch_up(catch_up),
+            overlap=clean_overlap(overlap),
         )
     except (TypeError, ValueError) as error:
         refused.append((str(name), str(error)))
 
 
-def _name(value: object) -> str:
+def has_started() -> bool:
+    return apps.ready
+
+
+def clean_name(value: object) -> str:
     # Lower case, because MySQL would take "Report" and "report" for one row.
     name = value.strip().lower() if isinstance(value, str) else ""
     if not re.fullmatch(r"[a-z0-9_][a-z0-9_.:-]{0,199}", name):
         raise ValueError('Its name comes first, in letters, digits and _.:-, like "daily-report".')
-    if name in declared:
-        raise ValueError("Another schedule has the same name.")
-    if name.startswith("housekeeping."):
-        raise ValueError('Names that start with "housekeeping." belong to django_jobs.')
     return name
 
 
-def _timing(cron: object, daily_at: object, every: object, timezone: object) -> timing.Timing:
-    if [cron, daily_at, every].count(None) != 2:
-        raise TypeError("It needs exactly one of cron=, daily_at= and every=.")
-    zone = timing.zone_of(timezone or settings.TIME_ZONE)
-    if every is not None:
-        return timing.Every(every, zone)
-    return timing.daily_at(daily_at, zone) if cron is None else timing.Cron(cron, zone)
+def clean_catch_up(value: object) -> str:
+    if (policy := str(value).strip().lower()) not in CATCH_UP:
+        raise ValueError(f'catch_up must be "once", "skip" or "all", not {value!r}.')
+    return policy
+
+
+def clean_overlap(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"overlap must be True or False, not {value!r}.")
+    return value
 
 
 def _environments(value: Any) -> frozenset[str] | None:

@@ -10,6 +10,8 @@ from typing import Any, Final, Literal
 from django.apps import apps
 from django.db import DEFAULT_DB_ALIAS, models
 
+from django_jobs.utils.query_caches import load_record
+
 Action = Literal["create", "update", "delete"]
 
 
@@ -48,7 +50,7 @@ class Event:
     @cached_property
     def instance(self) -> Any:
         """The record as it is now, or None if it is gone."""
-        return self.model._base_manager.using(self.using).filter(pk=self.pk).first()
+        return load_record(self.model, self.using, self.pk)
 
     def followed_by(self, later: Event) -> Event:
         """Join two updates of one record: the first old values and the last new ones."""

@@ -20,6 +20,7 @@ def own_schedules(monkeypatch):
     monkeypatch.setattr(declarations, "refused", [])
     monkeypatch.setattr(registry, "definitions", dict(registry.definitions))
     monkeypatch.setattr(sys, "stdout", sys.stdout)
+    monkeypatch.setattr(sys, "stderr", sys.stderr)
     # Schedules are declared while the apps load, and so are their commands' jobs.
     monkeypatch.setattr(
         "django_jobs.api.definitions.JobDefinition._check_findable", lambda self: None

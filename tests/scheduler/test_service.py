@@ -5,7 +5,7 @@ from django.db import DatabaseError
 
 from django_jobs import schedule
 from django_jobs.models import Job, Schedule
-from django_jobs.scheduler import controls, declarations, status
+from django_jobs.scheduler import controls, declarations, status, storage
 from django_jobs.scheduler.service import Scheduler
 from django_jobs.testing import run_jobs
 from tests.apps.scheduled.jobs import broken, report
@@ -141,7 +141,7 @@ def test_the_job_and_the_next_due_time_commit_together(transactional_db, time, m
     scheduler = start(every=HOUR)
     time.pass_(hours=1)
     with monkeypatch.context() as patch, pytest.raises(DatabaseError):
-        patch.setattr(Schedule, "save", crash)
+        patch.setattr(storage, "save_progress", crash)
         scheduler.step()
     assert not Job.objects.exists()
     scheduler.step()

@@ -17,6 +17,8 @@ from django_jobs.scheduler.status import ScheduleStatus
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import did_you_mean
 
+MOST_STORED = 20
+
 STARTER = '''\
 """What runs at set times. Every worker reads this file when it starts."""
 
@@ -45,7 +47,7 @@ def register(subparsers: Any) -> None:
     parser = add(subparsers, "schedule", None, "Work with schedules.")
     group = parser.add_subparsers(required=True, metavar="action")
     add(group, "init", init, "Write a starter schedules.py.").add_argument("app")
-    add(group, "status", show, "Show every schedule. Exit 1 if one is in trouble.", reports=True)
+    add(group, "status", show, "Show the schedules. Exit 1 if one is in trouble.", reports=True)
     add(group, "run", run, "Run a schedule now.", reports=True).add_argument("name")
     add(group, "pause", pause, "Keep a schedule from running.").add_argument("name")
     add(group, "resume", resume, "Let a paused schedule run again.").add_argument("name")
@@ -72,13 +74,18 @@ def init(out: Output, options: Options) -> None:
 
 
 def show(out: Output, options: Options) -> None:
-    schedules = status.every_schedule()
+    summary = status.stored_summary()
+    schedules = [*_some_stored(), *status.every_schedule()]
+    schedules.sort(key=lambda schedule: (schedule.builtin, schedule.stored))
     out.report(schedules)
     out.table(
         ["Schedule", "When", "Last run", "Outcome", "Late by", "Next run"], map(_row, schedules)
     )
     troubled = [schedule for schedule in schedules if schedule.problem]
     notes = [f"{schedule.name}: {schedule.problem}" for schedule in troubled]
+    if summary.total > sum(schedule.stored for schedule in schedules):
+        counts = ", ".join(f"{n:,} {kind}" for kind, n in summary._asdict().items() if n)
+        notes.append(f"Not all stored schedules are listed: {counts}.")
     if not status.is_running(schedules):
         notes.append('No scheduler is running. Start "manage.py runworker" or "runscheduler".')
     if notes:
@@ -103,6 +110,13 @@ def pause(out: Output, options: Options) -> None:
 def resume(out: Output, options: Options) -> None:
     name, is_changed = _control(controls.resume, options)
     out.line(f"Resumed {name}." if is_changed else f"{name} was not paused.")
+
+
+def _some_stored() -> list[ScheduleStatus]:
+    """A few of each kind of trouble, and the first by name."""
+    kinds = status.stored_by_kind()
+    rows = [r for kind in ("late", "orphaned", "failed") for r in kinds[kind][: status.MOST_NAMED]]
+    return status.of_stored([*rows, *kinds["total"].order_by("name")[:MOST_STORED]])
 
 
 def _control(action: Callable[[str], Any], options: Options) -> tuple[str, Any]:

@@ -1,0 +1,157 @@
+from datetime import date
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.utils import translation
+
+from django_jobs import schedule
+from django_jobs.admin.forms import JobCallForm
+from django_jobs.admin.schedule_form import TimesForm, write_when
+from django_jobs.models import Job, Schedule
+from django_jobs.scheduler import controls
+from django_jobs.testing import run_jobs
+from tests.admin.conftest import staff  # noqa: F401
+from tests.admin.support import SCHEDULES
+from tests.apps.keys.jobs import Tenant
+from tests.apps.scheduled.jobs import needs, report, team_report
+from tests.apps.scheduled.models import Team
+from tests.scheduler.test_stored import copies, hourly
+
+ADD, CHANGE, DELETE = (SCHEDULES + end for end in ("add/", "report/change/", "report/delete/"))
+WEEKLY = {"name": "report", "job": report.name, "when": "Monday at 8am", "timezone": "asia/tokyo"}
+
+
+def as_shown(client, url):
+    form = client.get(url).context["form"]
+    return {field.name: field.value() or "" for field in form}
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        (" 8:05 ", "08:05"),
+        ("every day at 2.30 p.m.", "14:30"),
+        ("daily at noon", "12:00"),
+        ("Mondays at 8", "0 8 * * mon"),
+        ("8am on tues and Thursday", "0 8 * * tue,thu"),
+        ("weekdays 17:30", "30 17 * * mon-fri"),
+        ("Mon to Wed, 9:00", "0 9 * * mon-wed"),
+        ("15m", "every 15 minutes"),
+        ("Every hour", "every hour"),
+        ("1.5 h", "every 90 minutes"),
+        ("Monthly", "@monthly"),
+        ("0  8 * * MON", "0 8 * * mon"),
+        ("0 8 1 1 1", "0 8 1 1 1"),
+    ],
+)
+def test_times_are_read_as_people_type_them(typed, clean):
+    for text in (typed, clean):
+        form = TimesForm({"when": text})
+        assert form.is_valid(), form.errors
+        assert write_when(Schedule(**form.times)) == clean
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("typed", ["8", "monday", "25:00", "8:00 9:00", "mon-day 8:00", "0s", "*"])
+def test_unclear_times_are_refused(typed):
+    assert list(TimesForm({"when": typed}).errors) == ["when"]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("job", "arguments", "says"),
+    [
+        (needs, "", "missing a required argument"),
+        (needs, "[1, 2]", "too many"),
+        (needs, '{"argumnet": 1}', 'mean "argument"'),
+        (needs, "{argument: 1}", "not JSON"),
+        (team_report, '{"team": 987654}', "no team with the id 987654"),
+        (team_report, '{"team": {"$": "record"}}', "no team"),
+        (team_report, '{"since": "soon"}', "valid date"),
+        (team_report, '{"api_token": 5}', "double quotes"),
+    ],
+)
+def test_arguments_are_checked_against_the_signature(admin_user, job, arguments, says):
+    form = JobCallForm({"job": job.name, "arguments": arguments}, user=admin_user)
+    assert says in form.errors["arguments"][0]
+
+
+def test_arguments_take_their_annotated_types_for_those_who_may_view_them(staff):  # noqa: F811
+    team = Team.objects.create()
+    data = WEEKLY | {"job": team_report.name, "arguments": f"[{team.pk}, “2027-05-01”]"}
+    assert "You may not view any team" in staff("add_schedule").post(ADD, data).text
+    staff("add_schedule", "view_team").post(ADD, data)
+    assert controls.run_now("report").args == [team, date(2027, 5, 1)]
+
+
+@pytest.mark.once
+def test_commands_and_handlers_are_not_offered(admin_client):
+    schedule("rates", command="refresh_rates", every=60)
+    offered = dict(admin_client.get(ADD).context["form"].fields["job"].choices)
+    assert offered[report.name] == f"{report.name}([kind])"
+    assert offered.keys().isdisjoint({"rates", "tests.apps.backoffice.jobs.note"})
+
+
+def test_the_next_five_times_are_shown_before_saving(time, admin_client):
+    for page in (admin_client.get(ADD, WEEKLY), admin_client.post(ADD, WEEKLY | {"preview": ""})):
+        assert page.context["next_times"][::4] == [
+            "Mon 8 Mar 2027, 08:00 JST",
+            "Mon 5 Apr 2027, 08:00 JST",
+        ]
+    assert not Schedule.objects.exists()
+
+
+def test_each_step_needs_its_own_permission_and_is_logged(staff):  # noqa: F811
+    steps = {"add": (ADD, WEEKLY), "change": (CHANGE, WEEKLY | {"when": "9:00"})}
+    steps["delete"] = (DELETE, {"post": "yes"})
+    seen = []
+    for action, (url, data) in steps.items():
+        others = [f"{other}_schedule" for other in {*steps, "view"} - {action}]
+        assert staff(*others).post(url, data).status_code == 403
+        client = staff(f"{action}_schedule")
+        assert client.get(url).status_code == 200
+        assert client.post(url, data, follow=True).status_code == 200
+        seen.append([write_when(row) for row in Schedule.objects.stored()])
+    assert seen == [["0 8 * * mon"], ["09:00"], []]
+    assert [entry.action_flag for entry in LogEntry.objects.order_by("pk")] == [1, 2, 3]
+
+
+def test_adding_never_replaces(admin_client):
+    hourly()
+    assert "Another schedule has this name" in admin_client.post(ADD, WEEKLY).text
+
+
+def test_a_schedule_in_code_is_read_only(time, admin_client):
+    schedule("report", report, every=60)
+    controls.pause("report")
+    for url in (CHANGE, DELETE):
+        assert "is set in the code" in admin_client.post(url, WEEKLY, follow=True).text
+    assert "reserved" in admin_client.post(ADD, WEEKLY).text
+    assert Schedule.objects.get(name="report").job_name == ""
+
+
+def test_changing_the_time_keeps_all_else_and_shows_no_secret(admin_client, settings):
+    settings.DJANGO_JOBS = {"CONTEXTS": [Tenant]}
+    team = Team.objects.create()
+    with Tenant().restore("acme"), translation.override("nl"):
+        hourly(job=team_report.using(priority=3).prepare(team, api_token="hunter2-xyz"))
+    assert "hunter2" not in admin_client.get(CHANGE).text
+    shown = as_shown(admin_client, CHANGE)
+    assert admin_client.post(CHANGE, shown | {"when": "9:00"}).status_code == 302
+    job = controls.run_now("report")
+    run_jobs()
+    assert (job.args, job.priority) == ([team], 3) and "hunter2-xyz" in job.payload
+    assert Job.objects.about(team).get().result == [team.pk, "acme", "nl"]
+
+
+def test_the_list_is_paged_and_searched_in_a_few_queries(
+    admin_client, django_assert_max_num_queries
+):
+    copies(120)
+    with django_assert_max_num_queries(20):
+        first = admin_client.get(SCHEDULES).context
+    second = admin_client.get(SCHEDULES, {"after": first["next_after"]}).context
+    assert len({each.name for each in first["stored"] + second["stored"]}) == 100
+    found = admin_client.get(SCHEDULES, {"q": " R118"}).context["stored"]
+    assert [each.name for each in found] == ["r118"]
