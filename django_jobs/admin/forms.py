@@ -1,4 +1,4 @@
-"""The form that picks a job from a list and checks typed arguments against its signature.
+"""The forms that pick a job from a list and check typed arguments against its signature.
 
 Arguments are typed as JSON. Where the job annotates a parameter with a type that JSON lacks, such
 as a model or a date, the typed value is converted to it.
@@ -27,7 +27,10 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.api import registry
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
-from django_jobs.serialization import codec
+from django_jobs.models import Schedule
+from django_jobs.scheduler import stored
+from django_jobs.scheduler.forms import TimesForm, write_when
+from django_jobs.serialization import codec, payload
 from django_jobs.serialization.placeholders import Placeholder
 from django_jobs.serialization.redactor import MASK, Redactor
 from django_jobs.utils.text import did_you_mean
@@ -175,6 +178,70 @@ class JobCallForm(forms.Form):
         with suppress(ObjectDoesNotExist, ValidationError, TypeError, ValueError, OverflowError):
             return model._default_manager.get(pk=pk)
         raise ValidationError(gettext("There is no %(model)s with the id %(id)s.") % values)
+
+
+class ScheduleForm(TimesForm, JobCallForm):
+    name = forms.CharField(
+        label=_("Name"),
+        widget=forms.TextInput({"autocapitalize": "off"}),
+        help_text=_("Letters, digits and _.:-, like weekly-report."),
+    )
+    catch_up = forms.ChoiceField(
+        label=_("After downtime"),
+        required=False,
+        choices=[
+            ("once", _("Run once for all missed times")),
+            ("skip", _("Skip the missed times")),
+            ("all", _("Run for each missed time")),
+        ],
+    )
+    overlap = forms.BooleanField(
+        label=_("Start a run even if the last one is unfinished"), required=False
+    )
+    field_order = ("name", "job", "arguments", "when", "timezone", "catch_up", "overlap")
+
+    def __init__(self, *args: Any, user: Any, row: Schedule | None = None) -> None:
+        self.row = row
+        if row is None:
+            super().__init__(*args, user=user)
+            return
+        initial = {"when": write_when(row), "timezone": row.timezone}
+        initial |= {"catch_up": row.catch_up, "overlap": row.overlap}
+        job = (row.job_name, stored.named_arguments(row))
+        super().__init__(*args, user=user, stored=job, initial=initial)
+        del self.fields["name"]
+
+    def clean_name(self) -> str:
+        name = stored.clean_name("-".join(self.cleaned_data["name"].split()))
+        if Schedule.objects.stored().filter(name=name).exists():
+            raise ValidationError(gettext("Another schedule has this name."))
+        return name
+
+    def prepare(self, definition: Definition, args: Any, kwargs: dict[str, Any]) -> Call:
+        if (row := self.row) is None:
+            return super().prepare(definition, args, kwargs)
+        if definition.name == self.stored_job:
+            definition = definition.using(queue_name=row.queue_name, priority=row.priority)
+        # The runs keep the tenant, language and zone of whoever set the schedule.
+        envelope = payload.decode_or_empty(row.payload or "")[2]
+        with stored.contexts_of(row):
+            return stored.build(definition, args, kwargs, envelope)
+
+    def convert(self, definition: Definition, typed: Any) -> tuple[Any, dict[str, Any]]:
+        if self.row is None:
+            return super().convert(definition, typed)
+        with stored.contexts_of(self.row):
+            return super().convert(definition, typed)
+
+    def save(self) -> Schedule:
+        data = self.cleaned_data
+        return Schedule.objects.set(
+            self.row.name if self.row else data["name"],
+            self.call,
+            catch_up=data["catch_up"] or "once",
+            overlap=data["overlap"],
+            **self.times or {},
+        )
 
 
 def offered_jobs() -> dict[str, Definition]:

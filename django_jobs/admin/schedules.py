@@ -19,9 +19,10 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import actions
 from django_jobs.admin.base import PAGE_SIZE, PageAdmin, act_once, log, may
-from django_jobs.admin.schedule_form import ScheduleForm, TimesForm
+from django_jobs.admin.forms import ScheduleForm
 from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import controls, status, storage, timing
+from django_jobs.scheduler.forms import TimesForm
 from django_jobs.utils.text import one_line
 
 ACTIONS = {

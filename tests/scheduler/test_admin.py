@@ -6,9 +6,9 @@ from django.utils import translation
 
 from django_jobs import schedule
 from django_jobs.admin.forms import JobCallForm
-from django_jobs.admin.schedule_form import TimesForm, write_when
 from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import controls
+from django_jobs.scheduler.forms import TimesForm, write_when
 from django_jobs.testing import run_jobs
 from tests.admin.conftest import staff  # noqa: F401
 from tests.admin.support import SCHEDULES

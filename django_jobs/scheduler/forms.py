@@ -1,0 +1,117 @@
+"""A form with one field that takes a stored schedule's times as people write them."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs.db import clock
+from django_jobs.models import Schedule
+from django_jobs.scheduler import stored, timing
+from django_jobs.utils.durations import UNITS
+
+_UNITS = UNITS | dict.fromkeys(["w", "week", "weeks"], 7 * 86400)
+_NAMED = ("hourly", "daily", "weekly", "monthly", "yearly")
+_DAYS = {
+    **dict.fromkeys(["day", "daily"], "*"),
+    "weekday": "mon-fri",
+    "weekend": "sat,sun",
+    **{day[:end]: day[:3] for day in timing.WEEKDAYS for end in range(3, len(day) + 1)},
+}
+_CLOCK = r"\d\d?(?:[:.h]\d\d)*(?: ?[ap]\.?m\.?)?|noon|midnight"
+
+
+class TimesForm(forms.Form):
+    """Once it is valid, `times` holds the arguments for `Schedule.objects.set()`."""
+
+    when = forms.CharField(
+        label=_("When"),
+        widget=forms.TextInput({"autocapitalize": "off", "autocomplete": "off"}),
+        help_text=_("Like 08:00, Monday at 8am, every 15 minutes, or a cron expression."),
+    )
+    timezone = forms.CharField(
+        label=_("Time zone"),
+        required=False,
+        widget=forms.TextInput({"list": "dj-zones", "autocomplete": "off"}),
+    )
+    times: dict[str, Any] | None = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["timezone"].widget.attrs["placeholder"] = settings.TIME_ZONE
+
+    def clean(self) -> dict[str, Any] | None:
+        if {"when", "timezone"} <= self.cleaned_data.keys():
+            try:
+                times = read_when(self.cleaned_data["when"])
+                times["timezone"] = self.cleaned_data["timezone"]
+                self.times = stored.time_columns(times)
+            except ValidationError as error:
+                self.add_error("timezone" if error.code == "timezone" else "when", error)
+        return super().clean()
+
+    def next_times(self, count: int = 5) -> list[datetime]:
+        """In the schedule's own zone. Empty unless the times are valid."""
+        if self.times is None:
+            return []
+        rule = stored.declaration_of(Schedule(**self.times)).timing
+        moments = [clock.now()]
+        for _turn in range(count):
+            moments.append(rule.after(moments[-1]))
+        zone = timing.zone_of(self.times["timezone"] or settings.TIME_ZONE)
+        return [moment.astimezone(zone) for moment in moments[1:]]
+
+
+def read_when(typed: str) -> dict[str, Any]:
+    """The one of cron, daily_at and every that the text stands for."""
+    text = " ".join(typed.lower().split())
+    if text in _NAMED:
+        return {"cron": f"@{text}"}
+    interval = re.fullmatch(r"(?:every |each )?(\d+(?:\.\d+)?)? ?([a-z]+)", text)
+    if interval and interval[2] in _UNITS:
+        return {"every": float(interval[1] or 1) * _UNITS[interval[2]]}
+    if times := _days_and_time(text):
+        return times
+    if text.startswith("@") or "*" in text or len(re.findall(r"\d+", text)) > 3:
+        return {"cron": text}
+    message = gettext(
+        "This is not a time that can be read. Write it like 08:00, Monday at 8am, weekdays at "
+        "17:30, every 15 minutes, or as a cron expression."
+    )
+    raise ValidationError(message, code="when")
+
+
+def write_when(row: Schedule) -> str:
+    """Text that `read_when` reads back as the row's times."""
+    if row.every:
+        units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+        unit, size = next((u for u in units if row.every % u[1] == 0), ("seconds", 1))
+        return f"every {row.every / size:.15g} {unit}".replace(f" 1 {unit}", f" {unit[:-1]}")
+    return str(row.daily_at or row.cron)
+
+
+def _days_and_time(text: str) -> dict[str, Any] | None:
+    if not (clock_time := re.search(rf"(?<![\w:.])(?:{_CLOCK})(?![\w:.])", text)):
+        return None
+    rest = f"{text[: clock_time.start()]} {text[clock_time.end() :]}"
+    rest = re.sub(r" ?(?:-|–|\bto\b) ?", "-", rest)  # noqa: RUF001
+    words = [
+        w for w in re.split(r"[ ,]+", rest) if w not in ("", "every", "each", "on", "at", "and")
+    ]
+    # "at 8" is a time of day, where a bare 8 might be anything.
+    hour = f"{clock_time[0]}:00" if clock_time[0].isdigit() and words else clock_time[0]
+    with suppress(KeyError, ValueError):
+        days = ["-".join(_DAYS[day.removesuffix("s")] for day in w.split("-")) for w in words]
+        at = timing.time_of_day(hour, "when")
+        if days in ([], ["*"]):
+            return {"daily_at": at}
+        return {"cron": f"{at.minute} {at.hour} * * {','.join(days)}"}
+    return None
