@@ -45,7 +45,7 @@ def run_due(
     A wait for a signal keeps its timeout unless `timeouts` is set, or no signal could come in time.
     """
     execute.start()
-    cursor, hurry = claims.QueueCursor(serves=serves), Hurry(serves)
+    cursor, hurry = claims.QueueCursor(serves=serves), Hurry(serves, timeouts)
     while True:
         cursor.poll()
         if cursor.is_due and promote.promote_due():

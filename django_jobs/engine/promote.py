@@ -23,7 +23,7 @@ from django_jobs.db.connection import (
     write_transaction,
 )
 from django_jobs.db.dialects import dialect
-from django_jobs.engine import finalize, liveness
+from django_jobs.engine import finalize, liveness, workflow_timers
 from django_jobs.models import Job, PausedQueue, Timer
 from django_jobs.models.job import Reason, Stage
 from django_jobs.store import rows, transitions
@@ -72,6 +72,7 @@ def _make_pass(hurry: Hurry | None, admit: Callable[[Pass, set[str]], None]) -> 
                 finalize.end(batches.members_to_cancel(int(subject), job_id), batches.STOPPED)
             else:
                 subjects.add(subject)
+        workflow_timers.look_at({job for _, kind, _, job in timers if kind == Timer.Kind.WORKFLOW})
         turn = Pass(now, _open_queues(), hurry)
         admit(turn, set(filter(None, subjects)))
         Timer.objects.bulk_create(turn.timers)
