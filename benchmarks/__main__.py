@@ -17,7 +17,9 @@ from tests.support.processes import MissingProgram
 
 PEERS = {
     "django_jobs": ("ours", {}),
-    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300,1000,3000"}),
+    "django_jobs, default logging": ("ours", {"BENCH_LOGGING": "1"}),
+    "django_jobs, @task": ("our_tasks", {}),
+    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300x6,1000x1,3000x2"}),
     "PgQueuer, default batch": ("pgq", {}),
     "Dramatiq": ("dramatiq", {}),
     "Huey": ("huey", {}),
@@ -34,6 +36,9 @@ CLIFFS = """usual two_million_done a_million_scheduled a_million_in_a_paused_que
 FEATURES = """results failing atomic unique_keys ordered_keys one_ordered_key a_limit chains a_batch
     threads async_jobs django_tasks redis_driver sqs_driver bulk_update bulk_delete retrying
     cancelling pruning"""
+
+LIMITS = """two_places one_ordered_key one_attempt ten_groups ten_thousand_groups a_new_tenant
+    keys_behind_a_snapshot"""
 
 REDIS = {"BENCH_DJANGO_JOBS": json.dumps({"DRIVER": "redis"})}
 
@@ -101,7 +106,7 @@ def sections():
                 "side_by_side",
                 "delay_beside_pgqueuer",
                 "ours",
-                {"BENCH_BATCH": size},
+                {"BENCH_BATCH": f"{size}x6"},
             )
             for size in ("10", "1000")
         },
@@ -124,6 +129,7 @@ def sections():
             case.replace("_", " "): ("features", case, "ours", REDIS if "redis" in case else {})
             for case in FEATURES.split()
         },
+        "limits": {case.replace("_", " "): ("limits", case) for case in LIMITS.split()},
         "pages": {
             f"{size:,} jobs": ("features", "pages", "ours", {"BENCH_ADMIN": str(size)})
             for size in (20_000, 2_000_000)

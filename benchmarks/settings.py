@@ -10,7 +10,7 @@ SECRET_KEY = "only-for-benchmarks"
 ALLOWED_HOSTS = ["testserver"]
 ROOT_URLCONF = "benchmarks.app.urls" if "BENCH_ADMIN" in os.environ else None
 DATABASES = {"default": json.loads(os.environ["BENCH_DATABASE"])}
-if QUEUE != "ours":
+if QUEUE not in ("ours", "our_tasks"):
     # The peers are faster with persistent connections. We run on Django's default.
     DATABASES["default"]["CONN_MAX_AGE"] = None
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
@@ -19,6 +19,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
 
 _apps, _backend = {
     "ours": (["django_jobs"], "django_jobs.backend.JobsBackend"),
+    "our_tasks": (["django_jobs"], "django_jobs.backend.JobsBackend"),
     "procrastinate": (["procrastinate.contrib.django"], None),
     "ox": (["django_ox"], "django_ox.backend.OxBackend"),
     "tasks_db": (["django_tasks_db"], "django_tasks_db.DatabaseBackend"),

@@ -25,7 +25,7 @@ from benchmarks.measuring import (
 from benchmarks.queues import MANAGE
 
 MODULES = {"ours": "ours", "pgq": "pgq"} | dict.fromkeys(
-    ["ox", "tasks_db", "djqueue"], "django_tasks"
+    ["our_tasks", "ox", "tasks_db", "djqueue"], "django_tasks"
 )
 queue = import_module(f"benchmarks.queues.{MODULES.get(settings.QUEUE, settings.QUEUE + '_')}")
 

@@ -22,6 +22,31 @@ def sleeps(seconds):
     time.sleep(seconds)
 
 
+@job(limit=Limit("narrow", concurrency=2))
+def sleeps_in_two_places(seconds):
+    time.sleep(seconds)
+
+
+@job(ordered=True, key="all")
+def sleeps_in_order(seconds):
+    time.sleep(seconds)
+
+
+@job(max_attempts=1)
+def sleeps_once(seconds):
+    time.sleep(seconds)
+
+
+@job(fair_by="{tenant}")
+def fair(tenant):
+    pass
+
+
+@job(fair_by="{tenant}")
+def fair_stamp(tenant, sent):
+    work.stamp(sent)
+
+
 @job
 async def awaits(seconds):
     await asyncio.sleep(seconds)

@@ -23,13 +23,13 @@ JOBS = {kind: app.task(function) for kind, function in work.ALL.items()}
 
 
 def enqueue(kind, value):
-    JOBS[kind].delay(value)
+    JOBS[kind].delay(*work.arguments(kind, value))
 
 
 def enqueue_many(kind, values):
     with app.producer_or_acquire() as producer:
         for value in values:
-            JOBS[kind].apply_async([value], producer=producer)
+            JOBS[kind].apply_async(work.arguments(kind, value), producer=producer)
 
 
 def is_empty():

@@ -1,4 +1,6 @@
-"""django-ox, django-tasks-db and dj-queue, which are all backends of django.tasks."""
+"""The backends of django.tasks: ours, django-ox, django-tasks-db and dj-queue."""
+
+from importlib import import_module
 
 from django.apps import apps
 from django.conf import settings
@@ -10,13 +12,13 @@ from benchmarks.queues import MANAGE
 
 
 @task
-def empty(number):
-    work.empty(number)
+def empty(number, text=""):
+    work.empty(number, text)
 
 
 @task
-def query(number):
-    work.query(number)
+def query(number, text=""):
+    work.query(number, text)
 
 
 @task
@@ -24,10 +26,11 @@ def stamp(sent):
     work.stamp(sent)
 
 
-SIZE = 3_000
+SIZE = 20_000 if settings.QUEUE == "our_tasks" else 3_000
 JOBS = {"empty": empty, "query": query, "stamp": stamp}
 _often = ["--interval", "0.05", "-v", "0"]
 WORKERS = {
+    "our_tasks": {"defaults": [[*MANAGE, "runworker", "--processes", "2", "-v", "0"]]},
     "ox": {
         f"concurrency {n}": [
             [*MANAGE, "ox_worker", "--processes", "2", "--concurrency", n, *_often]
@@ -43,21 +46,24 @@ WORKERS = {
 
 
 def enqueue(kind, value):
-    JOBS[kind].enqueue(value)
+    JOBS[kind].enqueue(*work.arguments(kind, value))
 
 
 def enqueue_many(kind, values):
+    every = [list(work.arguments(kind, value)) for value in values]
     if settings.QUEUE == "ox":
-        default_task_backend.enqueue_many(JOBS[kind], [([value], {}) for value in values])
+        default_task_backend.enqueue_many(JOBS[kind], [(args, {}) for args in every])
     elif settings.QUEUE == "djqueue":
-        default_task_backend.enqueue_all([(JOBS[kind], [value], {}) for value in values])
+        default_task_backend.enqueue_all([(JOBS[kind], args, {}) for args in every])
     else:
         with transaction.atomic():
-            for value in values:
-                JOBS[kind].enqueue(value)
+            for args in every:
+                JOBS[kind].enqueue(*args)
 
 
 def is_empty():
+    if settings.QUEUE == "our_tasks":
+        return import_module("benchmarks.queues.ours").is_empty()
     if settings.QUEUE == "djqueue":
         tables = [apps.get_model("dj_queue", f"{name}Execution") for name in ("Ready", "Claimed")]
         return not any(model.objects.exists() for model in tables)

@@ -19,12 +19,12 @@ JOBS = {kind: dramatiq.actor(function) for kind, function in work.ALL.items()}
 
 
 def enqueue(kind, value):
-    JOBS[kind].send(value)
+    JOBS[kind].send(*work.arguments(kind, value))
 
 
 def enqueue_many(kind, values):
     for value in values:
-        JOBS[kind].send(value)
+        JOBS[kind].send(*work.arguments(kind, value))
 
 
 def is_empty():

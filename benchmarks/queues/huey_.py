@@ -18,11 +18,11 @@ JOBS = {kind: huey.task()(function) for kind, function in work.ALL.items()}
 
 
 def enqueue(kind, value):
-    JOBS[kind](value)
+    JOBS[kind](*work.arguments(kind, value))
 
 
 def enqueue_many(kind, values):
-    JOBS[kind].map((value,) for value in values)
+    JOBS[kind].map(work.arguments(kind, value) for value in values)
 
 
 def is_empty():

@@ -1,18 +1,22 @@
+import os
+
 import django_jobs
-from benchmarks.app import jobs
+from benchmarks.app import jobs, work
 from benchmarks.queues import MANAGE
 from django_jobs.models import Job
 
 SIZE = 200_000
-WORKERS = {"defaults": [[*MANAGE, "runworker", "--processes", "2", "-v", "0"]]}
+_quiet = [] if "BENCH_LOGGING" in os.environ else ["-v", "0"]
+WORKERS = {"defaults": [[*MANAGE, "runworker", "--processes", "2", *_quiet]]}
 
 
 def enqueue(kind, value):
-    getattr(jobs, kind).enqueue(value)
+    getattr(jobs, kind).enqueue(*work.arguments(kind, value))
 
 
 def enqueue_many(kind, values):
-    django_jobs.enqueue_many(map(getattr(jobs, kind).prepare, values))
+    prepare = getattr(jobs, kind).prepare
+    django_jobs.enqueue_many(prepare(*work.arguments(kind, value)) for value in values)
 
 
 def is_empty():

@@ -13,15 +13,19 @@ from benchmarks.app import work  # noqa: E402
 SIZE = 3_000
 WORKERS = {f"concurrency {count}": [[*PYTHON, __name__, count]] * 2 for count in ("1", "4")}
 JOBS = {kind: app.task(name=kind)(function) for kind, function in work.ALL.items()}
-ARGUMENT = {kind: next(iter(inspect.signature(f).parameters)) for kind, f in work.ALL.items()}
+NAMES = {kind: list(inspect.signature(function).parameters) for kind, function in work.ALL.items()}
+
+
+def _named(kind, value):
+    return dict(zip(NAMES[kind], work.arguments(kind, value), strict=True))
 
 
 def enqueue(kind, value):
-    JOBS[kind].defer(**{ARGUMENT[kind]: value})
+    JOBS[kind].defer(**_named(kind, value))
 
 
 def enqueue_many(kind, values):
-    JOBS[kind].batch_defer(*({ARGUMENT[kind]: value} for value in values))
+    JOBS[kind].batch_defer(*(_named(kind, value) for value in values))
 
 
 def is_empty():
