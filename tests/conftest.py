@@ -50,6 +50,12 @@ def empty_used_tables(case):
 TransactionTestCase._fixture_teardown = empty_used_tables
 
 
+@pytest.fixture(autouse=True)
+def _schedules_may_be_declared(monkeypatch):
+    """Tests declare schedules long after start-up, which a project may not."""
+    monkeypatch.setattr("django_jobs.scheduler.declarations.has_started", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def db_name(pytestconfig):
     return pytestconfig.getoption("db")

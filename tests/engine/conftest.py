@@ -1,0 +1,1 @@
+from tests.concurrency.support import later, ran  # noqa: F401
