@@ -35,6 +35,8 @@ def assign(
     values = named | subject.data if isinstance(subject, Event) else named
     if options.limit:
         call.limit_hash = limit_hash(options.limit, values, scope)
+    if options.fair_by:
+        call.group_hash = group_hash(fill_text(options.fair_by, values))
     if options.keyed:
         if options.key is not None:
             parts = [_distinct(*piece) for piece in fill(options.key, values)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from django_jobs.api import registry
+from django_jobs.api import registry, scopes
 from django_jobs.api.redaction import JobRedactor
 from django_jobs.api.templates import fill
 from django_jobs.serialization.event import Event
@@ -17,6 +17,14 @@ from django_jobs.serialization.placeholders import Reference
 def of_limit(job_name: str, payload: str) -> str:
     limit = registry.options_of(job_name).limit
     return _filled(limit.name, JobRedactor(job_name, payload)) if limit else job_name
+
+
+def of_group(job_name: str, payload: str) -> str:
+    redactor = JobRedactor(job_name, payload)
+    if template := registry.options_of(job_name).fair_by:
+        return _filled(template, redactor)
+    scoped = scopes.of(redactor.envelope.get("context", {}))
+    return ", ".join(f"{name} {value}" for name, value in redactor.value(scoped).items())
 
 
 def _filled(template: str, redactor: JobRedactor) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
+from traceback import format_tb
 from typing import Any
 
 from django.db import Error
@@ -31,6 +33,8 @@ from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending
 from django_jobs.store.wakeups import notify_rows
 from django_jobs.workflows import batches
+
+logger = logging.getLogger("django_jobs")
 
 # A timer that is never due. Its row is the lock that admits one process at a time.
 _LOCK_ID = -1
@@ -105,6 +109,7 @@ def _admit_one_by_one(turn: Pass, subjects: set[str]) -> None:
             locked = [r for r in rows.lock_with_batches(first, wait=False) if r.state == "blocked"]
             # Only its class, since the message may quote any of the line's arguments.
             reason = f"Its key or limit could not be handled: {type(error).__name__}."
+            logger.warning("%s\n%s", reason, "".join(format_tb(error.__traceback__)))
             finalize.end(locked, Ending("failed", "Admission failed", reason))
 
 

@@ -39,6 +39,7 @@ MOVES = {
     ("blocked", "failed"): "refused",
     ("blocked", "cancelled"): "cancelled or merged",
     ("queued", "running"): "claimed",
+    ("queued", "blocked"): "gives its key to another queue",
     ("queued", "failed"): "refused",
     ("queued", "cancelled"): "cancelled",
     ("running", "queued"): "put back, or crashed",

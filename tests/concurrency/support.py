@@ -36,10 +36,10 @@ def admit_all():
         pass
 
 
-def start(count=1000):
+def start(count=1000, queues=()):
     """Claim what may run now, and return those jobs."""
     admit_all()
-    cursor = claims.QueueCursor()
+    cursor = claims.QueueCursor(queues)
     cursor.poll()
     claimed_jobs = cursor.claim(count, claims.new_claim(), None)
     refused = starts.without_room(claimed_jobs)

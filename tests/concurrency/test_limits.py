@@ -1,7 +1,11 @@
 import pytest
 
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.models import Job, Timer
+from django_jobs.concurrency import starts
+from django_jobs.engine import liveness
+from django_jobs.models import Job, Timer, Worker
+from django_jobs.monitoring import limits
+from django_jobs.store import claims
 from django_jobs.store.queues import pause, resume
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
@@ -146,3 +150,71 @@ def test_a_long_rate_keeps_its_count_in_few_rows(later):
 def test_run_jobs_keeps_to_a_rate_unless_it_ignores_delays():
     enqueue_many(jobs.metered.prepare() for _ in range(5))
     assert (run_jobs(), run_jobs(scheduled=True)) == (3, 2)
+
+
+def test_an_urgent_job_is_not_behind_others_of_its_rate_that_wait_in_a_backlog():
+    enqueue_many(jobs.plain.prepare() for _ in range(10))
+    enqueue_many(jobs.metered.using(priority=-10).prepare() for _ in range(9))
+    start(1)
+    urgent = jobs.metered.using(priority=100).enqueue()
+    assert start(1) == [urgent]
+    assert sum(row.name == jobs.metered.name for row in start()) == 2
+
+
+@pytest.mark.parametrize("kind", [jobs.unique_alone, jobs.metered, jobs.unique])
+@pytest.mark.parametrize("how", ["paused", "unserved"])
+def test_jobs_in_a_closed_queue_hold_up_none_elsewhere(kind, how, later):
+    enqueue_many(kind.using(queue_name="away").prepare() for _ in range(5))
+    admit_all()
+    if how == "paused":
+        pause("away")
+    else:
+        liveness.beat(Worker(name="busy", queue_names="default"))
+    row = kind.enqueue()
+    assert start(queues=["default"]) == [row]
+    end([Job.objects.get(pk=row.pk)])
+    resume("away")
+    later(61)
+    assert {each.queue_name for each in start()} == {"away"}
+
+
+def test_candidates_from_two_queues_never_exceed_the_limit_together():
+    enqueue_many(jobs.pair.using(queue_name=name).prepare() for name in "aabb")
+    for _ in range(2):
+        running = start()
+        assert (len(running), start()) == (2, [])
+        end(running)
+    assert list(Job.objects.values_list("state", "attempts").distinct()) == [("done", 1)]
+
+
+def test_a_rate_counts_from_the_start_even_if_the_claim_took_long(later):
+    enqueue_many(jobs.metered.prepare() for _ in range(6))
+    admit_all()
+    cursor = claims.QueueCursor()
+    cursor.poll()
+    claimed_jobs = cursor.claim(3, claims.new_claim(), None)
+    later(50)
+    assert starts.without_room(claimed_jobs) == set()
+    later(50)
+    assert start() == []
+
+
+def test_a_limit_says_what_its_jobs_wait_for():
+    rows = [kind.enqueue() for kind in [jobs.pair] * 3 + [jobs.metered] * 4 + [jobs.ordered] * 2]
+    start()
+    found = [limits.obstacle(Job.objects.get(pk=rows[n].pk)) for n in (2, 6, 8)]
+    assert [(each.kind, each.limit_name, each.holder_id) for each in found] == [
+        ("concurrency", "pair:1", None),
+        ("rate", "metered", None),
+        ("key", "", rows[7].pk),
+    ]
+    assert {each.name: (each.waiting, each.running) for each in limits.limits()} == {
+        "pair:1": (1, 2),
+        "metered": (1, 3),
+    }
+
+
+def test_the_largest_groups_are_named():
+    enqueue_many(jobs.fair.prepare(key=key) for key in "abb")
+    jobs.plain.enqueue()
+    assert [(each.name, each.waiting) for each in limits.largest_groups()] == [("b", 2), ("a", 1)]

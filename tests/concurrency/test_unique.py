@@ -1,7 +1,7 @@
 import pytest
 from django.db import transaction
 
-from django_jobs import Fail, batch, chain, enqueue_many
+from django_jobs import Event, Fail, batch, chain, enqueue_many
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
@@ -179,3 +179,52 @@ def test_a_dropped_member_counts_as_cancelled_and_stops_its_chain(ran):
     batch(members, finally_=jobs.callback.prepare("finally")).enqueue()
     run_jobs()
     assert ran == ["a", ("finally", 1, 0, 1)]
+
+
+def event(action, pk, changes=None):
+    return Event(action, "keys.deal", pk, {}, changes or {})
+
+
+def test_a_debounce_with_its_own_key_merges_every_kind_of_event(ran):
+    enqueue_many(jobs.recount.prepare(event("create", pk)) for pk in range(20))
+    jobs.recount.enqueue(event("delete", 3))
+    for old in (1, 2):
+        jobs.recount.enqueue(event("update", 4, {"stage": (old, old + 1)}))
+    run_jobs(scheduled=True)
+    assert ran == [("update", 4, {"stage": (1, 3)})]
+
+
+def test_an_event_that_cannot_be_merged_fails_alone(ran):
+    good = jobs.reindex.enqueue(event("update", 1, {"stage": (0, 1)}))
+    bad = jobs.reindex.enqueue(event("update", 1, {"stage": 2}))
+    other = jobs.plain.enqueue()
+    run_jobs()
+    assert states([good, bad, other]) == ["done", "failed", "done"]
+    assert "no (old, new) pairs" in Job.objects.get(pk=bad.pk).last_error
+
+
+def test_any_error_in_admission_fails_a_job_of_that_key_and_stops_no_other(ran, monkeypatch):
+    def absorb(same, now):
+        raise RuntimeError
+
+    monkeypatch.setattr("django_jobs.concurrency.merging._absorb", absorb)
+    rows = [jobs.unique.enqueue(key=key) for key in (1, 1, 2)]
+    start()
+    assert states([rows[0], rows[2]]) == ["failed", "running"]
+
+
+def test_a_job_that_has_ever_started_never_takes_other_arguments(ran):
+    jobs.plans["old"] = [Fail()]
+    first = jobs.stepping.enqueue("old")
+    run_jobs(raise_errors=False)
+    assert (first.retry(), first.cancel(), first.retry()) == (True, True, True)
+    jobs.stepping.enqueue("new")
+    run_jobs()
+    assert ran == ["old", "new"]
+
+
+def test_a_job_whose_survivor_is_deleted_was_merged_into_nothing(ran):
+    first, second = jobs.unique.enqueue(), jobs.unique.enqueue()
+    run_jobs()
+    first.delete()
+    assert Job.objects.get(pk=second.pk).merged_into is None

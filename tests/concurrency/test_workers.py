@@ -5,8 +5,9 @@ from itertools import pairwise
 import pytest
 
 from django_jobs import batch, chain, enqueue_many
+from django_jobs.db import clock
 from django_jobs.engine import liveness
-from django_jobs.models import Job
+from django_jobs.models import Alert, Job, LimitState
 from tests.apps.keys import jobs
 from tests.concurrency.support import counts, states
 from tests.support import wait_for
@@ -69,3 +70,54 @@ def test_a_crash_or_a_timeout_frees_the_key_and_settles_the_chain_and_the_batch(
     assert worker("--burst", "--processes", "1", "--no-scheduler").wait(90) == 0
     assert states() == ["failed", "cancelled", "failed", "cancelled", "done"]
     assert counts(group) == (1, 2, 0, 0)
+
+
+def test_places_and_rates_hold_while_children_are_killed(worker):
+    workers = [worker("--processes", "2", "--no-scheduler") for _ in range(2)]
+    enqueue_many(jobs.timed_rate.prepare() for _ in range(30))
+    enqueue_many(jobs.timed_pair.prepare(1, 0.05) for _ in range(60))
+    for number, process in enumerate(workers, 1):
+        wait_for(lambda: len(spans(jobs.timed_pair)) >= 10 * number, timeout=90)  # noqa: B023
+        process.children()[-1].kill()
+    wait_until_all_have_ended()
+
+    assert set(states()) == {"done"}
+    assert most_at_once(spans(jobs.timed_pair)) <= 2
+    starts = sorted(start for start, _ in spans(jobs.timed_rate))
+    assert all(eleventh - first >= 1 for first, eleventh in zip(starts, starts[10:], strict=False))
+
+
+def test_a_tenants_first_job_passes_the_backlog_of_another(worker):
+    enqueue_many(jobs.timed_fair.prepare("big", 0.02) for _ in range(3000))
+    worker("--processes", "1", "--no-scheduler", "-v", "0")
+    wait_for(lambda: spans(jobs.timed_fair), timeout=90)
+    for number in range(5):
+        row = jobs.timed_fair.enqueue(f"new {number}")
+        wait_for(lambda: states([row]) == ["done"])  # noqa: B023
+    assert Job.objects.filter(state="queued").count() > 2000
+
+
+def test_a_thousand_jobs_ride_out_an_hours_outage_of_their_api(worker, tmp_path):
+    calls = tmp_path / "calls"
+
+    def let_the_next_probe_come():
+        """Moves the breaker's clock, and returns by how many seconds."""
+        wait_for(lambda: not Job.objects.filter(state__in=["queued", "running"]).exists())
+        state, now = LimitState.objects.get(), clock.now()
+        LimitState.objects.update(probe_at=now)
+        Job.objects.exclude(wake_at=None).update(wake_at=now)
+        wait_for(lambda: LimitState.objects.get().failures != state.failures)
+        return (state.probe_at - now).total_seconds()
+
+    enqueue_many(jobs.call_api.prepare(str(calls)) for _ in range(1000))
+    worker("--processes", "1", "--threads", "4", "--no-scheduler", "-v", "0")
+    wait_for(lambda: LimitState.objects.exclude(tripped_at=None).exists(), timeout=90)
+    passed = 0
+    while passed < 3600:
+        passed += let_the_next_probe_come()
+    assert len(calls.read_text()) < 48
+    calls.with_suffix(".up").touch()
+    let_the_next_probe_come()
+    wait_until_all_have_ended()
+    assert set(states()) == {"done"}
+    assert Alert.objects.count() == 1

@@ -61,6 +61,12 @@ ordered_alone = acting(
 )
 unique_alone = acting("unique_alone", unique=True, key="{key}", limit=Limit("alone", concurrency=1))
 expiring = acting("expiring", ordered=True, key="{key}", expires=60)
+guarded = acting("guarded", limit=Limit("guarded:{key}", breaker=3), backoff=1)
+guarded_once = acting("guarded_once", limit=guarded.options.limit, max_attempts=1)
+fair = acting("fair", fair_by="{key}")
+fair_alone = acting("fair_alone", fair_by="{key}", limit=Limit("alone", concurrency=1))
+held = acting("held", limit=Limit("held:{key}", concurrency=5))
+held_atomic = acting("held_atomic", limit=held.options.limit, atomic=True)
 handled = acting("handled", on_failure=unique)
 
 
@@ -82,6 +88,26 @@ def stepping(label, key=1):
 @job(unique=True)
 def reindex(event: Event):
     ran.append((event.action, event.changes))
+
+
+@job(debounce=30, key="all")
+def recount(event: Event):
+    ran.append((event.action, event.pk, event.changes))
+
+
+@job(limit=held.options.limit)
+async def hold_from_async(key):
+    held.options.limit.hold(120, key=key)
+    raise ValueError
+
+
+@job(limit=Limit("api", breaker=10))
+def call_api(path):
+    """Notes its call in a file, and fails unless a file beside that says that the API is up."""
+    with open(path, "a") as calls:
+        calls.write(".")
+    if not os.path.exists(f"{path}.up"):
+        raise ConnectionError("The API is down.")
 
 
 @job(ordered=True, limit=Limit("crm:{tenant_id}", concurrency=1))
@@ -110,6 +136,7 @@ timed_atomic = timing("timed_atomic", atomic=True)
 timed_unique = timing("timed_unique", unique=True, key="{key}")
 timed_ordered = timing("timed_ordered", ordered=True, key="{key}")
 timed_pair = timing("timed_pair", limit=Limit("timed:{key}", concurrency=2))
+timed_fair = timing("timed_fair", fair_by="{key}")
 timed_rate = timing("timed_rate", limit=Limit("timed", rate="10/s"))
 
 
