@@ -22,7 +22,7 @@ _reading = (0.0, 0.0, 0.0)
 def timestamp() -> float:
     wall, (wall_then, steady_then, ahead) = time.time(), _reading
     age = wall - wall_then
-    # The two clocks part when the wall clock is set, or the machine sleeps.
+    # The wall clock and the monotonic one drift apart when the time is set or the machine sleeps.
     if age > _GOOD_FOR or abs(time.monotonic() - steady_then - age) > 0.05:
         return _ask()
     return wall + ahead

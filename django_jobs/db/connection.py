@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from django.db import Error, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
 
+from django_jobs.db import sqlite  # noqa: F401  # It connects its signal receivers.
+from django_jobs.db.sharing import Role, SharedConnections
 from django_jobs.models.base import alias
 
 T = TypeVar("T")
@@ -20,18 +20,16 @@ JOBS = "django_jobs_job"
 CHUNK_ROWS = 999
 # Well inside MySQL's smallest usual packet, 16 MiB, after quoting.
 CHUNK_BYTES = 2**22
+# Seconds for which a worker waits for a new connection, and MySQL for a worker's next statement.
+CONNECT_TIMEOUT = 5
+IDLE_TIMEOUT = 3600
+
+# Set while this process is a worker's supervisor.
+shared: SharedConnections | None = None
 
 
 def current() -> BaseDatabaseWrapper:
     return connections[alias()]
-
-
-@receiver(connection_created)
-def _wait_for_writers(connection: Any, **kwargs: Any) -> None:
-    """On SQLite, keep the project's transactions from failing whenever a worker is writing."""
-    is_shared_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
-    if is_shared_file and connection.alias == alias() and not connection.transaction_mode:
-        connection.transaction_mode = "IMMEDIATE"
 
 
 def write_transaction(
@@ -43,25 +41,32 @@ def write_transaction(
     """
     db = connections[using or alias()]
     atomic = transaction.atomic(db.alias, savepoint)
-    return _with_write_lock(db, table, atomic) if db.vendor == "sqlite" else atomic
+    return _WithWriteLock(db, table, atomic) if db.vendor == "sqlite" else atomic
 
 
-@contextmanager
-def _with_write_lock(db: Any, table: str, atomic: transaction.Atomic) -> Iterator[None]:
-    with ExitStack() as stack:
+class _WithWriteLock:
+    # Not a generator: `contextmanager` assigns to a passing exception, which a frozen one refuses.
+
+    def __init__(self, db: Any, table: str, atomic: transaction.Atomic) -> None:
+        self.db, self.table, self.atomic = db, table, atomic
+
+    def __enter__(self) -> None:
+        db = self.db
         if db.get_autocommit():
             usual, db.transaction_mode = db.transaction_mode, "IMMEDIATE"
             try:
-                stack.enter_context(atomic)
+                self.atomic.__enter__()
             finally:
                 db.transaction_mode = usual
         else:
-            # First, since with autocommit off only a write makes the driver begin, and releasing
-            # a savepoint outside a transaction commits.
+            # The write comes before the savepoint. With autocommit off only a write makes the
+            # driver begin, and releasing a savepoint outside a transaction would commit.
             with db.cursor() as cursor:
-                cursor.execute(f"DELETE FROM {db.ops.quote_name(table)} WHERE 0")
-            stack.enter_context(atomic)
-        yield
+                cursor.execute(f"DELETE FROM {db.ops.quote_name(self.table)} WHERE 0")
+            self.atomic.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.atomic.__exit__(*exception)
 
 
 @contextmanager
@@ -79,32 +84,37 @@ def short_transaction() -> Iterator[None]:
             run("SET SESSION innodb_lock_wait_timeout = 1, wait_timeout = 10")
         yield
     if guarded and db.vendor == "mysql":
-        run("SET SESSION wait_timeout = DEFAULT")
+        run(f"SET SESSION wait_timeout = {IDLE_TIMEOUT}")
 
 
-def dedicate() -> None:
-    """Give this thread of a worker a plain connection that notices a dead server."""
+def dedicate(role: Role = Role.SLOW) -> None:
+    """Mark this thread as a worker's own, and give it connections that suit our statements."""
     db: Any = current()
     options = dict(db.settings_dict["OPTIONS"])
     if db.vendor == "postgresql":
-        # Our threads never give a connection back, so they would drain a pool.
+        # Our threads keep their connections, so they would drain the project's pool.
         options.pop("pool", None)
         options.pop("isolation_level", None)
-        options = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15000} | options
     elif db.vendor == "mysql":
-        options = {"connect_timeout": 5} | options | {"isolation_level": "read committed"}
-    db.settings_dict = db.settings_dict | {"OPTIONS": options}
+        options["isolation_level"] = "read committed"
+    if db.vendor != "sqlite":
+        options.setdefault("connect_timeout", CONNECT_TIMEOUT)
+    ours = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
+    db.settings_dict = db.settings_dict | ours
+    if shared and db.vendor != "sqlite" and not is_dedicated(db):
+        shared.adopt(db, role)
+        db.is_shared = True
     db.is_dedicated = True
 
 
 def release() -> None:
-    """In a worker's thread, give up the database connections before waiting on anything else.
+    """In a worker's thread, give the connection back before waiting on anything else.
 
     The supervisor's threads share a few connections. The next query takes one again.
     """
-    for db in connections.all(initialized_only=True):
-        if is_dedicated(db) and not db.in_atomic_block:
-            db.close()
+    db = current()
+    if getattr(db, "is_shared", False) and not db.in_atomic_block:
+        db.close()
 
 
 def is_dedicated(db: BaseDatabaseWrapper) -> bool:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sqlite3
 
-from django.db import InterfaceError, OperationalError
+from django.db import DatabaseError, InterfaceError, OperationalError
 
 from django_jobs.db.connection import current, drop_if_broken
 
 # PostgreSQL's codes are text and MySQL's are numbers.
 _DEADLOCK = frozenset({"40P01", 1213})
 _LOCK_TIMEOUT = frozenset({"55P03", 1205, 3572})
+# A standby or a demoted primary, and a server whose disk is full.
+_READ_ONLY = frozenset({"25006", 1290, 1792, 1836})
+_FULL = frozenset({"53100", 1021, 1114})
 
 
 def code_of(error: BaseException) -> str | int | None:
@@ -23,10 +26,21 @@ def code_of(error: BaseException) -> str | int | None:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the error means that the queue's database is away, or on SQLite, locked."""
-    if not isinstance(error, OperationalError | InterfaceError):
-        return False
-    return _sqlite_code(error) == sqlite3.SQLITE_BUSY or drop_if_broken(current())
+    """Whether the queue's database is away or takes no writes, or on SQLite, is locked."""
+    if refuses_writes(error) or is_busy(error):
+        return True
+    return isinstance(error, OperationalError | InterfaceError) and drop_if_broken(current())
+
+
+def refuses_writes(error: BaseException) -> bool:
+    return isinstance(error, DatabaseError) and (
+        code_of(error) in _READ_ONLY | _FULL or _sqlite_code(error) == sqlite3.SQLITE_FULL
+    )
+
+
+def is_busy(error: BaseException) -> bool:
+    """Whether SQLite gave up waiting for its one write lock."""
+    return isinstance(error, OperationalError) and _sqlite_code(error) == sqlite3.SQLITE_BUSY
 
 
 def is_deadlock(error: BaseException) -> bool:

@@ -3,39 +3,64 @@
 from __future__ import annotations
 
 import selectors
-from collections.abc import Iterator
 from typing import Any
 
+from django_jobs.db import sessions
 from django_jobs.db.connection import current, run
 
 _CHANNEL = "django_jobs"
+# Unlike select(), poll() takes a descriptor of any number. Unlike epoll, it needs none of its own.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def is_supported() -> bool:
     return current().vendor == "postgresql"
 
 
-def send(note: str) -> None:
+def send(payload: str) -> None:
     """Call this outside a transaction: one that notifies commits under a server-wide lock."""
-    run("SELECT pg_notify(%s, %s)", [_CHANNEL, note])
+    run("SELECT pg_notify(%s, %s)", [_CHANNEL, payload])
 
 
-def listen(timeout: float) -> Iterator[list[str]]:
-    """On this thread's connection, yield the notes that were sent, at least every `timeout`."""
-    run(f"LISTEN {_CHANNEL}")
-    db = current()
-    raw: Any = db.connection
-    with selectors.DefaultSelector() as selector:
-        selector.register(raw.fileno(), selectors.EVENT_READ)
-        while True:
-            selector.select(timeout)
-            with db.wrap_database_errors:
-                yield _received(raw)
+class Subscription:
+    """Listens on the calling thread's connection, which may run other statements in between."""
 
+    def __init__(self) -> None:
+        self._raw: Any = None
+        self._arrived: list[str] = []
 
-def _received(raw: Any) -> list[str]:
-    if not hasattr(raw, "pgconn"):  # psycopg2
-        raw.poll()
-        return [raw.notifies.pop().payload for _ in range(len(raw.notifies))]
-    raw.pgconn.consume_input()
-    return [note.extra.decode() for note in iter(raw.pgconn.notifies, None)]
+    def receive(self, timeout: float) -> list[str] | None:
+        """The payloads that have arrived, waiting for one. None if this connection cannot listen.
+
+        Behind a pooler, LISTEN would stay on a session that other clients get next.
+        """
+        db: Any = current()
+        if not sessions.is_direct(db) or getattr(db, "is_on_loan", False):
+            return None
+        with db.wrap_database_errors:
+            if self._raw is not db.connection:
+                self._subscribe(db.connection)
+            if not self._collect():
+                with _Selector() as selector:
+                    selector.register(self._raw.fileno(), selectors.EVENT_READ)
+                    selector.select(timeout)
+                self._collect()
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def _subscribe(self, raw: Any) -> None:
+        run(f"LISTEN {_CHANNEL}")
+        if hasattr(raw, "add_notify_handler"):
+            # Psycopg 3 hands over in this way whatever arrives during a statement.
+            raw.add_notify_handler(lambda notice: self._arrived.append(notice.payload))
+        self._raw = raw
+
+    def _collect(self) -> bool:
+        raw = self._raw
+        if hasattr(raw, "pgconn"):
+            raw.pgconn.consume_input()
+            self._arrived += [each.extra.decode() for each in iter(raw.pgconn.notifies, None)]
+        else:  # psycopg2
+            raw.poll()
+            self._arrived += [raw.notifies.pop().payload for _ in range(len(raw.notifies))]
+        return bool(self._arrived)

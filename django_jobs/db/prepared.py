@@ -5,15 +5,18 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from django_jobs.db import connection
+from django_jobs.db import connection, sessions
 
 # A plan that was made for an empty table must suit a full one, so table scans are ruled out. That
-# makes some of the claimer's other queries look costly enough to compile.
+# inflates the estimates of the session's other queries, so just-in-time compilation is off too.
 _SETTINGS = """set_config('plan_cache_mode', 'force_generic_plan', false),
     set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"""
-# In case it is still a poor one, a plan is made anew once it has run for this many seconds in all.
+# In case a plan is poor all the same, it is made anew once it has run for this many seconds in all.
 LIFE = 0.1
+
+_spent: WeakKeyDictionary[Any, dict[str, float]] = WeakKeyDictionary()
 
 
 def fetch(name: str, sql: str, params: Sequence[Any] = ()) -> list[Any]:
@@ -37,11 +40,9 @@ def _spent_by_name(db: Any) -> dict[str, float] | None:
     """How long each statement of this session has run. None if it cannot keep any."""
     if not (connection.is_dedicated(db) and connection.binds_on_client(db)):
         return None
-    db.ensure_connection()
-    if getattr(db, "prepared_on", None) is not db.connection:
-        # A pooler, which may give each statement another session, hands out a pid of its own.
-        pid = db.connection.info.backend_pid
-        is_direct = connection.fetch(f"SELECT {_SETTINGS} WHERE pg_backend_pid() = %s", [pid])
-        db.prepared_on, db.prepared = db.connection, {} if is_direct else None
-    spent: dict[str, float] | None = db.prepared
-    return spent
+    if not sessions.is_direct(db):
+        return None
+    if db.connection not in _spent:
+        connection.run(f"SELECT {_SETTINGS}")
+        _spent[db.connection] = {}
+    return _spent[db.connection]

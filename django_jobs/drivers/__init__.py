@@ -1,7 +1,7 @@
 """How a worker learns that a job is ready.
 
-A driver is only a doorbell. Workers always claim from the job table, so a message that is lost,
-repeated or out of order changes nothing but how soon they look.
+A driver only notifies. Workers always claim from the job table, so a message that is lost,
+repeated or out of order changes nothing but how soon they poll.
 """
 
 from __future__ import annotations

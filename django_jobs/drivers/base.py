@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 
 from django_jobs.engine.service import Service
 
-# A process rings a queue's bell at most this often. After a ring, workers look once at once and
-# once more when this time has passed, which finds the jobs that had no ring of their own.
+# A process sends a notification for a queue at most this often. A worker that gets one polls at
+# once and again after this time, which finds the jobs that had no notification of their own.
 COALESCE = 0.005
-# How often a worker looks when it cannot count on being told.
+# How often a worker polls when notifications may get lost.
 POLL = 0.5
 
 
 class Listener:
-    """Tells one worker when to look. As it stands here it never does, so the worker polls."""
+    """Tells one worker when to poll. This base class never does, so the worker polls often."""
 
-    # The most seconds that an idle worker may go without looking at the job table.
+    # The most seconds that an idle worker may go without polling the job table.
     patience: float = 0.1
 
     def __init__(self, queue_names: Sequence[str], wake: Callable[[], None]) -> None:
@@ -33,6 +33,10 @@ class Listener:
 
     def stop(self) -> None:
         pass
+
+    def receive(self, timeout: float) -> bool:
+        """Wait for notifications on the caller's database connection. False if none come there."""
+        return False
 
     def claimed(self, queue_name: str, count: int) -> None:
         """The worker has taken jobs."""
@@ -52,7 +56,7 @@ class Driver:
         self._quiet_until: dict[str, float] = {}
 
     def notify(self, queue_name: str, count: int) -> None:
-        """After a commit: `count` jobs became queued, or with 0, a job there needs waking."""
+        """After a commit: `count` jobs became queued, or with 0, a job there needs promoting."""
 
     def listener(self, queue_names: Sequence[str], wake: Callable[[], None]) -> Listener:
         return Listener(queue_names, wake)

@@ -9,28 +9,28 @@ from contextlib import suppress
 from django.db import Error
 
 from django_jobs.db import notify as postgresql
-from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener, ListeningThread
+from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener
 
-# A NOTIFY takes a round trip of its own. So a process that enqueues in a loop adds this mark,
-# which no queue's name can end in, and which stands for so many rings, one COALESCE apart.
+# A NOTIFY takes a round trip of its own, so a process that enqueues in a loop sends few. It adds
+# this mark, which no queue's name can end in, and workers then poll WAKEUPS times, COALESCE apart.
 IN_A_LOOP = "+"
 WAKEUPS = 10
 
 
-class NotifyListener(ListeningThread):
-    # Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives.
-    patience = POLL
+class NotifyListener(Listener):
+    def __init__(self, queue_names: Sequence[str], wake: Callable[[], None]) -> None:
+        super().__init__(queue_names, wake)
+        self._subscription = postgresql.Subscription()
 
-    def step(self) -> float:
-        for notes in postgresql.listen(timeout=0.5):
-            if self.stopping:
-                break
-            if ours := [note for note in notes if self.serves(note.removesuffix(IN_A_LOOP))]:
+    def receive(self, timeout: float) -> bool:
+        payloads = self._subscription.receive(timeout)
+        self.patience = Listener.patience if payloads is None else POLL
+        if ours := [each for each in payloads or () if self.serves(each.removesuffix(IN_A_LOOP))]:
+            self.wake()
+            for _ in range(WAKEUPS - 1 if IN_A_LOOP in "".join(ours) else 0):
+                time.sleep(COALESCE)
                 self.wake()
-                for _ in range(WAKEUPS - 1 if IN_A_LOOP in "".join(ours) else 0):
-                    time.sleep(COALESCE)
-                    self.wake()
-        return 0
+        return payloads is not None
 
 
 class DatabaseDriver(Driver):
@@ -41,7 +41,7 @@ class DatabaseDriver(Driver):
 
     def notify(self, queue_name: str, count: int) -> None:
         now = time.monotonic()
-        # The further away the database is, the slower a loop goes round.
+        # With a distant database, even a tight loop of enqueues is slow.
         is_loop = now - self._notified_at.get(queue_name, 0) < max(
             COALESCE / 2, 3 * self._notify_took
         )

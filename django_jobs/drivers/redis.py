@@ -15,7 +15,7 @@ from django_jobs.drivers.base import POLL, Driver, Listener, ListeningThread
 from django_jobs.drivers.sender import RETRY_AFTER, BrokerError, Sender, complain, setting_up
 
 TIMEOUT = 2
-# A job whose ring was lost must still start within 30 s.
+# A job whose notification was lost must still start within 30 s.
 SWEEP = 20
 
 
@@ -30,7 +30,7 @@ class RedisDriver(Driver):
         if self.may_notify(queue_name):
             self.sender.put(queue_name, 0)
             if not is_dedicated(current()):
-                # A caller that went on computing would keep the GIL from the outbox for some ms.
+                # A caller that went on computing would keep the GIL from the sender for some ms.
                 self.sender.flush(0.02)
 
     def listener(self, queue_names: Sequence[str], wake: Callable[[], None]) -> Listener:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 
@@ -21,6 +22,7 @@ from django_jobs.engine import record
 from django_jobs.models import Job, Worker
 from django_jobs.models.fields import to_utc
 from django_jobs.store.claims import ClaimedJob
+from django_jobs.store.crashes import SUSPECT_FROM
 from django_jobs.store.outcomes import DEPLOY_WINDOW, Kind, Outcome, Report
 
 DEAD_AFTER = 20
@@ -74,7 +76,8 @@ def name_of(worker_id: int | None) -> str | None:
 def beat(worker: Worker) -> None:
     """Store the worker or its heartbeat. One that was given up for dead or forgotten comes back."""
     worker.heartbeat_at = clock.now()
-    alive = {"heartbeat_at": worker.heartbeat_at, "lost_at": None}
+    published = ("heartbeat_at", "state", "state_reason", "state_since")
+    alive = {name: getattr(worker, name) for name in published} | {"lost_at": None}
     if not (worker.pk and Worker.objects.filter(pk=worker.pk).update(**alive)):
         worker.started_at = worker.started_at or worker.heartbeat_at
         worker.save(force_insert=True)
@@ -100,46 +103,56 @@ def request_restart() -> int:
     return live().count()
 
 
-def orphans(cutoff: datetime) -> dict[int | None, list[tuple[int, int, str]]]:
-    """For each worker not heard from since `cutoff`, the id, claim and name of each of its jobs."""
+class Orphan(NamedTuple):
+    id: int
+    claim: int
+    name: str
+    is_suspect: bool
+
+
+def orphans(cutoff: datetime) -> dict[int | None, list[Orphan]]:
+    """The jobs of each worker that has not been heard from since `cutoff`."""
     # Jobs first: a worker that starts between the two reads must not look dead.
     running = list(
         Job.objects.filter(state="running").values_list(
-            "id", "claim", "worker", "name", "started_at"
+            "id", "claim", "worker", "name", "started_at", "crashes"
         )
     )
     alive = set(Worker.objects.filter(heartbeat_at__gt=cutoff).values_list("id", flat=True))
     now = clock.now()
-    found: dict[int | None, list[tuple[int, int, str]]] = defaultdict(list)
-    for job_id, claim, worker_id, name, started_at in running:
+    found: dict[int | None, list[Orphan]] = defaultdict(list)
+    for job_id, claim, worker_id, name, started_at, crashes in running:
         # The sync driver runs jobs with no worker, so only their timeout tells that they are gone.
         if worker_id is None and started_at:
             timeout = registry.options_of(name).timeout or 86400
             if now < to_utc(started_at) + timedelta(seconds=timeout):
                 continue
         if worker_id not in alive:
-            found[worker_id].append((job_id, claim or 0, name))
+            found[worker_id].append(Orphan(job_id, claim or 0, name, crashes >= SUSPECT_FROM))
     return found
 
 
 def rescue(cutoff: datetime) -> None:
     """Retry or fail the jobs of the workers that have not been heard from since `cutoff`.
 
-    The caller fixes it while in touch: an outage in the middle of this must not move it on.
+    The caller computes `cutoff` while it is in touch with the database. If it were computed here,
+    an outage in the meantime would make live workers look silent.
     """
     unfinished = []
     for worker_id, jobs in orphans(cutoff).items():
         name = name_of(worker_id) or ""
         error = f"Its worker {name or 'process'} stopped answering while it held this job."
-        lost, now = Outcome(Kind.CRASH, "Worker lost", error), time.monotonic_ns()
+        lost, now = Outcome(Kind.LOST, "Worker lost", error), time.monotonic_ns()
+        suspects = [job for job in jobs if job.is_suspect]
+        outcomes = {suspects[0]: lost._replace(kind=Kind.CULPRIT)} if len(suspects) == 1 else {}
         # Only a process that knows a job can tell whether it may run again. During a deploy one
         # may be on its way, so the rest wait for it.
         may_wait = Worker.objects.filter(pk=worker_id or 0, heartbeat_at__gt=cutoff - DEPLOY_WINDOW)
-        if all(registry.find(job_name) for _, _, job_name in jobs) or not may_wait.exists():
+        if all(registry.find(job.name) for job in jobs) or not may_wait.exists():
             decidable = jobs
         else:
-            decidable = [job for job in jobs if registry.find(job[2])]
-        reports = (Report(job_id, claim, 0, now, lost) for job_id, claim, _ in decidable)
+            decidable = [job for job in jobs if registry.find(job.name)]
+        reports = (Report(job.id, job.claim, 0, now, outcomes.get(job, lost)) for job in decidable)
         deferred = sum(len(record.record(chunk, name).deferred) for chunk in chunks(reports))
         if deferred or len(decidable) < len(jobs):
             unfinished.append(worker_id or 0)

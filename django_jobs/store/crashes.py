@@ -11,7 +11,13 @@ the count in `Job.crashes`:
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from django_jobs.api import registry
 from django_jobs.api.options import Options
+from django_jobs.db.connection import short_transaction
+from django_jobs.store import rows
+from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Kind
 from django_jobs.store.rows import Row
 
@@ -40,3 +46,13 @@ def judge(row: Row, kind: Kind, options: Options) -> tuple[Kind, float]:
         return Kind.UNSTARTED, 0
     can_spare = options.max_attempts - row.attempts >= SPARE_ATTEMPTS
     return Kind.CRASH if can_spare else Kind.INTERRUPTED, 0
+
+
+def note_started(running: Iterable[ClaimedJob]) -> None:
+    """Mark the jobs that could expire, so that a worker's death cannot pass them off as waiting."""
+    if ids := [job.id for job in running if registry.options_of(job.name).expires]:
+        with short_transaction():
+            locked = [row for row in rows.lock(ids, wait=False) if row.state == "running"]
+            for row in locked:
+                row.was_started = True
+            rows.save(locked, "was_started")

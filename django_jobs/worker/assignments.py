@@ -1,24 +1,30 @@
-"""The supervisor's account of one child: what it was given, what it runs and what has ended."""
+"""The supervisor's account of one child: what it was given, what it runs and what has ended.
+
+Jobs go to a child in dispatches, each with a time by which its jobs must have started. The child
+notes a start in shared memory before it compares that time with the clock. So once the time has
+passed, a job with no start noted will never run there, and can be put back without asking the
+child, which may be stuck.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic_ns
 from typing import NamedTuple
 
-from django_jobs.engine.execute import log_failure
-from django_jobs.engine.liveness import START_LEASE
+from django_jobs.api import registry
+from django_jobs.engine.liveness import START_LEASE, STOP_PATIENCE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.worker.prefetch import BUDGET, LOW
 from django_jobs.worker.process import Process
-from django_jobs.worker.shared_memory import BLOCK
+from django_jobs.worker.shared_memory import BLOCK, SECOND
 
-SECOND = 1_000_000_000
-# A child starts a job within this time or never, so it can be taken back without a word.
 LEASE = int(START_LEASE * SECOND)
+# Longer than a tick of the coarsest clock, which is that of Windows.
 MARGIN = SECOND // 50
 
 
@@ -29,6 +35,7 @@ class Dispatch:
     claimed_jobs: Sequence[ClaimedJob]
     costs: Sequence[int]
     start_by: int
+    # The indexes of the jobs that have not ended or been taken back.
     open: list[int]
 
 
@@ -40,9 +47,13 @@ class Running(NamedTuple):
 
 
 class Assignments:
-    def __init__(self, process: Process, threads: int, is_spare: bool = False) -> None:
+    def __init__(
+        self, process: Process, threads: int, max_jobs: int | None, is_spare: bool
+    ) -> None:
         self.process, self.shared = process, process.shared
         self.threads = threads
+        # How many more jobs it may start before it is replaced.
+        self.jobs_left = max_jobs or sys.maxsize
         # A spare child has one thread, and runs only the jobs that must run alone.
         self.is_spare = is_spare
         # A retired child gets no more jobs. Once it has none, it is dismissed: told to exit.
@@ -56,7 +67,9 @@ class Assignments:
 
         self.dispatches: list[Dispatch] = []
         self.running: list[Running] = []
+        # How many jobs it runs or has waiting, and their cost in the prefetch's terms.
         self.open = self.load = 0
+        # By slot, the jobs that have been told to stop, and why.
         self.stopping: dict[int, Outcome] = {}
         # Outcomes of stopped jobs. A retry must not start while anything of theirs may still run.
         self.withheld: list[Report] = []
@@ -66,25 +79,36 @@ class Assignments:
     @property
     def accepts(self) -> bool:
         is_able = self.process.is_ready and not (self.is_retired or self.is_behind)
-        return is_able and bool(self._free_blocks)
+        has_room = bool(self._free_blocks and self.quota and self.usable_threads)
+        return is_able and has_room and not self.process.is_spoiled
+
+    @property
+    def quota(self) -> int:
+        """The most jobs that it may still be given."""
+        return max(self.jobs_left - self.open, 0)
+
+    @property
+    def usable_threads(self) -> int:
+        return self.threads - self.shared.disconnected[0]
 
     @property
     def free_threads(self) -> int:
-        return max(self.threads - self.open, 0)
+        return min(max(self.usable_threads - self.open, 0), self.quota)
 
     @property
     def room(self) -> int:
-        return max(self.threads * BUDGET - self.load, 0)
+        return max(self.usable_threads * BUDGET - self.load, 0)
 
     @property
     def ample_for(self) -> int:
+        """How much of its load must be worked off before it is worth claiming more."""
         return max(self.load // self.threads - LOW, 0)
 
     def give(
-        self, claim: int, claimed_jobs: Sequence[ClaimedJob], costs: Sequence[int], good_until: int
+        self, claim: int, claimed_jobs: Sequence[ClaimedJob], costs: Sequence[int], start_by: int
     ) -> None:
         self.last_busy = monotonic_ns()
-        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, good_until)
+        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, start_by)
         # Plain tuples cross the pipe 4 µs faster each, a third of the benchmark's empty job.
         self.process.send("run", first_slot, claim, start_by, list(map(tuple, claimed_jobs)))
         indexes = list(range(len(claimed_jobs)))
@@ -92,6 +116,17 @@ class Assignments:
         self.open += len(claimed_jobs)
         self.load += sum(costs)
         self.has_worked = True
+
+    def overdue(self, now: int) -> Iterator[tuple[Running, float]]:
+        """The running jobs whose time is up, each with its timeout."""
+        for job in self.running:
+            timeout = self.shared.timeout[job.slot] / SECOND
+            timeout = timeout or registry.options_of(job.claimed.name).timeout or 0
+            if (
+                timeout
+                and now - (self.shared.timed_from[job.slot] or job.started) > timeout * SECOND
+            ):
+                yield job, timeout
 
     def stop(self, job: Running, reason: Outcome, patience: float) -> None:
         """Raise in the job, and have the process killed if that has not worked in time."""
@@ -101,16 +136,24 @@ class Assignments:
         self.is_retired = True
         self._kill_within(patience)
 
-    def dismiss(self, patience: float) -> None:
-        """Let it exit by itself, so that its exit handlers run, such as Sentry's last upload."""
-        if self.withheld:
-            self.process.kill_subprocesses()
-        self.process.send("exit")
-        self.is_retired = self.is_dismissed = True
-        self._kill_within(patience)
+    def wind_down(self, now: int) -> list[Report]:
+        """Take the next step with a retired child, and return outcomes that need wait no longer."""
+        released = []
+        if self.is_retired and not self.open:
+            # What a stopped job has left, even a thread, ends before its outcome is released.
+            self._dismiss()
+        elif self.kill_at and not (
+            self.stopping or (self.withheld and self.process.subprocesses())
+        ):
+            # The stop has worked, and other jobs still need this process.
+            released, self.withheld, self.kill_at = self.withheld, [], None
+        if self.kill_at is not None and now >= self.kill_at:
+            self.was_killed = True
+            self.process.kill(ask_for_stacks=bool(self.stopping))
+        return released
 
     def collect(self, is_dead: bool = False) -> list[Report]:
-        """Read the board, and return the outcomes that are new."""
+        """Read the shared memory, and return the outcomes that are new."""
         now, reports = monotonic_ns(), []
         self.running, self.open, self.load, self.is_behind = [], 0, 0, False
         for dispatch in self.dispatches[:]:
@@ -125,10 +168,19 @@ class Assignments:
             outcome = self.stopping.get(job.slot) or self._blame(how)
             outcome = outcome._replace(traceback=stacks)
             job_id, name = job.claimed.id, job.claimed.name
-            if outcome.kind is not Kind.INTERRUPTED:
-                log_failure(name, job_id, job.claimed.attempt, outcome)
-            reports.append(Report(job_id, job.claim, job.started, now, outcome, name))
+            report = Report(job_id, job.claim, job.started, now, outcome, name)
+            queue_name, due = job.claimed.queue_name, job.claimed.run_after
+            reports.append(report._replace(queue_name=queue_name, due=due))
         return reports + self.withheld
+
+    def _dismiss(self) -> None:
+        """Let it exit by itself, so that its exit handlers run, such as Sentry's last upload."""
+        if not self.is_dismissed:
+            if self.withheld:
+                self.process.kill_subprocesses()
+            self.process.send("exit")
+            self.is_dismissed = True
+            self._kill_within(STOP_PATIENCE)
 
     def _kill_within(self, seconds: float) -> None:
         deadline = monotonic_ns() + int(seconds * SECOND)
@@ -151,6 +203,7 @@ class Assignments:
             self._note_progress(dispatch)
         outcomes, still_open = self.process.outcomes, []
         reports: list[Report] = []
+        were_open, unstarted = len(dispatch.open), 0
         for index in dispatch.open:
             end = ended[index]
             if end > 0:
@@ -168,10 +221,12 @@ class Assignments:
                     claimed.run_after,
                 )
                 stopped = self.stopping.pop(first + index, None)
+                # This skips the named tuple's constructor, for the benchmark's empty jobs.
                 (self.withheld if stopped else reports).append(tuple.__new__(Report, values))
             elif end < 0 or (has_lapsed and not started[index]):
                 self.stopping.pop(first + index, None)
                 reports.append(Report(claimed_jobs[index].id, claim, 0, now, UNSTARTED))
+                unstarted += 1
             else:
                 still_open.append(index)
                 if started[index]:
@@ -180,6 +235,7 @@ class Assignments:
                     )
                     self.load += max(min(now - started[index], BUDGET) - dispatch.costs[index], 0)
         dispatch.open = still_open
+        self.jobs_left -= were_open - len(still_open) - unstarted
         self.open += len(still_open)
         self.load += sum(map(dispatch.costs.__getitem__, still_open))
         # The child writes to every slot in the end, even to one that was taken back.

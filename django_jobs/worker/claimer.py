@@ -1,52 +1,58 @@
-"""The thread that decides when to look for jobs, and claims them."""
+"""The thread that polls the queues, promotes the jobs that are due, and claims.
+
+A poll finds the next job of each queue, and claims then continue from there. The claimer polls when
+a driver notifies it, when a waiting job falls due, and otherwise as often as its drivers ask.
+"""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 
-from django_jobs import drivers
-from django_jobs.api import conf, registry
-from django_jobs.concurrency import starts
-from django_jobs.concurrency.admission import START_WITHIN
+from django_jobs.api import conf
 from django_jobs.db import clock
-from django_jobs.drivers.base import COALESCE
-from django_jobs.engine import execute, promote
+from django_jobs.db.errors import is_lock_error, is_outage
+from django_jobs.db.sharing import Role
+from django_jobs.drivers.base import COALESCE, Listener
+from django_jobs.engine import promote
 from django_jobs.engine.liveness import CLAIM_UNTIL
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
-from django_jobs.store.claims import ClaimedJob
-from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Report
+from django_jobs.store.outcomes import UNSTARTED, Report
+from django_jobs.worker import logs
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
-from django_jobs.workflows import batches
+from django_jobs.worker.screening import Screen
 
-# While jobs keep coming, one look serves for this long. A more urgent job may wait as much.
+# While jobs keep coming, one poll serves for this long. A more urgent job may wait as much.
 FRESH = 0.05
 # Once the database answers again, a statement that was under way ends within this time.
 DOUBT_FOR = 5
 
 
 class Claimer(Service):
+    role = Role.CLAIMING
+
     def __init__(
         self,
         pool: Pool,
+        screen: Screen,
         recorder: Recorder,
-        queues: Sequence[str],
-        burst: bool,
-        max_jobs: int | None,
+        listeners: Mapping[str, Listener],
+        refill: Callable[[], bool] | None,
     ) -> None:
+        """A burst calls `refill` before it ends, which says whether it has enqueued more."""
         super().__init__("claimer")
-        self.pool, self.recorder = pool, recorder
-        self.burst, self.max_jobs = burst, max_jobs
+        self.pool, self.screen, self.recorder = pool, screen, recorder
+        self.listeners, self._refill = listeners, refill
+        self.cursor = claims.QueueCursor(pool.plan.queues)
+        # For a burst: nothing is due or about to be.
         self.is_exhausted = False
-        # A burst asks this before it ends. It says whether it has enqueued more.
-        self.refill: Callable[[], bool] = lambda: False
-        self.cursor = claims.QueueCursor(queues)
-        self.listeners = drivers.listeners(queues, self._hear)
-        self._polled_at = self._woken_at = self._heard_at = self._poll_by = 0.0
+        # What promotion and admission have been raising, and since when.
+        self.admission_error: tuple[Exception, float] | None = None
+        self._polled_at = self._woken_at = self._notified_at = self._poll_by = 0.0
         self._expects_job = False
         # Claims whose statement failed, and may yet have been committed, with when to give up.
         self._doubtful: dict[int, float] = {}
@@ -56,13 +62,13 @@ class Claimer(Service):
         return bool(self._doubtful)
 
     def wake(self) -> None:
-        """Something has changed, so look."""
+        """Something has changed in the job table, so poll."""
         self._woken_at = time.monotonic()
         self.wakeup.set()
 
-    def _hear(self) -> None:
-        """A driver has rung, and may be holding back the rings that follow."""
-        self._heard_at, self._expects_job = time.monotonic(), True
+    def notify(self) -> None:
+        """A driver has sent a notification, and may be holding back the ones that follow."""
+        self._notified_at, self._expects_job = time.monotonic(), True
         self.wake()
 
     def run(self) -> None:
@@ -76,94 +82,91 @@ class Claimer(Service):
         if self.pool.silence > CLAIM_UNTIL:
             return 0.25
         self._release_doubtful()
-        was_idle = not self.pool.held and self.recorder.is_settled
-        count = self.pool.wanted(self.max_jobs)
+        if self.recorder.is_failing or logs.is_behind():
+            return 0.02
+        was_idle = self.pool.plan.burst and self._is_idle()
+        count = self.pool.wanted()
         expects_job, self._expects_job = self._expects_job, False
-        # A job starts sooner if the look comes after the claim.
+        # After a notification, claim before polling: that saves a round trip on start delay.
         may_guess = expects_job and count and not self.cursor.next_jobs
         if may_guess and self.cursor.guess() and self._claim(count):
             return 0 if self.cursor.next_jobs else COALESCE
-        if time.monotonic() >= self._next_poll(count) or (self.burst and was_idle):
-            was_idle = was_idle and all(each.is_drained for each in self.listeners.values())
+        if was_idle or time.monotonic() >= self._next_poll(count):
             is_due = self._poll()
             is_empty = was_idle and not (self.cursor.next_jobs or is_due or self._doubtful)
-            self.is_exhausted = self.burst and is_empty and not self.refill()
+            self.is_exhausted = is_empty and not (self._refill and self._refill())
         if count and self.cursor.next_jobs and self._claim(count):
             return 0
-        # With a backlog, come back in time to top up the reserve.
+        # With a backlog, come back in time to top up the prefetch.
         pause = self._next_poll(count) - time.monotonic()
-        return min(pause, max(self.pool.ample_for(), 0.01) if self.cursor.next_jobs else 1)
+        return min(pause, self.pool.ample_for() if self.cursor.next_jobs else 1)
+
+    def _is_idle(self) -> bool:
+        """Whether this worker has no job, and none is on its way back or in from a broker."""
+        return (
+            not self.pool.held
+            and self.recorder.is_settled
+            and time.monotonic_ns() > self.screen.standing_back_until
+            and all(listener.is_drained for listener in self.listeners.values())
+        )
 
     def _next_poll(self, count: int) -> float:
         soonest = self._poll_by
         if self._polled_at < self._woken_at:
             soonest = 0
-        elif self._polled_at < self._heard_at + COALESCE:
-            soonest = min(soonest, self._heard_at + COALESCE)
+        elif self._polled_at < self._notified_at + COALESCE:
+            soonest = min(soonest, self._notified_at + COALESCE)
         if count and self.cursor.next_jobs:
             return min(self._polled_at + FRESH, self._poll_by)
         return soonest if count else min(max(soonest, self._polled_at + FRESH), self._poll_by)
 
     def _poll(self) -> bool:
-        """Look, after waking whatever is due. Returns whether more is due."""
+        """Poll, and promote whatever is due. Returns whether more is due."""
         self._polled_at, self._poll_by = time.monotonic(), 0
         self.cursor.poll()
-        has_moved = self._until_wake() <= 0 and promote.promote_due()
+        has_moved = self._promote()
         if has_moved:
             self.cursor.poll()
-        until_wake = self._until_wake()
+        until_due = float("inf") if self.admission_error else self._until_due()
         patience = min(listener.patience for listener in self.listeners.values())
-        # If something is due and nothing moved, another worker is at it.
-        pause = min(patience, until_wake) if until_wake > 0 or has_moved else 0.01
+        # If something is due and nothing moved, another worker is promoting it.
+        pause = min(patience, until_due) if until_due > 0 or has_moved else 0.01
         self._poll_by = time.monotonic() + pause
-        return until_wake <= 0
+        return until_due <= 0
 
-    def _until_wake(self) -> float:
+    def _promote(self) -> bool:
+        """If admission fails, the jobs that are already queued must still be claimed."""
+        try:
+            has_moved = self._until_due() <= 0 and promote.promote_due()
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if not is_lock_error(error):
+                since = self.admission_error[1] if self.admission_error else time.monotonic()
+                self.admission_error = (error, since)
+                self.complain(error)
+            return False
+        self.admission_error = None
+        return has_moved
+
+    def _until_due(self) -> float:
         wake_at = self.cursor.wake_at
         return wake_at.timestamp() - clock.timestamp() if wake_at else float("inf")
 
     def _claim(self, count: int) -> bool:
-        claim = claims.new_claim()
+        claim, start_by = claims.new_claim(), self.pool.in_touch_until
         self._doubtful[claim] = float("inf")
-        # If we are frozen from here until others have taken these jobs, they must not start.
-        good_until = self.pool.in_touch_until
-        claimed_jobs = self.cursor.claim(count, claim, self.recorder.worker.pk)
+        claimed_jobs = self.cursor.claim(count, claim, self.screen.worker.pk)
         if not self.cursor.next_jobs:
-            # Finding nothing at a head means that others have locked or taken what was there.
+            # If the poll found jobs and the claim did not, others have locked or taken them.
             self._poll_by = min(self._poll_by, time.monotonic() + (0 if claimed_jobs else 0.02))
-        if any(claimed.limit_hash for claimed in claimed_jobs):
-            within = int(START_WITHIN.total_seconds() * 1e9)
-            good_until = min(good_until, time.monotonic_ns() + within)
-            if refused := starts.without_room(claimed_jobs):
-                self.pool.report([Report(job_id, claim, 0, 0, NO_ROOM) for job_id in refused])
-                claimed_jobs = [claimed for claimed in claimed_jobs if claimed.id not in refused]
         if claimed_jobs:
-            self.pool.assign(
-                claim, self._known(claim, self._unhalted(claim, claimed_jobs)), good_until
-            )
+            self.screen.assign(claim, claimed_jobs, start_by)
         del self._doubtful[claim]
         for queue_name, taken in Counter(map(attrgetter("queue_name"), claimed_jobs)).items():
             if listener := self.listeners.get(conf.get().driver_of(queue_name)):
                 listener.claimed(queue_name, taken)
         return bool(claimed_jobs)
-
-    def _unhalted(self, claim: int, claimed_jobs: list[ClaimedJob]) -> list[ClaimedJob]:
-        """Put back the members of failed batches, which cancels them."""
-        if halted := batches.must_not_start(claimed_jobs):
-            now = time.monotonic_ns()
-            self.pool.report([Report(job_id, claim, 0, now, UNSTARTED) for job_id in halted])
-            return [claimed for claimed in claimed_jobs if claimed.id not in halted]
-        return claimed_jobs
-
-    def _known(self, claim: int, claimed_jobs: list[ClaimedJob]) -> list[ClaimedJob]:
-        """Put back the jobs whose options we lack, even if a newer child could run them."""
-        if unknown := {name for name in {t.name for t in claimed_jobs} if not registry.find(name)}:
-            now, strangers = time.monotonic_ns(), [t for t in claimed_jobs if t.name in unknown]
-            self.pool.report(
-                [Report(t.id, claim, 0, now, execute.unknown(t.name)) for t in strangers]
-            )
-            return [claimed for claimed in claimed_jobs if claimed.name not in unknown]
-        return claimed_jobs
 
     def _release_doubtful(self) -> None:
         if not self._doubtful:

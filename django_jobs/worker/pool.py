@@ -11,87 +11,93 @@ import threading
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
-from django_jobs.api import registry
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, STOP_PATIENCE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
 from django_jobs.utils.durations import spell
-from django_jobs.worker.assignments import SECOND, Assignments, Running
-from django_jobs.worker.child.bootstrap import Setup
-from django_jobs.worker.prefetch import AT_ONCE, Prefetch
-from django_jobs.worker.process import Process
-from django_jobs.worker.shared_memory import BLOCK
+from django_jobs.worker import placement
+from django_jobs.worker.assignments import Assignments, Running
+from django_jobs.worker.plan import Plan
+from django_jobs.worker.prefetch import Prefetch
+from django_jobs.worker.process import Callbacks
+from django_jobs.worker.shared_memory import SECOND
+from django_jobs.worker.starter import Starter
 
 logger = logging.getLogger("django_jobs")
 
-# Claiming waits while the recorder is this far behind.
+# No job is claimed while this many outcomes wait for the recorder, and none starts while the
+# results and tracebacks that wait have this many characters.
 MAX_UNRECORDED = 4000
+MAX_UNRECORDED_SIZE = 16 * 2**20
 # Seconds until a child is given up that is still loading the project, or that is idle and either
-# a spare or deaf.
+# is a spare or does not answer.
 LOAD_WITHIN = 300
 IDLE_FOR = 10
 
 
 class Pool:
-    def __init__(self, setup: Setup, processes: int, threads: int, max_memory: int | None) -> None:
-        self.setup, self.processes, self.threads = setup, processes, threads
-        self.max_memory = max_memory
-        self.on_free: Callable[[], None] = lambda: None
+    def __init__(
+        self, plan: Plan, on_free: Callable[[], None], on_doubt: Callable[[], None]
+    ) -> None:
+        """`on_free` is called when there may be room for a job, or an outcome to record."""
+        self.plan, self._on_free = plan, on_free
+        self.starter = Starter(plan, Callbacks(on_free, self._note_outcome, on_doubt))
         self.is_draining = False
-        self.failed_starts = 0
         # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
         self.attempted = self.held = 0
 
         self._lock = threading.Lock()
-        self._children: list[Assignments] = []
+        # Replaced and never changed, so it can be read without the lock.
+        self.children: list[Assignments] = []
         self._reports: list[Report] = []
         self._progress: ProgressById = {}
         self._prefetch = Prefetch()
-        self._heartbeat = self._start_at = 0
+        self._heartbeat = self._outage = 0
         self._needs_spare = False
+        # The threads that read the children's pipes take only this lock, and nobody waits for them.
+        self._size_lock = threading.Lock()
+        self._unrecorded_size = 0
 
     # The claimer's side.
 
-    def wanted(self, max_jobs: int | None) -> int:
+    def wanted(self) -> int:
+        """How many jobs to claim now."""
         with self._lock:
             self._collect()
             children = self._takers(spare=False)
-            assigned = sum(child.open + len(child.withheld) for child in self._children)
-            if self.is_draining or self.held - assigned > MAX_UNRECORDED:
+            assigned = sum(child.open + len(child.withheld) for child in self.children)
+            if self.is_draining or self._is_full or self.held - assigned > MAX_UNRECORDED:
                 return 0
             count = sum(child.free_threads for child in children)
-            room = sum(child.room for child in children)
             if count or not all(child.ample_for for child in children):
-                count = max(count, self._prefetch.fitting(room))
-            return (
-                count
-                if max_jobs is None
-                else max(min(count, max_jobs - self.attempted - assigned), 0)
-            )
+                count = max(count, self._prefetch.fitting(sum(child.room for child in children)))
+            count = min(count, sum(child.quota for child in children))
+            if self.plan.max_jobs:
+                return max(min(count, self.plan.max_jobs - self.attempted - assigned), 0)
+            return count
+
+    def free_threads(self) -> int:
+        with self._lock:
+            return sum(child.free_threads for child in self._takers(spare=False))
 
     def ample_for(self) -> float:
-        """Seconds until some child's reserve runs low."""
+        """Seconds until some child's prefetched jobs run low."""
         with self._lock:
-            return min((c.ample_for for c in self._takers(spare=False)), default=0) / SECOND
+            least = min((child.ample_for for child in self._takers(spare=False)), default=0)
+            return max(least / SECOND, 0.01) / self._prefetch.pace
 
-    def assign(self, claim: int, claimed_jobs: Sequence[ClaimedJob], good_until: int) -> None:
-        """Hand claimed jobs to the children, and send back those that no child has room for."""
-        costs = self._prefetch.costs(claimed_jobs)
+    def assign(self, claim: int, claimed_jobs: Sequence[ClaimedJob], start_by: int) -> None:
+        """Hand claimed jobs to the children, and put back those that no child has room for."""
         with self._lock:
-            if self.threads > 1 and (
-                solos := [claimed for claimed in claimed_jobs if claimed.solo]
-            ):
-                claimed_jobs = [claimed for claimed in claimed_jobs if not claimed.solo]
-                costs = self._prefetch.costs(claimed_jobs)
-                placed = self._place(
-                    claim, solos, self._prefetch.costs(solos), good_until, spare=True
-                )
+            if self.plan.threads > 1 and (solos := [job for job in claimed_jobs if job.solo]):
+                claimed_jobs = [job for job in claimed_jobs if not job.solo]
+                placed = self._place(claim, solos, start_by, spare=True)
                 self._needs_spare |= placed < len(solos)
-                self._return(claim, solos[placed:], Outcome(Kind.UNSTARTED, delay=1))
-            placed = self._place(claim, claimed_jobs, costs, good_until, spare=False)
-            self._return(claim, claimed_jobs[placed:], UNSTARTED)
+                self._put_back(claim, solos[placed:], Outcome(Kind.UNSTARTED, delay=1))
             if claimed_jobs:
+                placed = self._place(claim, claimed_jobs, start_by, spare=False)
+                self._put_back(claim, claimed_jobs[placed:], UNSTARTED)
                 self._prefetch.claimed(claimed_jobs, placed)
 
     def report(self, reports: Sequence[Report]) -> None:
@@ -99,46 +105,22 @@ class Pool:
         with self._lock:
             self._reports += reports
             self.held += len(reports)
-        self.on_free()
+        self._on_free()
 
     def _takers(self, spare: bool) -> list[Assignments]:
-        return [child for child in self._children if child.accepts and child.is_spare == spare]
+        return [child for child in self.children if child.accepts and child.is_spare == spare]
 
-    def _place(
-        self,
-        claim: int,
-        claimed_jobs: Sequence[ClaimedJob],
-        costs: list[int],
-        good_until: int,
-        spare: bool,
-    ) -> int:
-        """Place jobs in their order, until one does not fit. Returns how many did."""
-        # Some slack for jobs unlike the last ones, but none in a full reserve.
-        placed, rooms = 0, {child: child.room * 3 // 2 for child in self._children}
-        while placed < len(claimed_jobs) and not self.is_draining:
-            children = self._takers(spare)
-            if not children:
-                break
-            child = max(children, key=lambda child: (child.free_threads, rooms[child]))
-            share = min(-(-len(claimed_jobs) // len(children)), BLOCK)
-            free, end = child.free_threads, placed
-            for cost in costs[placed : placed + share]:
-                if end - placed >= free and (rooms[child] <= 0 or cost == AT_ONCE):
-                    break
-                rooms[child] -= cost
-                end += 1
-            if end == placed:
-                break
-            child.give(claim, claimed_jobs[placed:end], costs[placed:end], good_until)
-            placed = end
+    def _place(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int, spare: bool) -> int:
+        children = [] if self.is_draining else self._takers(spare)
+        placed = placement.place(children, claim, jobs, self._prefetch.costs(jobs), start_by)
         self.held += placed
         return placed
 
-    def _return(self, claim: int, claimed_jobs: Sequence[ClaimedJob], outcome: Outcome) -> None:
-        if claimed_jobs:
-            self._reports += [Report(t.id, claim, 0, monotonic_ns(), outcome) for t in claimed_jobs]
-            self.held += len(claimed_jobs)
-            self.on_free()
+    def _put_back(self, claim: int, jobs: Sequence[ClaimedJob], outcome: Outcome) -> None:
+        if jobs:
+            self._reports += [Report(job.id, claim, 0, monotonic_ns(), outcome) for job in jobs]
+            self.held += len(jobs)
+            self._on_free()
 
     # The recorder's side.
 
@@ -149,15 +131,57 @@ class Pool:
             self._reports, self._progress = [], {}
             return taken
 
-    def recorded(self, count: int) -> None:
+    def recorded(self, taken: Sequence[Report], left: Sequence[Report]) -> None:
+        """Of the reports that the recorder had `taken`, all are stored but those `left`."""
         with self._lock:
-            self.held -= count
+            self.held -= len(taken) - len(left)
+        if self._unrecorded_size:
+            was_full = self._is_full
+            self._add_size(sum(map(size_of, left)) - sum(map(size_of, taken)))
+            if was_full and not self._is_full:
+                self._on_free()
+
+    def running(self) -> list[Running]:
+        with self._lock:
+            return [job for child in self.children for job in child.running]
+
+    def stop(
+        self, which: Callable[[Running], bool], reason: Outcome, patience: float = STOP_PATIENCE
+    ) -> None:
+        with self._lock:
+            self._collect()
+            for child in self.children:
+                for job in filter(which, child.running):
+                    child.stop(job, reason, patience)
+
+    @property
+    def _is_full(self) -> bool:
+        return self._unrecorded_size > MAX_UNRECORDED_SIZE
+
+    def _note_outcome(self, outcome: Outcome) -> None:
+        self._add_size(len(outcome.result_json or outcome.traceback))
+
+    def _add_size(self, size: int) -> None:
+        with self._size_lock:
+            was_full = self._is_full
+            self._unrecorded_size = max(self._unrecorded_size + size, 0)
+            if self._is_full != was_full:
+                for child in self.children:
+                    child.shared.is_paused[0] = self._is_full
+
+    # What the children are told through shared memory.
 
     def note_heartbeat(self, at: int) -> None:
-        with self._lock:
-            self._heartbeat = at
-            for child in self._children:
-                child.shared.heartbeat[0] = at
+        self._heartbeat = at
+        self._tell_children()
+
+    def note_outage(self) -> None:
+        self._outage = monotonic_ns()
+        self._tell_children()
+
+    def drain(self) -> None:
+        self.is_draining = True
+        self._tell_children()
 
     @property
     def silence(self) -> float:
@@ -168,45 +192,39 @@ class Pool:
     def in_touch_until(self) -> int:
         return self._heartbeat + int(OUT_OF_TOUCH_AFTER * SECOND)
 
-    def running(self) -> list[Running]:
-        with self._lock:
-            return [job for child in self._children for job in child.running]
-
-    def stop(
-        self, which: Callable[[Running], bool], reason: Outcome, patience: float = STOP_PATIENCE
-    ) -> None:
-        with self._lock:
-            self._collect()
-            for child in self._children:
-                for job in filter(which, child.running):
-                    child.stop(job, reason, patience)
+    def _tell_children(self) -> None:
+        with self._size_lock:
+            for shared in [child.shared for child in self.children]:
+                # The outage goes first: a child takes a new heartbeat without one for good news.
+                shared.outage[0], shared.heartbeat[0] = self._outage, self._heartbeat
+                shared.is_draining[0] = self.is_draining
 
     # The main thread's side.
 
     def tend(self) -> None:
         with self._lock:
             self._collect()
-            for child in self._children[:]:
+            for child in self.children:
                 if child.process.is_alive():
                     self._check(child, monotonic_ns())
                 else:
-                    self._bury(child)
-            if not self.is_draining and monotonic_ns() >= self._start_at:
+                    self._remove(child)
+            if not self.is_draining:
                 self._replenish()
 
     def close(self) -> None:
         """Give the children a moment to exit by themselves, so that their exit handlers run."""
-        for child in self._children:
+        for child in self.children:
             child.process.send("exit")
         deadline = monotonic_ns() + 2 * SECOND
-        for child in self._children:
+        for child in self.children:
             if child.process.is_ready and not child.open:
                 child.process.wait((deadline - monotonic_ns()) / SECOND)
             child.process.kill()
-            child.process.bury()
+            child.process.clean_up()
 
     def _collect(self) -> None:
-        for child in self._children:
+        for child in self.children:
             if child.dispatches:
                 self._accept(child, child.collect())
 
@@ -219,36 +237,20 @@ class Pool:
         self._reports += reports
 
     def _check(self, child: Assignments, now: int) -> None:
-        for job in child.running:
-            timeout = registry.options_of(job.claimed.name).timeout
-            if timeout and now - job.started > timeout * SECOND:
-                error = f"Timed out after {spell(timeout)}."
-                child.stop(job, Outcome(Kind.ERROR, "Timed out", error), STOP_PATIENCE)
+        for job, timeout in child.overdue(now):
+            error = f"Timed out after {spell(timeout)}."
+            child.stop(job, Outcome(Kind.ERROR, "Timed out", error), STOP_PATIENCE)
         if child.process.is_ready and not child.has_loaded:
-            child.has_loaded, child.last_busy, self.failed_starts = True, now, 0
+            child.has_loaded, child.last_busy = True, now
+            self.starter.note_loaded()
         child.is_retired = child.is_retired or self._is_spent(child, now)
-        if child.is_retired and not child.open:
-            # What a stopped job has left, even a thread, ends before its outcome is released.
-            if not child.is_dismissed:
-                child.dismiss(STOP_PATIENCE)
-        elif (
-            child.kill_at
-            and not child.stopping
-            and not (child.withheld and child.process.subprocesses())
-        ):
-            # The stop has worked, and other jobs still need this process.
-            self._accept(child, child.withheld)
-            child.withheld, child.kill_at = [], None
-        if child.kill_at is not None and now >= child.kill_at:
-            child.was_killed = True
-            child.process.kill(ask_for_stacks=bool(child.stopping))
+        self._accept(child, child.wind_down(now))
 
     def _is_spent(self, child: Assignments, now: int) -> bool:
-        if (
-            self.max_memory
-            and child.has_worked
-            and (used := child.process.memory()) > self.max_memory
-        ):
+        if child.jobs_left <= 0 or child.process.is_spoiled:
+            return True
+        most = self.plan.max_memory
+        if most and child.has_worked and (used := child.process.memory()) > most:
             logger.info("Replacing process %s, which uses %s MB.", child.process.pid, used // 2**20)
             return True
         idle = (now - child.last_busy) / SECOND
@@ -257,33 +259,29 @@ class Pool:
             return True
         return child.is_spare and child.has_loaded and idle > IDLE_FOR
 
-    def _bury(self, child: Assignments) -> None:
-        how, stacks = child.process.bury()
-        self._children.remove(child)
+    def _remove(self, child: Assignments) -> None:
+        how, stacks = child.process.clean_up()
+        self.children = [other for other in self.children if other is not child]
         self._accept(child, child.account_for_death(how, stacks))
         if not (child.process.is_ready or self.is_draining):
-            self.failed_starts += 1
-            pause = min(2 ** (self.failed_starts // self.processes), 30)
-            self._start_at = monotonic_ns() + pause * SECOND
-            message = "A process %s before it had loaded the project. Trying again in %s s."
-            logger.error(message, how, pause)
-        self.on_free()
+            self.starter.note_death(how, child.process.errors)
+        self._on_free()
 
     def _replenish(self) -> None:
-        active = [child for child in self._children if not child.is_retired]
+        active = [child for child in self.children if not child.is_retired]
         spares = [child for child in active if child.is_spare]
-        for _ in range(self.processes - len(active) + len(spares)):
-            self._start(self.threads, is_spare=False)
-        if self._needs_spare and len(spares) < self.processes:
+        for _ in range(self.plan.processes - len(active) + len(spares)):
+            self._start(self.plan.threads, is_spare=False)
+        if self._needs_spare and len(spares) < self.plan.processes:
             self._start(1, is_spare=True)
         self._needs_spare = False
 
     def _start(self, threads: int, is_spare: bool) -> None:
-        try:
-            process = Process(self.setup, threads, self.on_free)
-        except OSError as error:
-            logger.error("Could not start a process: %s", error)
-            self._start_at = monotonic_ns() + 5 * SECOND
-            return
-        process.shared.heartbeat[0] = self._heartbeat
-        self._children.append(Assignments(process, threads, is_spare))
+        if process := self.starter.start(threads):
+            child = Assignments(process, threads, self.plan.max_jobs_per_child, is_spare)
+            self.children = [*self.children, child]
+            self._tell_children()
+
+
+def size_of(report: Report) -> int:
+    return len(report.outcome.result_json or report.outcome.traceback)

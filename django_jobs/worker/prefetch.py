@@ -1,4 +1,13 @@
-"""How long jobs take, which decides how many a worker may hold in reserve."""
+"""Prefetching: claiming quick jobs before a thread is free for them.
+
+A claim is a round trip, which takes far longer than a quick job. So a worker measures how long jobs
+of each name take, and keeps about BUDGET of such work waiting behind each thread. A job that takes
+longer than that, or has not been measured, is only claimed for a free thread. A prefetched job that
+has not started within its lease is put back, so a wrong estimate delays it by a moment at most.
+
+Each job has a cost, which is the share of the budget that it fills. Some cost more than their time,
+because waiting in a worker would do them harm.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +19,20 @@ from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
 
-# The work that may wait behind each thread, in nanoseconds. A job that takes longer is slow.
+# The work that may wait behind each thread, in nanoseconds.
 BUDGET = 100_000_000
-# The reserve is topped up when it is down to this, since each claim costs the jobs some of the CPU.
+# The claimer waits until only this much is left, since each claim takes CPU time from the jobs.
 LOW = BUDGET // 4
-# No job is thought quicker than this, which caps a child's reserve at 2,000 for each thread.
+# No job costs less than this, which caps the prefetch at 2,000 jobs for each thread.
 FLOOR = BUDGET // 2000
-# The cost of a job on its last attempt. If it waited in reserve and the worker died, it would
-# fail without having run, so it only goes to a thread that is free.
+# The cost of a job that may only go to a free thread. A job that has seen a crash must not be found
+# waiting in the next, and one with a breaker must not start once that has tripped.
 AT_ONCE = BUDGET + 1
-# For each character of a payload. Too many large ones would lapse on their way to the child.
-CARRIAGE = 8
+# A job with one attempt fails if its worker dies, whether it had started or not, and a job with a
+# limit holds a place while it waits. At this many times their duration, 5 ms of them fill a thread.
+SPARINGLY = 30
+# For each character of a payload. Too many large ones would outlast their lease in the pipe.
+PER_CHARACTER = 8
 
 
 class Prefetch:
@@ -28,8 +40,11 @@ class Prefetch:
         self._usual: dict[str, float] = {}
         # By name, how many jobs have ended since the last estimate, and in how much time.
         self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        # A sample of the last claim, which stands for the jobs that the next will bring.
         self._recent: Sequence[ClaimedJob] = ()
-        self._stride = 0
+        self._largest_claim = 0
+        # How much faster than real time the cost of those jobs is worked off.
+        self.pace = 1
 
     def observe(self, runs: Iterable[Report]) -> None:
         for report in runs:
@@ -38,25 +53,38 @@ class Prefetch:
             tally[1] += min(report.ended - report.started, BUDGET)
 
     def costs(self, claimed_jobs: Sequence[ClaimedJob]) -> list[int]:
-        names = {claimed.name for claimed in claimed_jobs}
-        cost = {name: max(int(self._usual.get(name, BUDGET)), FLOOR) for name in names}
-        last = {name: registry.options_of(name).max_attempts for name in names}
+        cost = {name: self._cost(name) for name in {job.name for job in claimed_jobs}}
         return [
-            cost[t.name] + CARRIAGE * len(t.payload) if t.attempt < last[t.name] else AT_ONCE
-            for t in claimed_jobs
+            AT_ONCE
+            if job.crashes or cost[job.name] > BUDGET
+            else cost[job.name] + PER_CHARACTER * len(job.payload)
+            for job in claimed_jobs
         ]
 
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
         self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
-        grown = max(self._stride, 8 * placed)
-        self._stride = min(grown, CHUNK_ROWS) if placed == len(claimed_jobs) else placed // 2
+        self.pace = max(map(_weight, {job.name for job in self._recent}))
+        grown = min(max(self._largest_claim, 8 * placed), CHUNK_ROWS)
+        self._largest_claim = grown if placed == len(claimed_jobs) else placed // 2
 
     def fitting(self, room: int) -> int:
-        """How many jobs like the last ones fit in this much time."""
-        # Estimates move only here, so that the jobs are placed by those that they were claimed by.
+        """How many jobs like the last ones fit in this much of the budget."""
+        # Estimates change only here, so that jobs are placed by the ones that they were claimed by.
         for name, (count, took) in self._ended.items():
             self._usual[name] = (self._usual.get(name, took / count) + took) / (1 + count)
         self._ended.clear()
         costs = self.costs(self._recent) or [BUDGET]
-        return min(room * len(costs) // sum(costs), self._stride)
+        if costs.count(AT_ONCE) == len(costs):
+            return 0
+        return min(room * len(costs) // sum(costs), self._largest_claim)
+
+    def _cost(self, name: str) -> int:
+        if (limit := registry.options_of(name).limit) and limit.breaker:
+            return AT_ONCE
+        return max(int(self._usual.get(name, BUDGET)) * _weight(name), FLOOR)
+
+
+def _weight(name: str) -> int:
+    options = registry.options_of(name)
+    return SPARINGLY if options.max_attempts == 1 or options.limit else 1

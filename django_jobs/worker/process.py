@@ -1,62 +1,60 @@
-"""A child process as the operating system sees it: starting it, talking to it and killing it."""
+"""A child process as the operating system sees it: its messages, its subprocesses and its end."""
 
 from __future__ import annotations
 
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from django_jobs.store.outcomes import Outcome
 from django_jobs.utils.text import printable
-from django_jobs.worker import shared_memory
-from django_jobs.worker.child import bootstrap
+from django_jobs.worker.channel import CHILD, Subprocess
 from django_jobs.worker.child.lifetime import IS_POSIX
+from django_jobs.worker.entry import Command
+from django_jobs.worker.plan import Plan
+from django_jobs.worker.shared_memory import SharedMemory
 
-_spawn = multiprocessing.get_context("spawn")
+
+class Callbacks(NamedTuple):
+    """What a child's messages set off. They are called from the thread that reads its pipe."""
+
+    # A thread of the child has nothing to do.
+    on_free: Callable[[], None]
+    # The child has sent an outcome, which is now in the supervisor's memory.
+    on_outcome: Callable[[Outcome], None]
+    # A job has met a database error, and the child waits to hear whether that was an outage.
+    on_doubt: Callable[[], None]
 
 
-class Process:
-    """Each pipe has a thread of its own, so a stuck child blocks nobody else."""
-
-    def __init__(self, setup: bootstrap.Setup, threads: int, on_free: Callable[[], None]) -> None:
-        memory = shared_memory.allocate(threads)
-        self.shared = shared_memory.SharedMemory(memory)
+class Process(Subprocess):
+    def __init__(
+        self, command: Command, plan: Plan, threads: int, callbacks: Callbacks, holds_errors: bool
+    ) -> None:
+        self.shared = SharedMemory.create(threads)
+        # By slot. A job that has simply returned None sends no outcome.
         self.outcomes: dict[int, Outcome] = {}
-        self.is_ready = False
-        self._on_free = on_free
-        self._outgoing: SimpleQueue[Any] = SimpleQueue()
+        # A job has left it unfit for others.
+        self.is_spoiled = False
+        # Why a thread of the child last failed to connect to the database.
+        self.connection_error = ""
+        self._callbacks = callbacks
 
-        their_inbox, outbox = _spawn.Pipe(duplex=False)
-        inbox, their_outbox = _spawn.Pipe(duplex=False)
-        self._stacks, their_stacks = _spawn.Pipe(duplex=False)
-        theirs = (their_inbox, their_outbox, their_stacks)
-        self._process = _spawn.Process(
-            target=bootstrap.main, args=(setup, threads, memory, *theirs)
-        )
-        self._process.start()
-        for end in theirs:
-            end.close()
-        self.pid = self._process.pid or 0
-        self._reader = threading.Thread(target=self._read, args=[inbox], daemon=True)
-        self._reader.start()
-        threading.Thread(target=self._write, args=[outbox], daemon=True).start()
-
-    def send(self, *message: object) -> None:
-        self._outgoing.put(message)
-
-    def is_alive(self) -> bool:
-        return self._process.is_alive()
-
-    def wait(self, seconds: float) -> None:
-        self._process.join(max(seconds, 0))
+        self._stacks, their_stacks = multiprocessing.Pipe(duplex=False)
+        files = {}
+        if self.shared.file is not None:
+            files = {"memory": self.shared.file, "stacks": their_stacks.fileno()}
+        try:
+            super().__init__(command, CHILD, self._handle, files, holds_errors)
+        finally:
+            their_stacks.close()
+            self.shared.close_file()
+        self.send(plan, threads, self.shared.name)
 
     def memory(self) -> int:
         with suppress(psutil.Error):
@@ -82,41 +80,36 @@ class Process:
             os.kill(self.pid, signal.SIGUSR2)
             if self._stacks.poll(0.2):
                 time.sleep(0.02)
-        # First, since a subprocess that has left the group can only be traced through its parent.
+        # Listed first, since one that has left the group can only be traced through its parent.
         subprocesses = self.subprocesses()
-        self._process.kill()
+        self.popen.kill()
         _kill(subprocesses)
 
-    def bury(self) -> tuple[str, str]:
-        """Once it is dead: clear away what it left, and return how it died and where it was."""
+    def clean_up(self) -> tuple[str, str]:
+        """Once it is dead: kill what it left running, and return how it died and its stacks."""
         stacks = b""
         if IS_POSIX:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
             if self._stacks.poll():
                 stacks = os.read(self._stacks.fileno(), 2**16)
-        self._process.join()
-        self._reader.join(1)
-        self._outgoing.put(None)
         self._stacks.close()
-        code = self._process.exitcode or 0
-        self._process.close()
-        return _describe_exit(code), printable(stacks.decode(errors="replace"), 20_000)
+        return self.close(), printable(stacks.decode(errors="replace"), 20_000)
 
-    def _read(self, inbox: Any) -> None:
-        with suppress(EOFError, OSError), inbox:
-            while True:
-                if message := inbox.recv():
-                    slot, ended, self.outcomes[message[0]] = message
-                    self.shared.ended[slot] = ended
-                else:
-                    self.is_ready = True
-                    self._on_free()
-
-    def _write(self, outbox: Any) -> None:
-        with suppress(OSError), outbox:
-            while message := self._outgoing.get():
-                outbox.send(message)
+    def _handle(self, message: Any) -> None:
+        match message:
+            case ("outcome", slot, ended, outcome):
+                self._callbacks.on_outcome(outcome)
+                self.outcomes[slot] = outcome
+                self.shared.ended[slot] = ended
+            case ("disconnected", error):
+                self.connection_error = error
+            case "doubt":
+                self._callbacks.on_doubt()
+            case "spoiled":
+                self.is_spoiled = True
+            case _:
+                self._callbacks.on_free()
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -129,11 +122,3 @@ def _kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
-
-
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    hint = ", which often means that memory ran out" if name == "SIGKILL" else ""
-    return f"was killed by {name}{hint}"

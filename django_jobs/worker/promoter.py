@@ -13,7 +13,7 @@ from django_jobs.store import claims
 
 class Promoter(Service):
     def __init__(self) -> None:
-        super().__init__("stand-in")
+        super().__init__("promoter")
         self._probed_at = self._trusted_from = 0.0
 
     def step(self) -> float:
@@ -27,11 +27,11 @@ class Promoter(Service):
             self._probed_at = now
             if now >= self._trusted_from:
                 liveness.rescue(cutoff)
-        return 0 if wake() else 1
+        return 0 if promote_some() else 1
 
 
-def wake() -> bool:
-    """Move on some of the jobs whose time has come, and say whether there were any."""
+def promote_some() -> bool:
+    """Promote some of the jobs that are due, and say whether there were any."""
     cursor = claims.QueueCursor()
     cursor.poll()
     return cursor.is_due and promote.promote_due()

@@ -1,4 +1,8 @@
-"""The thread that records outcomes, stops cancelled jobs and rescues those of dead workers."""
+"""The thread that records outcomes, stops cancelled jobs and rescues those of dead workers.
+
+Outcomes are written in sets, and stay in memory until the database has taken them. One that cannot
+be written is set apart by halving its set, so that it holds up no other.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +15,50 @@ from django_jobs.db import clock, connection
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine import liveness, record
 from django_jobs.engine.service import Service
-from django_jobs.store import claims, steps
+from django_jobs.store import claims, crashes, steps
 from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.steps import ProgressById
-from django_jobs.utils.durations import spell
-from django_jobs.utils.text import one_line
+from django_jobs.store.tally import Tally
+from django_jobs.worker import outcome_log
 from django_jobs.worker.heartbeat import Heartbeat
-from django_jobs.worker.pool import Pool
+from django_jobs.worker.pool import Pool, size_of
 
 logger = logging.getLogger("django_jobs")
 
 # Outcomes gather for this long at most. If the worker dies meanwhile, their jobs run again.
 GATHER = 0.025
+# When the database refuses this many outcomes, the fault is not with a single job.
+MOST_REFUSED = 10
 
 
 class Recorder(Service):
-    def __init__(self, pool: Pool, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        heartbeat: Heartbeat,
+        *,
+        on_change: Callable[[], None],
+        on_idle: Callable[[], None],
+        on_restart: Callable[[], None],
+        has_backlog: Callable[[], bool],
+    ) -> None:
+        """`on_change` is called when other jobs may have become ready, and `on_idle` when the last
+        outcome is recorded. `has_backlog` says whether more jobs wait to be claimed.
+        """
         super().__init__("recorder")
         self.pool, self.heartbeat, self.worker = pool, heartbeat, heartbeat.worker
-        self.on_change: Callable[[], None] = lambda: None
-        self.has_backlog: Callable[[], bool] = lambda: False
-        self.must_restart = False
+        self._on_change, self._on_idle, self._on_restart = on_change, on_idle, on_restart
+        self._has_backlog = has_backlog
+        # By job id, why its outcome could not be written, and since when.
+        self.refused: dict[int, tuple[Exception, float]] = {}
         # Whether no dead worker's jobs are known to be waiting for a rescue.
         self._has_rescued = False
         self._put_back_until = 0.0
         self._pending: list[Report] = []
         self._progress: ProgressById = {}
         self._saved_progress: ProgressById = {}
+        self._tally = Tally()
+        self._long_running: set[tuple[int, int]] = set()
         self._last: dict[str, float] = {}
 
     @property
@@ -45,26 +66,38 @@ class Recorder(Service):
         """Whether no job is about to come back, from a dead worker or after we put it back."""
         return self._has_rescued and time.monotonic() > self._put_back_until
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether the worker should take no more jobs, because it could not record them."""
+        return self.stalled_for > 1 or len(self.refused) >= MOST_REFUSED
+
     def step(self) -> float:
         reports, progressed = self.pool.take()
         self._pending += reports
         self._progress |= progressed
         if self._progress and (reports or self._is_time("progress", 0.25)):
             self._save_progress()
-        if self._pending and (self._is_pressing(reports) or self._is_time("record", GATHER)):
+        # Refused outcomes alone are not worth trying many times a second.
+        gather = GATHER if len(self._pending) > len(self.refused) else 0.5
+        if self._pending and (self._is_pressing(reports) or self._is_time("record", gather)):
             self._record_pending()
-        if self._is_time("stops", 0.4):
-            self._stop_unwanted()
-        if self.worker.pk and self._is_time("news", 1):
-            self._read_news()
+        if self._tally.is_due:
+            self._save_tally()
+        if self._is_time("running", 0.4):
+            self._check_running()
+        if self.worker.pk and self._is_time("workers", 1):
+            self._check_workers()
         if self._pending:
-            return self._last.get("record", 0) + GATHER - time.monotonic()
-        return GATHER if self.pool.held else 1
+            return min(self._last.get("record", 0) + gather - time.monotonic(), GATHER)
+        return GATHER if self.pool.held or self._tally.figures else 1
+
+    def finish(self) -> None:
+        self._tally.save()
 
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return bool(new) and (is_full or not self.has_backlog() or not all(map(is_plain, new)))
+        return bool(new) and (is_full or not self._has_backlog() or not all(map(is_plain, new)))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -78,11 +111,21 @@ class Recorder(Service):
             steps.save_progress(new)
         self._saved_progress, self._progress = self._progress, {}
 
+    def _save_tally(self) -> None:
+        """Statistics that cannot be saved are dropped, since they must not hold up any job."""
+        try:
+            self._tally.save()
+        except Exception as error:
+            if is_outage(error):
+                raise
+            self._tally = Tally()
+            self.complain(error)
+
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.
         plain = list(filter(is_plain, self._pending))
         others = list(filterfalse(is_plain, self._pending))
-        sets = [*connection.chunks(plain, _size), *connection.chunks(others, _size)]
+        sets = [*connection.chunks(plain, size_of), *connection.chunks(others, size_of)]
         left: list[Report] = []
         try:
             while sets:
@@ -90,82 +133,78 @@ class Recorder(Service):
                 del sets[0]
         finally:
             left += [report for unrecorded in sets for report in unrecorded]
-            self.pool.recorded(count := len(self._pending) - len(left))
-            self._pending = left
+            self.pool.recorded(self._pending, left)
+            count, self._pending = len(self._pending) - len(left), left
+            self.refused = {r.id: self.refused[r.id] for r in left if r.id in self.refused}
         if count and others:
-            self.on_change()
+            self._on_change()
         elif count and not self.pool.held:
-            self.pool.on_free()
+            self._on_idle()
 
     def _record(self, reports: list[Report]) -> list[Report]:
         """Returns the reports that must wait."""
+        # An atomic job has stored its own outcome, which only needs counting and logging.
         stored = [report for report in reports if report.outcome.recorded]
         if stored:
             reports = [report for report in reports if not report.outcome.recorded]
         db = connection.current()
-        raw = db.connection
+        db.ensure_connection()
+        raw, recorded = db.connection, record.Recorded()
         try:
-            recorded = record.record(reports, self.worker.name) if reports else record.Recorded()
+            if reports:
+                recorded = record.record(reports, self.worker.name, self._tally)
         except Exception as error:
             # When `atomic()` loses its connection it opens another, which hides the outage.
-            if is_outage(error) or raw not in (None, db.connection):
+            if is_outage(error) or db.connection is not raw:
                 raise
-            # One locked or unstorable job must not hold up the rest.
             if len(reports) > 1:
                 half = len(reports) // 2
                 return self._record(reports[:half] + stored) + self._record(reports[half:])
-            if is_lock_error(error):
-                return [reports[0], *stored]
-            if self._is_time("complaint", 10):
-                logger.exception("The outcome of job #%s cannot be recorded yet.", reports[0].id)
-                # After a failover, it may lead to a server that has become read-only.
-                db.close()
-            return [_in_ascii(reports[0]), *stored]
+            return [
+                reports[0] if is_lock_error(error) else self._refuse(reports[0], error),
+                *stored,
+            ]
+        self._tally.add_attempts(stored)
         for report, _ in recorded.others:
             if report.outcome.delay and report.outcome.kind in (Kind.UNSTARTED, Kind.INTERRUPTED):
                 self._put_back_until = time.monotonic() + report.outcome.delay
         if logger.isEnabledFor(logging.INFO):
-            _log(recorded, stored)
-        # As linked ones they skip the statement for plain jobs, which their lock would fail.
+            outcome_log.write(recorded.done + stored, recorded.others)
+        # Marked as linked, they skip the statement for plain jobs, which would meet the lock again.
         return [report._replace(linked=True) for report in recorded.deferred]
 
-    def _stop_unwanted(self) -> None:
+    def _refuse(self, report: Report, error: Exception) -> Report:
+        """Returns the report in ASCII, in case the database's character set was the trouble."""
+        since = self.refused[report.id][1] if report.id in self.refused else time.monotonic()
+        self.refused = self.refused | {report.id: (error, since)}
+        if self._is_time("complaint", 10):
+            logger.error(
+                "The outcome of job #%s cannot be recorded yet.", report.id, exc_info=error
+            )
+        texts = {name: getattr(report.outcome, name) for name in ("cause", "error", "traceback")}
+        plain = {name: text.encode("ascii", "replace").decode() for name, text in texts.items()}
+        return report._replace(outcome=report.outcome._replace(**plain))
+
+    def _check_running(self) -> None:
+        """Stop the jobs that are cancelled or no longer ours. Quick ones are not worth a query."""
         started_before = time.monotonic_ns() - 100_000_000
-        held = {(j.claimed.id, j.claim) for j in self.pool.running() if j.started < started_before}
+        jobs = [job for job in self.pool.running() if job.started < started_before]
+        held = {(job.claimed.id, job.claim) for job in jobs}
         if held and (gone := claims.unwanted(held, self.worker.pk)):
             self.pool.stop(lambda job: (job.claimed.id, job.claim) in gone, UNWANTED)
+        crashes.note_started(
+            job.claimed for job in jobs if (job.claimed.id, job.claim) not in self._long_running
+        )
+        self._long_running = held
 
-    def _read_news(self) -> None:
-        self.must_restart, someone_is_silent = liveness.news(self.worker)
+    def _check_workers(self) -> None:
+        must_restart, someone_is_silent = liveness.news(self.worker)
+        if must_restart:
+            self._on_restart()
         if someone_is_silent or not self._has_rescued or self._is_time("sweep", 60):
             if cutoff := self.heartbeat.dead_before():
                 liveness.rescue(cutoff)
                 self._has_rescued = True
             else:
                 self._has_rescued = not liveness.orphans(clock.after(-liveness.DEAD_AFTER))
-            self.on_change()
-
-
-def _size(report: Report) -> int:
-    return len(report.outcome.result_json or report.outcome.traceback)
-
-
-def _in_ascii(report: Report) -> Report:
-    """For a database whose character set lacks some of the error's text."""
-    texts = {name: getattr(report.outcome, name) for name in ("cause", "error", "traceback")}
-    plain = {name: text.encode("ascii", "replace").decode() for name, text in texts.items()}
-    return report._replace(outcome=report.outcome._replace(**plain))
-
-
-def _log(recorded: record.Recorded, stored: list[Report]) -> None:
-    for report in recorded.done + stored:
-        took = spell((report.ended - report.started) / 1e9)
-        logger.info("%s #%s done in %s", report.name, report.id, took)
-    for report, row in recorded.others:
-        name, kind = one_line(row.name), report.outcome.kind
-        if row.state == "cancelled":
-            logger.info("%s #%s cancelled: %s", name, row.id, one_line(row.last_error))
-        elif row.state != "failed" and kind is not Kind.UNSTARTED:
-            wait = spell(max((row.wake_at or row.run_after).timestamp() - clock.timestamp(), 0))
-            reason = "snoozed" if kind is Kind.SNOOZE else one_line(report.outcome.cause)
-            logger.info("%s #%s runs again in %s (%s)", name, row.id, wait, reason)
+            self._on_change()

@@ -1,70 +1,199 @@
-"""Coming back on new code, after `jobs restart` or a saved file."""
+"""Restarting: a fresh supervisor takes new jobs while the old one finishes those that it has.
+
+The process that the user started stays until the end, so that a shell, a process manager or a
+container sees one command throughout. It is the first supervisor itself. It starts each later one,
+its successors, passes signals on to them, and exits with the last.
+
+A worker that reaches --max-time or --max-jobs has to exit, and only then does its process manager
+start another. If a long job delays that, a successor stands in for it until the job has ended.
+"""
 
 from __future__ import annotations
 
 import logging
 import os
-import subprocess
-import sys
-import sysconfig
 import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import NoReturn
+from typing import Any, Protocol
 
-import psutil
-from django.apps import apps
-from django.db import connections
-from django.utils import autoreload
+from django_jobs.utils.text import one_line, printable
+from django_jobs.worker import entry
+from django_jobs.worker.channel import READY, SUCCESSOR, Parent, Subprocess
+from django_jobs.worker.signals import Signals
 
 logger = logging.getLogger("django_jobs")
 
-# With no databases named, Django 6.1 would connect to them all.
-_CHECK = """
-import django.core.management
-django.setup()
-django.core.management.call_command("check", databases=[])
-"""
+# Seconds between attempts to start on code that does not load.
+RETRY_AFTER = 2
+# Seconds that the last jobs may take before a stand-in is worth starting.
+STAND_IN_AFTER = 3
 
 
-def watch_files(on_change: Callable[[], None]) -> None:
-    """Watch what runserver watches, and app code that only a job would import."""
+class Succession(Protocol):
+    """A supervisor's link to the process that the user started, which may be its own."""
 
-    def receiver(**kwargs: object) -> bool:
-        on_change()
-        return True
+    # A stand-in has no limits of its own, and is dismissed when it is no longer needed.
+    is_stand_in: bool
+    is_dismissed: bool
+    # Why the supervisor that is to follow does not start.
+    problem: str
 
-    reloader = autoreload.get_reloader()
-    for config in apps.get_app_configs():
-        if not Path(config.path).is_relative_to(sysconfig.get_path("purelib")):
-            reloader.watch_dir(Path(config.path), "**/*.py")
-    autoreload.file_changed.connect(receiver, weak=False)
-    autoreload.autoreload_started.send(sender=reloader)
-    threading.Thread(target=reloader.run_loop, name="reloader", daemon=True).start()
+    def begin(self) -> None:
+        """This supervisor has started, and handles signals from now on."""
 
+    def restart(self) -> None:
+        """This supervisor takes no more jobs, and a fresh one is to follow it."""
 
-def restart() -> NoReturn:
-    """Replace this process, so that a process manager sees nothing and none is needed."""
-    connections.close_all()
-    complaint = ""
-    while problem := _problem_with_new_code():
-        if problem != complaint:
-            logger.error("Waiting to restart until the project loads again:\n%s", problem)
-        complaint = problem
-        time.sleep(2)
-    # The helper that multiprocessing started before the last restart has ended since.
-    psutil.wait_procs(psutil.Process().children(), timeout=0)
-    sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    def end(self) -> None:
+        """This supervisor takes no more jobs, and the command is to exit."""
+
+    def finish(self) -> int:
+        """This supervisor has stopped. Wait for any others, and return the exit status."""
 
 
-def _problem_with_new_code() -> str:
-    check = subprocess.run(
-        [sys.executable, "-c", _CHECK],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    return (check.stderr or "It crashed.") if check.returncode else ""
+def succession(signals: Signals) -> Succession:
+    return Successor(signals) if SUCCESSOR in os.environ else Original(signals)
+
+
+class Successor:
+    def __init__(self, signals: Signals) -> None:
+        self._signals, self._parent = signals, Parent(SUCCESSOR)
+        self._parent.die_with_it()
+        self.is_stand_in = self._parent.receive() == ("stand in",)
+        self.is_dismissed, self.problem = False, ""
+        threading.Thread(target=self._listen, name="successor", daemon=True).start()
+
+    def begin(self) -> None:
+        self._parent.send(READY)
+
+    def restart(self) -> None:
+        self._parent.send("restart")
+
+    def end(self) -> None:
+        self._parent.send("end")
+
+    def finish(self) -> int:
+        return 0
+
+    def _listen(self) -> None:
+        while True:
+            match self._parent.receive():
+                case ("signals", count):
+                    self._signals.relayed = count
+                case ("dismiss",):
+                    self.is_dismissed = True
+                case ("problem", problem):
+                    self.problem = problem
+                case _:
+                    os._exit(1)
+
+
+class _Started(Subprocess):
+    """A successor, as the original process sees it."""
+
+    def __init__(self, command: entry.Command, is_stand_in: bool, is_retry: bool) -> None:
+        self.is_stand_in = is_stand_in
+        # "restart" or "end", once it has stopped taking jobs.
+        self.request = ""
+        self._told: dict[str, tuple[Any, ...]] = {}
+        super().__init__(command, SUCCESSOR, self._handle, holds_errors=is_retry)
+        self.send("stand in" if is_stand_in else "take over")
+
+    def tell(self, what: str, *details: object) -> None:
+        if self._told.get(what) != details:
+            self._told[what] = details
+            self.send(what, *details)
+
+    def _handle(self, message: Any) -> None:
+        if message != READY:
+            self.request = message
+
+
+class Original:
+    is_stand_in = is_dismissed = False
+
+    def __init__(self, signals: Signals) -> None:
+        self.problem = ""
+        self._signals, self._command = signals, entry.for_restart()
+        self._successors: list[_Started] = []
+        self._thread = threading.Thread(target=self._run, name="successors", daemon=True)
+        self._is_supervising, self._is_ending = True, False
+        self._start_at = 0.0
+        self._status = 0
+
+    def begin(self) -> None:
+        pass
+
+    def restart(self) -> None:
+        self._thread.start()
+
+    def end(self) -> None:
+        self._note_end()
+        self._thread.start()
+
+    def finish(self) -> int:
+        self._is_supervising = False
+        while self._thread.is_alive():
+            # On Windows, Ctrl-C does not interrupt a wait.
+            self._thread.join(0.05)
+        return self._status
+
+    def _run(self) -> None:
+        """Keep one successor taking jobs for as long as one is wanted, and outlast them all."""
+        while self._is_supervising or self._successors or self._is_wanted():
+            for successor in self._successors[:]:
+                self._tend(successor)
+            is_vacant = all(successor.request for successor in self._successors)
+            if is_vacant and self._is_wanted() and time.monotonic() >= self._start_at:
+                self._start()
+            time.sleep(0.02)
+
+    def _is_wanted(self) -> bool:
+        if self._signals.count:
+            return False
+        has_old_jobs = self._is_supervising or not all(s.is_stand_in for s in self._successors)
+        return has_old_jobs or not self._is_ending
+
+    def _tend(self, successor: _Started) -> None:
+        if successor.request == "end" and not successor.is_stand_in:
+            self._note_end()
+        if not successor.is_alive():
+            self._remove(successor)
+        elif successor.is_ready:
+            if not successor.request:
+                self.problem = ""
+            successor.tell("signals", self._signals.count)
+            successor.tell("problem", self.problem)
+            if successor.is_stand_in and not self._is_wanted():
+                successor.tell("dismiss")
+        elif not self._is_wanted():
+            successor.popen.kill()
+
+    def _remove(self, successor: _Started) -> None:
+        how = successor.close()
+        if not successor.is_ready:
+            if self._is_wanted():
+                self._fail(f"A new worker {how} before it had started.", successor.errors)
+        elif successor.request != "restart" and not successor.is_stand_in:
+            self._note_end()
+            code = successor.popen.returncode
+            self._status = code if code >= 0 else 128 - code
+        self._successors.remove(successor)
+
+    def _start(self) -> None:
+        try:
+            self._successors.append(_Started(self._command, self._is_ending, bool(self.problem)))
+        except OSError as error:
+            self._fail(f"A new worker could not be started: {error}.")
+
+    def _fail(self, problem: str, errors: str = "") -> None:
+        self._start_at = time.monotonic() + RETRY_AFTER
+        summary = one_line(f"{problem} {errors.rpartition(chr(10))[2]}", 400).strip()
+        if summary != self.problem:
+            details = f"\n{printable(errors)}" if errors else ""
+            logger.error("%s Waiting until the project loads again.%s", problem, details)
+        self.problem = summary
+
+    def _note_end(self) -> None:
+        if not self._is_ending:
+            self._is_ending, self._start_at = True, time.monotonic() + STAND_IN_AFTER

@@ -127,7 +127,7 @@ class Storm:
 
 def is_job_process(process):
     with suppress(psutil.Error):
-        return "--multiprocessing-fork" in process.cmdline()
+        return "DJANGO_JOBS_CHILD" in process.environ()
     return False
 
 

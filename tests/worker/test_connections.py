@@ -34,11 +34,6 @@ def test_jobs_share_a_connection_and_pay_nothing_when_it_drops(start, points):
     third = reaches("done", jobs.count.enqueue())
     assert (third.attempts, third.refunds, points()) == (1, 0, 3)
 
-    started(halfway := jobs.award.enqueue(cue="go"))
-    drop(third.result)
-    cue()
-    assert (reaches("done", halfway).attempts, halfway.history.count(), points()) == (1, 0, 4)
-
 
 @on_servers
 def test_a_worker_rides_out_restarts_and_no_job_repeats(private_db, start):

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import io
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -10,6 +12,7 @@ from django_jobs.management.commands import runworker
 from django_jobs.management.startup import require_database
 from django_jobs.management.subcommands import actions, health, schedule, status, workers
 from django_jobs.management.subcommands.output import Output
+from django_jobs.worker.child import bootstrap
 
 
 class Command(BaseCommand):
@@ -25,6 +28,15 @@ class Command(BaseCommand):
             return runworker.Command().get_check_kwargs(options)
         # A probe runs every few seconds, and has no use for the checks of the whole project.
         return {"tags": ["django_jobs"]}
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        if options["subcommand"] == "worker":
+            bootstrap.serve_if_child()
+        for stream in (sys.stdout, sys.stderr):
+            # A pipe on Windows has a legacy encoding, which lacks most of the characters in use.
+            if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
+                stream.reconfigure(errors="backslashreplace")
+        return super().execute(*args, **options)
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from django_jobs import alerts
-from django_jobs.management.startup import LongRunningCommand, require_database
+from django_jobs.management.startup import LongRunningCommand, chosen_verbosity, require_database
 from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.scheduler.service import Scheduler
 from django_jobs.worker import logs, promoter
@@ -23,7 +23,7 @@ class Command(LongRunningCommand):
         parser.add_argument("--once", action="store_true", help="Do one round, for system cron.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        logs.configure(options["verbosity"])
+        logs.configure(chosen_verbosity(options))
         require_database(wait=not options["once"])
         if options["once"]:
             _run_once()
@@ -34,7 +34,7 @@ class Command(LongRunningCommand):
 def _run_once() -> None:
     try:
         Scheduler().run_round()
-        while promoter.wake():
+        while promoter.promote_some():
             pass
         MaintenanceService().run_round()
     finally:
@@ -43,19 +43,19 @@ def _run_once() -> None:
 
 def _run_until_stopped() -> None:
     scheduler, alerter = Scheduler(), alerts.AlertService()
-    loops = [scheduler, MaintenanceService(), promoter.Promoter(), alerter]
+    services = [scheduler, MaintenanceService(), promoter.Promoter(), alerter]
     alerts.warn_if_unheard()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        for loop in loops:
-            loop.start()
+        for service in services:
+            service.start()
         logger.info("The scheduler runs %s.", ", ".join([*scheduler.schedules, "housekeeping"]))
         while True:
             time.sleep(60)
     signal.signal(signal.SIGTERM, usual)
-    for loop in loops:
-        loop.stop()
+    for service in services:
+        service.stop()
     alerts.send_last(alerter, look=False, patience=2)
-    for loop in loops:
-        if loop.is_alive():
-            loop.join(1)
+    for service in services:
+        if service.is_alive():
+            service.join(1)

@@ -2,7 +2,10 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from argparse import ArgumentParser
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from django.core.management import CommandError
@@ -10,15 +13,19 @@ from django.db import connections
 
 from django_jobs import alerts
 from django_jobs.api import conf
-from django_jobs.db import connection
+from django_jobs.db import connection, sessions
 from django_jobs.drivers import sync
 from django_jobs.management import arguments
-from django_jobs.management.startup import LongRunningCommand, require_database
+from django_jobs.management.startup import LongRunningCommand, chosen_verbosity, require_database
+from django_jobs.models.workers import WorkerState
 from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.scheduler.service import Scheduler
-from django_jobs.worker import logs, restart
-from django_jobs.worker.child.bootstrap import Setup
-from django_jobs.worker.supervisor import Plan, Supervisor
+from django_jobs.worker import logs, reloader, restart
+from django_jobs.worker.child import bootstrap
+from django_jobs.worker.plan import Plan
+from django_jobs.worker.signals import Signals
+from django_jobs.worker.status import Status, StatusFile
+from django_jobs.worker.supervisor import Supervisor
 
 logger = logging.getLogger("django_jobs")
 
@@ -40,92 +47,117 @@ class Command(LongRunningCommand):
         add("--max-jobs", type=count, help="Exit after this many jobs.")
         add("--max-time", type=duration, help="Exit after this long, once the jobs have finished.")
         add("--max-memory", type=arguments.size, help="Replace a process above this many MB.")
+        add("--max-jobs-per-child", type=count, help="Replace a process after this many jobs.")
         add("--max-attempts", type=count, help="For jobs that do not set max_attempts.")
         add("--timeout", type=duration, help="For jobs that do not set timeout. 0 means none.")
         add("--grace", type=duration, default=25, help="Time to finish after SIGTERM. Default: 25.")
         add("--reload", action="store_true", help="Restart when the code changes.")
         add("--no-scheduler", action="store_true", help="Run no schedules or housekeeping.")
 
+    def execute(self, *args: Any, **options: Any) -> Any:
+        # A worker's children run this same command. They need none of what follows.
+        bootstrap.serve_if_child()
+        return super().execute(*args, **options)
+
     def handle(self, *args: Any, **options: Any) -> None:
-        logs.configure(options["verbosity"])
-        plan, setup = _plan(options), _setup(options)
-        require_database(wait=not plan.burst)
-        supervisor = _supervisor(plan, setup, with_scheduler=not options["no_scheduler"])
-        if options["reload"]:
-            restart.watch_files(lambda: setattr(supervisor, "must_restart", True))
-        logger.info(
-            "Worker %s serves %s, with %s of %s.",
-            supervisor.worker.name,
-            ", ".join(plan.queues) or "all queues",
-            "1 process" if plan.processes == 1 else f"{plan.processes} processes",
-            "1 thread" if plan.threads == 1 else f"{plan.threads} threads",
-        )
-        alerts.warn_if_unheard()
-        # Not one of the services, which stop while the last jobs may still run and fail.
+        plan, signals = _plan(options), Signals()
+        logs.configure(plan.verbosity)
+        succession = restart.succession(signals)
+        if succession.is_stand_in:
+            plan = replace(plan, max_jobs=None, max_time=None)
+        with logs.in_background() as log, closing(StatusFile()) as status_file:
+            require_database(
+                wait=not plan.burst,
+                on_wait=lambda why: status_file.write(Status(WorkerState.STUCK, why, True)),
+            )
+            supervisor = _supervisor(
+                plan, signals, succession, status_file, with_scheduler=not options["no_scheduler"]
+            )
+            if options["reload"]:
+                reloader.watch_files(supervisor.request_restart)
+            with signals.caught():
+                _work(supervisor, with_scheduler=not options["no_scheduler"])
+                status_file.close()
+                status = succession.finish()
+                if not log.flush(patience=1 if signals.count else 60):
+                    # Python's own exit would wait for the handler that is stuck.
+                    os._exit(status or bool(supervisor.failure))
+        if supervisor.failure:
+            raise CommandError(supervisor.failure)
+        if status:
+            sys.exit(status)
+
+
+def _work(supervisor: Supervisor, with_scheduler: bool) -> None:
+    plan = supervisor.plan
+    logger.info(
+        "Worker %s serves %s, with %s of %s.",
+        supervisor.worker.name,
+        ", ".join(plan.queues) or "all queues",
+        "1 process" if plan.processes == 1 else f"{plan.processes} processes",
+        "1 thread" if plan.threads == 1 else f"{plan.threads} threads",
+    )
+    alerts.warn_if_unheard()
+    with sessions.shared(supervisor.connections):
+        # Not one of the supervisor's services, which stop while the last jobs may still fail.
         alerter = alerts.AlertService()
         alerter.start()
         try:
             supervisor.run()
         finally:
-            look = plan.burst and not options["no_scheduler"]
-            final, patience = (True, 2) if supervisor.signals else (plan.burst, 30)
-            alerts.send_last(alerter, look=look, final=final, patience=patience)
+            is_final = bool(supervisor.signals.count)
+            look = plan.burst and with_scheduler
+            alerts.send_last(alerter, look=look, final=is_final, patience=2 if is_final else 30)
             conf.use_flags({})
-        if plan.burst and supervisor.pool.failed_starts >= plan.processes:
-            raise CommandError("The worker's processes cannot load the project. See above for why.")
-        if supervisor.must_restart:
-            restart.restart()
 
 
-def _supervisor(plan: Plan, setup: Setup, with_scheduler: bool) -> Supervisor:
+def _supervisor(
+    plan: Plan,
+    signals: Signals,
+    succession: restart.Succession,
+    status_file: StatusFile,
+    with_scheduler: bool,
+) -> Supervisor:
     if not (with_scheduler and plan.burst):
-        return Supervisor(
-            plan, setup, [Scheduler(), MaintenanceService()] if with_scheduler else []
-        )
+        services = [Scheduler(), MaintenanceService()] if with_scheduler else []
+        return Supervisor(plan, signals, succession, status_file, services)
     scheduler = Scheduler()
     # Jobs belong in the child processes, on the sync driver too.
     with sync.held_back():
         scheduler.run_round()
         MaintenanceService().run_round()
-    supervisor = Supervisor(plan, setup)
+    if not connection.current().in_atomic_block:
+        connection.current().close()
     # catch_up="all" enqueues each missed run only once the one before it has ended.
-    supervisor.claimer.refill = scheduler.run_round
-    return supervisor
+    return Supervisor(plan, signals, succession, status_file, refill=scheduler.run_round)
 
 
 def _plan(options: dict[str, Any]) -> Plan:
-    queues = options["queue"] or []
-    # call_command() passes its keywords through as they are.
-    queues = (
-        arguments.queue_names(queues if isinstance(queues, str) else ",".join(queues))
-        if queues
-        else []
-    )
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Plan(
-        queues=list(dict.fromkeys(queues)),
-        processes=options["processes"] or min(max(cpus or 0, 2), 4),
-        **{
-            name: options[name]
-            for name in ("threads", "burst", "max_jobs", "max_time", "max_memory", "grace")
-        },
-    )
-
-
-def _setup(options: dict[str, Any]) -> Setup:
-    flags = {
-        name: options[name] or None
-        for name in ("max_attempts", "timeout")
-        if options[name] is not None
-    }
-    try:
-        conf.use_flags(flags)
-    except ValueError as error:
-        raise CommandError(error) from None
     if connection.is_in_memory(connection.current()):
         raise CommandError(
             "A worker's processes cannot share an in-memory SQLite database. "
             "In tests, use django_jobs.testing.run_jobs()."
         )
-    names = {db.alias: db.settings_dict["NAME"] for db in connections.all()}
-    return Setup(flags, options["verbosity"], names)
+    # call_command() passes its keywords through as they are, so this may be one string.
+    queues = options["queue"] or ""
+    queues = queues if isinstance(queues, str) else ",".join(queues)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = ("max_jobs", "max_jobs_per_child", "max_time", "max_memory", "grace")
+    return Plan(
+        queues=list(dict.fromkeys(arguments.queue_names(queues))) if queues else [],
+        processes=options["processes"] or min(max(cpus or 0, 2), 4),
+        flags=_use_flags(options),
+        verbosity=chosen_verbosity(options),
+        database_names={db.alias: db.settings_dict["NAME"] for db in connections.all()},
+        **{name: options[name] for name in ("threads", "burst", *limits)},
+    )
+
+
+def _use_flags(options: dict[str, Any]) -> dict[str, Any]:
+    given = [name for name in ("max_attempts", "timeout") if options[name] is not None]
+    flags = {name: options[name] or None for name in given}
+    try:
+        conf.use_flags(flags)
+    except ValueError as error:
+        raise CommandError(error) from None
+    return flags

@@ -20,7 +20,7 @@ def register(subparsers: Any) -> None:
         add(subparsers, "resume", resume, "Resume a paused queue.", reports=True),
     ):
         parser.add_argument("queues", metavar="QUEUE", nargs="+", type=arguments.queue_names)
-    add(subparsers, "restart", restart, "Restart every worker after its jobs.", reports=True)
+    add(subparsers, "restart", restart, "Restart every worker on the current code.", reports=True)
     _runworker().add_arguments(add(subparsers, "worker", work, "The same as runworker."))
 
 

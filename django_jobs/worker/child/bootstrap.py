@@ -1,71 +1,69 @@
-"""A child's first moments. This is imported before Django is set up, so it imports no model."""
+"""A child's first moments. This can be imported before Django is set up, so it imports no model."""
 
 from __future__ import annotations
 
 import faulthandler
 import io
-import multiprocessing
+import json
 import os
 import signal
 import sys
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from multiprocessing import spawn
 
 import django
-from django.conf import settings
+from django.db import connections
 
 from django_jobs.api import conf
 from django_jobs.worker import logs
+from django_jobs.worker.channel import CHILD, Parent
 from django_jobs.worker.child.lifetime import IS_POSIX
+from django_jobs.worker.shared_memory import SharedMemory
+from django_jobs.worker.signals import STOP_SIGNALS
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a child must have in common with its supervisor, beyond the settings module."""
-
-    flags: dict[str, Any]
-    verbosity: int
-    # A test runner changes these after the settings are read.
-    database_names: dict[str, Any]
-
-
-def main(setup: Setup, threads: int, memory: Any, inbox: Any, outbox: Any, stacks: Any) -> None:
-    if IS_POSIX:
-        _isolate(stacks.fileno())
-    # A job's own Pool gets the platform's usual start method, not the one that made this process.
-    multiprocessing.set_start_method(None, force=True)
+def serve_if_child() -> None:
+    """If a supervisor has started this process, run its jobs and then exit."""
+    if CHILD not in os.environ:
+        return
+    supervisor = Parent(CHILD)
+    _isolate(supervisor)
+    if not (first_message := supervisor.receive()):
+        sys.exit(1)
+    plan, threads, memory_name = first_message
+    shared = SharedMemory(threads, supervisor.files.get("memory"), memory_name)
+    shared.close_file()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    for alias, name in setup.database_names.items():
-        settings.DATABASES[alias]["NAME"] = name
-    django.setup()
-    conf.use_flags(setup.flags)
-    logs.configure(setup.verbosity)
+    for alias in plan.database_names.keys() & connections.settings.keys():
+        connections.settings[alias]["NAME"] = plan.database_names[alias]
+    conf.use_flags(plan.flags)
+    logs.configure(plan.verbosity)
+    logs.guard_streams()
 
     from django_jobs.worker.child.main import Child
 
-    Child(memory, inbox, outbox).serve(threads)
+    Child(supervisor, shared).serve(threads)
+    sys.exit(0)
 
 
-def _isolate(stacks: int) -> None:
-    import fcntl
+def without_entry_point() -> None:
+    """The start of a child whose supervisor was not run through a `manage.py`."""
+    script, sys.argv = json.loads(sys.argv[1])
+    if script:
+        # The script may configure Django. It runs under another name than "__main__".
+        spawn.import_main_path(script)
+    django.setup()
+    serve_if_child()
 
-    os.setsid()
+
+def _isolate(supervisor: Parent) -> None:
+    supervisor.die_with_it()
     # systemd and Heroku signal every process, but stopping jobs is the supervisor's decision.
     # Subprocesses would inherit SIG_IGN, and a forked one must not keep the handler.
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    # Both work without the GIL.
-    faulthandler.enable(stacks)
-    faulthandler.register(signal.SIGUSR2, stacks)
-
-    # When the supervisor's end of this pipe closes, Linux kills our whole group, even if a job
-    # holds the GIL. Elsewhere the child's watchdog thread does it.
-    parent = multiprocessing.parent_process()
-    if parent and hasattr(fcntl, "F_SETSIG"):
-        with suppress(OSError):
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    if IS_POSIX:
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        # Both work without the GIL.
+        faulthandler.enable(supervisor.files["stacks"])
+        faulthandler.register(signal.SIGUSR2, supervisor.files["stacks"])

@@ -1,128 +1,116 @@
-"""Giving each job usable database connections, without a reconnect or a ping for each."""
+"""A job thread's database connections, and telling an outage from a job's own error.
+
+An error alone cannot say which it is: a server that restarts and one that ends a single idle
+session both just hang up. So the child asks its supervisor, which then writes a heartbeat. If that
+goes through on a connection that was never lost, the trouble was the job's own.
+"""
 
 from __future__ import annotations
 
 import logging
-import select
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from time import monotonic_ns
 
 from django.db import Error, InterfaceError, OperationalError, connections
 
-from django_jobs.db import connection
-from django_jobs.db.errors import is_outage
+from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
+from django_jobs.models.base import alias
+from django_jobs.utils.text import one_line
+from django_jobs.worker.child.session import Session
+from django_jobs.worker.shared_memory import SECOND, SharedMemory
 
 logger = logging.getLogger("django_jobs")
 
-# libpq's transaction status while a query runs.
-QUERY_IS_ACTIVE = 1
-# Seconds. A hang-up this recent could still be on its way to us, so no check would be sure of it.
-IN_FLIGHT = 0.001
+# If no heartbeat goes through within this time, the database is as good as away.
+ANSWER_WITHIN = 3 * SECOND
 
 
 class Connections:
-    """One thread's connections. They stay open between jobs, also under CONN_MAX_AGE=0."""
+    def __init__(self, shared: SharedMemory, ask_for_heartbeat: Callable[[], None]) -> None:
+        self._shared, self._ask_for_heartbeat = shared, ask_for_heartbeat
+        self._sessions = {name: Session(name, shared) for name in connections}
+        self._queue_alias = alias()
+        # Why the queue's database refused this thread a connection, until it gives it one.
+        self.refusal = ""
 
-    def __init__(self) -> None:
-        self.all = [_adopt(alias) for alias in connections]
+    @property
+    def _queue(self) -> Session:
+        return self._sessions[self._queue_alias]
 
-    def explain(self, error: BaseException) -> bool:
-        """Whether the job raised this because it lost the queue's database, and not another."""
-        db: Any = connection.current()
-        if db.was_lost:
-            return isinstance(error, OperationalError | InterfaceError)
-        return bool(db.errors_occurred) and is_outage(error)
+    @property
+    def was_used(self) -> bool:
+        """Whether the job has used the queue's database. Django sets this at its first query."""
+        return bool(self._queue.db.health_check_done)
+
+    def connect(self) -> bool:
+        """Between jobs: make sure of a connection to the queue's database, if it will give one."""
+        session = self._queue
+        if session.db.vendor == "sqlite":
+            return True
+        try:
+            session.db.close_if_health_check_failed()
+            session.db.ensure_connection()
+        except Error as error:
+            self.refusal = one_line(str(error), 300)
+        else:
+            self.refusal = ""
+        session.tidy()
+        return not self.refusal
+
+    def disconnect(self) -> None:
+        self._queue.close()
+
+    def explain(self, error: BaseException, started: int) -> bool:
+        """Whether the job raised this because the queue's database is away, full or read-only."""
+        session = self._queue
+        causes = [cause for cause in _chain(error) if any(cause is e for e in session.errors)]
+        if session.db.vendor == "sqlite":
+            return any(is_busy(cause) for cause in causes)
+        if not (causes := list(filter(_may_be_outage, causes))):
+            return False
+        if session.was_refused:
+            self.refusal = one_line(str(session.errors[-1]), 300)
+            return True
+        asked_at, shared = monotonic_ns(), self._shared
+        self._ask_for_heartbeat()
+        while shared.outage[0] < started and monotonic_ns() < asked_at + ANSWER_WITHIN:
+            if shared.heartbeat[0] >= asked_at:
+                return shared.outage[0] >= started
+            time.sleep(0.005)
+        return True
 
     def cancel_queries(self) -> None:
-        """From another thread. PostgreSQL would run a query to its end after its client died."""
-
-        def cancel(raw: Any) -> None:
-            with suppress(Exception):
-                if raw.info.transaction_status == QUERY_IS_ACTIVE:
-                    raw.cancel()
-
-        for db in self.all:
-            if db.vendor == "postgresql" and db.connection:
-                # The server may be away.
-                thread = threading.Thread(target=cancel, args=[db.connection], daemon=True)
-                thread.start()
-                thread.join(0.5)
+        for session in list(self._sessions.values()):
+            session.cancel_query()
 
     def tidy(self, job_name: str) -> None:
-        for index, db in enumerate(self.all):
-            # Django sets this on a job's first use of the connection, when it checks it.
-            if not db.health_check_done:
+        for name, session in self._sessions.items():
+            if not session.db.health_check_done:
                 continue
-            if db.in_atomic_block or (db.connection and not db.autocommit):
+            if session.is_in_transaction():
                 logger.warning("%s left a transaction open, which is rolled back.", job_name)
-                with suppress(Error):
-                    db.close()
-                del connections[db.alias]
-                self.all[index] = _adopt(db.alias)
+                session.close()
+                # Django's connection object cannot leave an atomic block that was never exited.
+                del connections[name]
+                self._sessions[name] = Session(name, self._shared)
             else:
-                _tidy(db)
+                session.tidy()
+
+    def close_stale(self) -> None:
+        for session in self._sessions.values():
+            session.close_if_stale()
 
 
-def _tidy(db: Any) -> None:
-    db.queries_log.clear()
-    try:
-        if db.connection is not None:
-            # Ends a transaction that raw SQL began. Psycopg 3 can say at no cost that none did.
-            libpq = getattr(db.connection, "pgconn", None)
-            if libpq is None or libpq.transaction_status:
-                with db.wrap_database_errors:
-                    db.connection.rollback()
-            # This is when CONN_MAX_AGE has passed, and always for a pooled connection.
-            if db.close_at is not None and time.monotonic() >= db.close_at:
-                db.close()
-    except Error:
-        with suppress(Error):
-            db.close()
-    db.health_check_done = db.errors_occurred = db.was_lost = False
+def _may_be_outage(error: BaseException) -> bool:
+    is_operational = isinstance(error, OperationalError | InterfaceError)
+    return refuses_writes(error) or (is_operational and not is_lock_error(error))
 
 
-def _adopt(alias: str) -> Any:
-    db: Any = connections[alias]
-    pooled = db.settings_dict["OPTIONS"].get("pool")
-    max_age = db.settings_dict["CONN_MAX_AGE"] or (0 if pooled else None)
-    db.settings_dict = db.settings_dict | {"CONN_HEALTH_CHECKS": True, "CONN_MAX_AGE": max_age}
-    if db.vendor == "postgresql":
-        db.is_usable = _quick_check(db, db.is_usable)
-    # Loading the project may have connected under the old settings.
-    db.close()
-    db.was_lost, db.close = False, _noting_loss(db, db.close)
-    return db
-
-
-def _noting_loss(db: Any, close: Callable[[], None]) -> Callable[[], None]:
-    """When `atomic()` cannot roll back, it reconnects, and leaves no other trace of the loss."""
-
-    def note_and_close() -> None:
-        if db.errors_occurred and db.connection is not None and not db.is_usable():
-            db.was_lost = True
-        close()
-
-    return note_and_close
-
-
-def _quick_check(db: Any, ping: Callable[[], bool]) -> Callable[[], bool]:
-    """A server that hangs up makes the socket readable, so a busy connection needs few pings."""
-    pinged = looked = 0.0
-
-    def is_usable() -> bool:
-        nonlocal pinged, looked
-        now = time.monotonic()
-        if now - pinged < 1 and not db.health_check_done:
-            if now - looked < IN_FLIGHT:
-                return True
-            looked = now
-            with suppress(Exception):
-                if not select.select([db.connection.fileno()], [], [], 0)[0]:
-                    return True
-        pinged = now
-        return ping()
-
-    return is_usable
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that led to it, since a job may raise its own in their place."""
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

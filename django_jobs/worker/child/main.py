@@ -1,131 +1,174 @@
-"""Inside a child process: threads that take jobs from the supervisor and run them."""
+"""Inside a child process: threads that take jobs from the supervisor and run them.
+
+One thread receives the supervisor's messages, and another stands in for it if it freezes. The rest
+run jobs, the main thread among them. A job that returns None only writes to shared memory, so a
+run of quick jobs makes no system call.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
 import ctypes
-import multiprocessing
-import os
+import logging
 import signal
 import threading
-import traceback
-from collections.abc import Callable
+import time
 from contextlib import suppress
-from functools import cache
 from itertools import count, repeat
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import monotonic_ns
 from typing import Any
 
-from asgiref.sync import SyncToAsync
 from django.core.cache import caches
 
+from django_jobs.api import registry
 from django_jobs.engine import execute
 from django_jobs.engine.liveness import CHILD_WATCHDOG_AFTER, WATCHDOG_EVERY, needs_contact
-from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Stopped
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, Outcome
+from django_jobs.worker.channel import READY, Parent
+from django_jobs.worker.child import leftovers
 from django_jobs.worker.child.connections import Connections
-from django_jobs.worker.child.lifetime import IS_POSIX, die
-from django_jobs.worker.shared_memory import LATE, SharedMemory
+from django_jobs.worker.child.job import ChildJob
+from django_jobs.worker.child.lifetime import IS_POSIX, die, run_vital, start_vital
+from django_jobs.worker.shared_memory import LATE, SECOND, SharedMemory
 
-_loop_lock = threading.Lock()
+logger = logging.getLogger("django_jobs")
 
+# Seconds between a thread's attempts to connect, while the database refuses it.
+RECONNECT_EVERY = 0.5
 
-class ChildJob(RunningJob):
-    shared: SharedMemory
-    slot: int
-    thread_id: int
-    databases: Connections
-
-    def progress(self, done: int, total: int) -> None:
-        super().progress(done, total)
-        self.shared.done[self.slot], self.shared.total[self.slot] = int(done), int(total) + 1
-
-    def met_outage(self, error: BaseException) -> bool:
-        return self.databases.explain(error)
-
-    def before_async(self) -> None:
-        super().before_async()
-        # As under ASGI: the coroutine runs on the shared loop, and its ORM calls in this thread.
-        with _loop_lock:
-            SyncToAsync.threadlocal.main_event_loop = _shared_loop()
-        SyncToAsync.threadlocal.main_event_loop_pid = os.getpid()
+# A job's slot, its claim, the time by which it must start, and its ClaimedJob as a plain tuple.
+Item = tuple[int, int, int, tuple[Any, ...]]
 
 
 class Child:
-    def __init__(self, memory: Any, inbox: Any, outbox: Any) -> None:
-        self.shared = SharedMemory(memory)
-        self.inbox, self.outbox = inbox, outbox
-        self.sending = threading.Lock()
-        self.waiting: SimpleQueue[tuple[int, int, int, tuple[Any, ...]] | None] = SimpleQueue()
+    def __init__(self, supervisor: Parent, shared: SharedMemory) -> None:
+        self.supervisor, self.shared = supervisor, shared
+        # None tells the threads to exit.
+        self.waiting: SimpleQueue[Item | None] = SimpleQueue()
         self.running: dict[int, ChildJob] = {}
-        # After an exception has been thrown into a job, this process starts no other.
-        self.tainted = False
+        # After a job has been stopped or has spoiled it, this process starts no other.
+        self.is_tainted = self.is_exiting = False
+        # By name, whether a job must not start before its thread has a connection.
+        self._connects_first: dict[str, bool] = {}
+        self._counting = threading.Lock()
+        self._threads = 0
 
     def serve(self, threads: int) -> None:
         if IS_POSIX:
             signal.signal(signal.SIGUSR1, self._interrupt_main_thread)
+        execute.start()
+        self._threads, self._leftovers = threads, leftovers.Leftovers()
+        self.supervisor.send(READY)
         for target in (self._listen, self._watch, *[self._work] * (threads - 1)):
-            threading.Thread(target=_vital, args=[target], daemon=True).start()
+            start_vital(target)
         # The main thread is the one in which a signal can interrupt a blocking call.
-        _vital(self._work)
+        run_vital(self._work)
 
     def _work(self) -> None:
-        started, ended, waiting = self.shared.started, self.shared.ended, self.waiting
-        thread_id, databases = threading.get_ident(), Connections()
+        shared, waiting, harmless = self.shared, self.waiting, self._leftovers.harmless
+        started, ended = shared.started, shared.ended
+        is_paused, disconnected = shared.is_paused, shared.disconnected
+        thread_id = threading.get_ident()
+        databases = Connections(shared, lambda: self.supervisor.send("doubt"))
         # Made here, or each job's copy of the context would open its own cache connections.
         caches.all()
         clean = contextvars.copy_context()
-        self._send(None)
-        while item := waiting.get():
-            slot, claim, start_by, claimed = item
+        while item := (self._await_job(databases) if waiting.empty() else waiting.get()):
+            slot, claim, start_by, values = item
+            claimed = tuple.__new__(ClaimedJob, values)
+            name = claimed.name
+            connects_first = disconnected[0] or self._connects_first.get(name, True)
+            if connects_first and not self._connect_for(name, databases):
+                ended[slot] = LATE
+                self._await_database(databases)
+                continue
             # Noted before the clock is read: the supervisor takes back only what is not noted.
             started[slot] = monotonic_ns()
-            job = ChildJob(tuple.__new__(ClaimedJob, claimed), claim)
-            job.shared, job.slot = self.shared, slot
-            job.thread_id, job.databases = thread_id, databases
+            job = ChildJob(claimed, claim)
+            job.shared, job.slot, job.thread_id, job.databases = shared, slot, thread_id, databases
             self.running[slot] = job
-            if job.started > start_by or self.tainted:
+            if job.started > start_by or self.is_tainted or is_paused[0]:
                 del self.running[slot]
                 ended[slot] = LATE
+                continue
+            outcome = clean.copy().run(execute.run, job)
+            del self.running[slot]
+            now = monotonic_ns()
+            if outcome is not DONE or now - job.started > leftovers.AT_ONCE or name not in harmless:
+                self._clean_up_after(name)
+            if connects_first and self._connects_first.get(name) and not databases.was_used:
+                self._connects_first[name] = False
+                databases.disconnect()
+            databases.tidy(name)
+            if outcome is DONE:
+                ended[slot] = now
             else:
-                outcome = clean.copy().run(execute.run, job)
-                del self.running[slot]
-                databases.tidy(job.claimed.name)
-                if outcome is DONE:
-                    ended[slot] = monotonic_ns()
-                else:
-                    self._send((slot, monotonic_ns(), outcome))
-            if waiting.empty():
-                self._send(None)
+                self.supervisor.send(("outcome", slot, now, outcome))
+                if databases.refusal:
+                    self._await_database(databases)
         waiting.put(None)
 
-    def _send(self, message: object) -> None:
-        """An outcome, or None to say that a thread is free."""
-        with self.sending:
-            self.outbox.send(message)
+    def _await_job(self, databases: Connections) -> Item | None:
+        self.supervisor.send("free")
+        while True:
+            with suppress(Empty):
+                return self.waiting.get(timeout=1)
+            databases.close_stale()
+
+    def _connect_for(self, name: str, databases: Connections) -> bool:
+        """Connect ahead where a refusal is likely, or would cost the job its only attempt."""
+        if name not in self._connects_first:
+            self._connects_first[name] = registry.options_of(name).max_attempts == 1
+        is_needed = self.shared.disconnected[0] or self._connects_first[name]
+        return not is_needed or databases.connect()
+
+    def _await_database(self, databases: Connections) -> None:
+        """Take no job until the database gives this thread a connection."""
+        self.supervisor.send(("disconnected", databases.refusal))
+        with self._counting:
+            self.shared.disconnected[0] += 1
+        while not self.is_exiting:
+            with suppress(Empty):
+                while self.shared.disconnected[0] == self._threads:
+                    if not (item := self.waiting.get_nowait()):
+                        self.waiting.put(None)
+                        break
+                    self.shared.ended[item[0]] = LATE
+            time.sleep(RECONNECT_EVERY)
+            if databases.connect():
+                break
+        with self._counting:
+            self.shared.disconnected[0] -= 1
+
+    def _clean_up_after(self, name: str) -> None:
+        if asyncio._get_running_loop():
+            # As Playwright's sync API leaves it. Django would refuse every query in this thread.
+            asyncio._set_running_loop(None)
+            logger.warning("%s left an event loop running, so its process is replaced.", name)
+            self.is_tainted = True
+            self.supervisor.send("spoiled")
+        if not self.running:
+            self._leftovers.undo(name)
 
     def _listen(self) -> None:
-        while True:
-            try:
-                match self.inbox.recv():
-                    case ("run", first_slot, claim, start_by, claimed_jobs):
-                        for item in zip(
-                            count(first_slot), repeat(claim), repeat(start_by), claimed_jobs
-                        ):
-                            self.waiting.put(item)
-                    case ("stop", slot, reason):
-                        self._stop(slot, reason)
-                    case _:
-                        self.waiting.put(None)
-            except (EOFError, OSError):
-                die()
+        while message := self.supervisor.receive():
+            match message:
+                case ("run", first_slot, claim, start_by, jobs):
+                    for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs):
+                        self.waiting.put(item)
+                case ("stop", slot, reason):
+                    self._stop(slot, reason)
+                case _:
+                    self.is_exiting = True
+                    self.waiting.put(None)
+        die()
 
     def _stop(self, slot: int, reason: Outcome) -> None:
-        self.tainted = True
+        self.is_tainted = True
         if not (job := self.running.get(slot)):
             return
         job.stop_reason = reason
@@ -146,35 +189,10 @@ class Child:
                 raise Stopped(job.stop_reason.error)
 
     def _watch(self) -> None:
-        """Stand in for a supervisor that is dead or frozen."""
-        parent = multiprocessing.parent_process()
-        while parent and parent.is_alive():
-            parent.join(WATCHDOG_EVERY)
-            silence = (monotonic_ns() - self.shared.heartbeat[0]) / 1e9
+        """If the supervisor is frozen, give up keys and limits before others are given them."""
+        while True:
+            time.sleep(WATCHDOG_EVERY)
+            silence = (monotonic_ns() - self.shared.heartbeat[0]) / SECOND
             claimed_jobs = [job.claimed for job in list(self.running.values())]
             if silence > CHILD_WATCHDOG_AFTER and any(map(needs_contact, claimed_jobs)):
-                break
-        die()
-
-
-def _vital(target: Callable[[], None]) -> None:
-    """A child that has lost a thread would hold that thread's job for good, so it dies."""
-    try:
-        target()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-
-
-@cache
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-
-    def run() -> None:
-        while True:
-            # A job can stop the loop, also by calling sys.exit() in a task.
-            with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
-
-    threading.Thread(target=_vital, args=[run], name="event loop", daemon=True).start()
-    return loop
+                die()

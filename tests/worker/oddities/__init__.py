@@ -1,13 +1,12 @@
 """An app that makes a worker's surroundings odd, as the environment asks."""
 
 import logging
-import multiprocessing
 import os
 import time
 
 from tests.apps.worker import stage
 
-if multiprocessing.parent_process() and stage.is_cued("break the children"):
+if "DJANGO_JOBS_CHILD" in os.environ and stage.is_cued("break the children"):
     raise ImportError("The children cannot load this.")
 
 if skew := float(os.environ.get("CLOCK_SKEW", 0)):

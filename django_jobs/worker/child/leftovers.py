@@ -1,0 +1,121 @@
+"""Undoing what a job has changed in its process, where that is cheap.
+
+The check takes a few system calls, which is half the time of an empty job. So it is left out after
+a job that returned at once, if jobs of its name have never changed anything.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django_jobs.worker.signals import STOP_SIGNALS
+
+# In nanoseconds: a job that takes longer is always followed by the check.
+AT_ONCE = 100_000
+
+
+class Leftovers:
+    def __init__(self) -> None:
+        # The names of the jobs that have been checked, and have never changed anything.
+        self.harmless: set[str] = set()
+        self._harmful: set[str] = set()
+        self._settings = [(read, write, read()) for read, write in _settings()]
+        self._handlers = [(number, signal.getsignal(number)) for number in _signals()]
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
+        self._has_timer = not hasattr(signal, "getitimer") or any(signal.getitimer(0))
+        # By name, what the environment variables that a job has changed were before.
+        self._environment: dict[str, str | None] = {}
+        os.environ.__class__ = _watching(self._environment)
+
+    def undo(self, job_name: str) -> None:
+        """Call this only while no job runs, since they may rely on a change for the moment."""
+        changes: list[Callable[[], object]] = [
+            partial(write, value) for read, write, value in self._settings if read() != value
+        ]
+        changes += [partial(_set_variable, *variable) for variable in self._environment.items()]
+        if threading.current_thread() is threading.main_thread():
+            changes += [
+                partial(signal.signal, number, handler)
+                for number, handler in self._handlers
+                if signal.getsignal(number) is not handler
+            ]
+        for change in changes:
+            with suppress(OSError):
+                change()
+        self._environment.clear()
+        had_alarm = not self._has_timer and any(signal.setitimer(signal.ITIMER_REAL, 0))
+        if os.umask(self._umask) != self._umask or had_alarm or changes:
+            self._harmful.add(job_name)
+            self.harmless.discard(job_name)
+        elif job_name not in self._harmful:
+            self.harmless.add(job_name)
+
+
+def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    """How to read and how to write each."""
+    return [
+        (_directory, os.chdir),
+        (socket.getdefaulttimeout, socket.setdefaulttimeout),
+        (sys.getrecursionlimit, sys.setrecursionlimit),
+        (lambda: logging.root.manager.disable, logging.disable),
+        (lambda: sys.stdout, partial(setattr, sys, "stdout")),
+        (lambda: sys.stderr, partial(setattr, sys, "stderr")),
+    ]
+
+
+def _signals() -> list[int]:
+    """Those that the supervisor and the child rely on."""
+    return [*STOP_SIGNALS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else [])]
+
+
+def _directory() -> str:
+    with suppress(OSError):
+        return os.getcwd()
+    return ""
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+    if name == "TZ" and hasattr(time, "tzset"):
+        time.tzset()
+
+
+def _watching(before: dict[str, str | None]) -> Any:
+    """A class for `os.environ` that notes the old value of each variable that a job changes.
+
+    What a module sets while it is imported must stay, since it will not be imported again.
+    """
+    base: Any = type(os.environ)
+
+    def note(name: str) -> None:
+        frames = traceback.walk_stack(sys._getframe())
+        if any(frame.f_code.co_name == "_find_and_load" for frame, _ in frames):
+            before.pop(name, None)
+        else:
+            before.setdefault(name, os.environ.get(name))
+
+    class Environ(base):  # type: ignore[misc]
+        def __setitem__(self, name: str, value: str) -> None:
+            note(name)
+            super().__setitem__(name, value)
+
+        def __delitem__(self, name: str) -> None:
+            note(name)
+            super().__delitem__(name)
+
+    return Environ
