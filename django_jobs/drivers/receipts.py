@@ -13,6 +13,11 @@ from django_jobs.utils.text import digest
 KEEP = 15 * 86400
 
 
+def check_writable() -> None:
+    """Raise the database's error if it is away or read-only. This changes no row."""
+    Receipt.objects.filter(pk="").delete()
+
+
 def enqueue_once(message_id: str, call: Call) -> None:
     # Each new receipt clears away a few old ones, so they need no maintenance task.
     old = Receipt.objects.filter(received_at__lt=clock.after(-KEEP)).order_by("received_at")

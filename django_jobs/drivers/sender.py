@@ -12,8 +12,9 @@ from collections.abc import Callable
 logger = logging.getLogger("django_jobs")
 
 RETRY_AFTER = 1
-# For a queue that is failing. Most of those jobs will have run by the time that it works again.
-MOST_HELD = 1000
+# The most messages kept for a queue that is failing. Most of their jobs will have run by the time
+# that it works again.
+MOST_UNSENT = 1000
 _complained: dict[str, float] = {}
 
 # A process that forks while our thread imports a broker's library could never import it itself.
@@ -35,6 +36,7 @@ class BrokerError(Exception):
 
 
 def complain(error: BrokerError) -> None:
+    """Log the error, at most once a minute."""
     message, now = str(error), time.monotonic()
     if now >= _complained.get(message, now):
         _complained[message] = now + 60
@@ -64,10 +66,10 @@ class Sender:
         with self._changed:
             count += self._waiting.get(queue_name, 0)
             is_failing = queue_name in self._retry_at
-            self._waiting[queue_name] = min(count, MOST_HELD) if is_failing else count
+            self._waiting[queue_name] = min(count, MOST_UNSENT) if is_failing else count
             self._changed.notify_all()
             if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
+                self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
                 self._thread.start()
 
     def flush(self, timeout: float) -> None:

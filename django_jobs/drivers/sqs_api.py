@@ -14,11 +14,14 @@ LONG_POLL = 20
 TIMEOUT = 3
 # SQS charges for each request, and a missing queue or permission can stay so for months.
 ASK_AGAIN_AFTER = 20
-# Ours says nothing about a job, so any of them may be deleted for any job.
+# How long a message that was received stays hidden from other workers.
+VISIBILITY = 10
+# Our messages say nothing about their jobs, so any of them may be deleted for any job.
 READY = '{"django_jobs": "ready"}'
 WAKE = '{"django_jobs": "wake"}'
 
 _MISSING = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
+_DEPTH = [f"ApproximateNumberOfMessages{which}" for which in ("", "NotVisible", "Delayed")]
 
 
 def sqs_name(queue_name: str) -> str:
@@ -41,29 +44,41 @@ class SQS:
     def send(self, queue_name: str, count: int) -> int:
         """Send one batch, and return how many of `count` are left. For 0, send a wake-up."""
         bodies = [READY] * min(count, BATCH) or [WAKE]
-        entries = [{"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)]
-        for entry in entries if self._url(queue_name).endswith(".fifo") else ():
-            # One group is delivered serially, and a repeated id is dropped without a word.
-            entry["MessageGroupId"] = entry["MessageDeduplicationId"] = uuid4().hex
+        entries: list[dict[str, Any]] = [
+            {"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)
+        ]
+        for entry in entries:
+            if self._url(queue_name).endswith(".fifo"):
+                # One group is delivered serially, and a repeated id is dropped without a word.
+                entry["MessageGroupId"] = entry["MessageDeduplicationId"] = uuid4().hex
+            else:
+                # The job is due now, whatever delay the queue has. FIFO queues refuse this.
+                entry["DelaySeconds"] = 0
         answer = self._call(queue_name, "send_message_batch", Entries=entries)
         if not answer.get("Successful"):
             raise _explain(queue_name, "send_message_batch", answer["Failed"][0]["Code"])
         return max(count - len(answer["Successful"]), 0)
 
     def receive(self, queue_name: str, count: int, wait: int) -> list[dict[str, str]]:
-        # A poll outlives a worker that exits, and hides what it catches for 10 s.
-        options = {"MaxNumberOfMessages": count, "WaitTimeSeconds": wait, "VisibilityTimeout": 10}
-        answer = self._call(queue_name, "receive_message", **options)
+        # A poll outlives a worker that exits, so it must not hide what it catches for long.
+        options = {"WaitTimeSeconds": wait, "VisibilityTimeout": VISIBILITY}
+        answer = self._call(queue_name, "receive_message", MaxNumberOfMessages=count, **options)
         return list({each["MessageId"]: each for each in answer.get("Messages", ())}.values())
 
     def delete(self, queue_name: str, messages: list[dict[str, str]]) -> list[dict[str, str]]:
         """Returns those that are gone. The others will be delivered again."""
-        entries = [
-            {"Id": str(number), "ReceiptHandle": message["ReceiptHandle"]}
-            for number, message in enumerate(messages)
-        ]
-        answer = self._call(queue_name, "delete_message_batch", Entries=entries)
+        answer = self._call(queue_name, "delete_message_batch", Entries=_entries(messages))
         return [messages[int(entry["Id"])] for entry in answer.get("Successful", ())]
+
+    def keep_hidden(self, queue_name: str, messages: list[dict[str, str]], seconds: int) -> None:
+        """Put off their next delivery, which would count towards the dead-letter queue."""
+        entries = [entry | {"VisibilityTimeout": seconds} for entry in _entries(messages)]
+        self._call(queue_name, "change_message_visibility_batch", Entries=entries)
+
+    def depth(self, queue_name: str) -> int:
+        """About how many messages the queue has, including those that no poll can see now."""
+        answer = self._call(queue_name, "get_queue_attributes", AttributeNames=_DEPTH)
+        return sum(int(answer["Attributes"].get(name, 0)) for name in _DEPTH)
 
     def _call(self, queue_name: str, method: str, **options: Any) -> Any:
         url = self._url(queue_name)
@@ -107,8 +122,15 @@ class SQS:
             return self._clients[polls]
 
 
+def _entries(messages: list[dict[str, str]]) -> list[dict[str, Any]]:
+    return [
+        {"Id": str(number), "ReceiptHandle": message["ReceiptHandle"]}
+        for number, message in enumerate(messages)
+    ]
+
+
 def _code(error: Exception) -> str:
-    """Not its text, which may quote a password or a session's token, and differ every time."""
+    """The error's code and not its text, which may quote a password or a session's token."""
     if isinstance(error, TypeError):  # A misspelt key in CLIENT.
         return str(error)
     answer = getattr(error, "response", None) or {}
@@ -127,4 +149,11 @@ def _explain(queue_name: str, method: str, code: str) -> BrokerError:
     if code.startswith("AccessDenied"):
         message = f"The permission sqs:{action} on the {queue} is missing."
         return BrokerError(message, ASK_AGAIN_AFTER)
+    # Depending on the protocol, these are spelt like KmsAccessDenied or KMS.AccessDeniedException.
+    if code.lower().startswith("kms") and "Throttl" not in code:
+        return BrokerError(
+            f"The KMS key of the {queue} cannot be used: {code}. It must be enabled, and allow "
+            "kms:GenerateDataKey and kms:Decrypt.",
+            ASK_AGAIN_AFTER,
+        )
     return BrokerError(f"{action} on the {queue} fails: {code}.")

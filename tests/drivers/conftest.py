@@ -26,7 +26,8 @@ class Queues:
         answer = self.client.get_queue_attributes(
             QueueUrl=self.urls[queue_name], AttributeNames=["All"]
         )["Attributes"]
-        return sum(int(answer[f"ApproximateNumberOfMessages{n}"]) for n in ("", "NotVisible"))
+        kinds = ("", "NotVisible", "Delayed")
+        return sum(int(answer[f"ApproximateNumberOfMessages{kind}"]) for kind in kinds)
 
     def send(self, body, queue_name="default", **options):
         self.client.send_message(QueueUrl=self.urls[queue_name], MessageBody=body, **options)

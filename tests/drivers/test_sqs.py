@@ -6,10 +6,10 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, connection, transaction
 
 from django_jobs import drivers, enqueue_many
-from django_jobs.drivers import sender, sqs_api
+from django_jobs.drivers import sender, sqs_api, sqs_receiver
 from django_jobs.models import Job
 from django_jobs.store.queues import pause, resume
 from tests.apps.drivers import jobs
@@ -172,13 +172,13 @@ def test_a_failure_never_shows_a_password(sqs, sqs_server, settings, caplog, sch
 
 
 def test_a_missing_queue_costs_few_requests_while_the_worker_polls_the_table(sqs, proxy):
-    rings = []
-    listener = drivers.get("sqs").listener(["default"], lambda: rings.append(time.monotonic()))
+    wakes = []
+    listener = drivers.get("sqs").listener(["default"], lambda: wakes.append(time.monotonic()))
     jobs.size.using(run_after=60).enqueue("")
 
     listener.start()
     try:
-        wait_for(lambda: rings and rings[-1] - rings[0] > 2 * sender.RETRY_AFTER)
+        wait_for(lambda: wakes and wakes[-1] - wakes[0] > 2 * sender.RETRY_AFTER)
     finally:
         listener.stop()
         listener._receivers["default"].join()
@@ -188,7 +188,7 @@ def test_a_missing_queue_costs_few_requests_while_the_worker_polls_the_table(sqs
 
 
 def test_an_outage_leaves_no_flood_of_messages_behind(sqs, proxy, caplog, monkeypatch):
-    monkeypatch.setattr(sender, "MOST_HELD", 20)
+    monkeypatch.setattr(sender, "MOST_UNSENT", 20)
     sqs.create()
     proxy.refuse("SendMessageBatch", "InternalError")
     drivers.notify("default", 1)
@@ -206,13 +206,13 @@ import os, sys, time, warnings
 from django_jobs import drivers
 
 warnings.simplefilter("ignore")
-drivers.tell("default", 1)
+drivers.notify("default", 1)
 while "boto3" not in sys.modules:
     time.sleep(0.001)
 if os.fork():
     os.wait()
 else:
-    drivers.tell("default", 2)
+    drivers.notify("default", 2)
 """
 
 
@@ -222,3 +222,110 @@ def test_a_process_that_forks_as_it_first_sends_has_a_child_that_sends_its_own(s
     manage("shell", "-c", FORK)
 
     assert sqs.depth() == 3
+
+
+@pytest.fixture
+def receiver(sqs, monkeypatch):
+    """The listener's thread for the default queue, to be stepped by the test."""
+    monkeypatch.setattr(sqs_receiver, "RECOUNT_AFTER", 0)
+    monkeypatch.setattr(sqs_receiver, "LONG_POLL", 0)
+    driver = drivers.get("sqs")
+    return sqs_receiver.Receiver("default", driver.sqs, driver.sender, lambda: None)
+
+
+def backlog_with_one_claimed(receiver, size):
+    enqueue_many(jobs.size.prepare("") for _ in range(size + 1))
+    wait_for(lambda: receiver.sender.is_settled)
+    Job.objects.filter(pk=Job.objects.first().pk).update(state="running")
+    receiver.claims = 1
+
+
+def step_and_settle(receiver, times=1):
+    for _ in range(times):
+        receiver.step()
+        wait_for(lambda: receiver.sender.is_settled)
+
+
+def test_an_empty_poll_does_not_send_the_backlog_again(proxy, sqs, receiver):
+    sqs.create()
+    backlog_with_one_claimed(receiver, 15)
+
+    proxy.rules = {"ReceiveMessage": lambda request, forward: {}}
+    step_and_settle(receiver, times=3)
+    assert sqs.depth() == 16
+
+    proxy.rules = {}
+    step_and_settle(receiver)
+    assert sqs.depth() == 15
+
+
+@pytest.mark.parametrize(("fifo", "depth"), [(False, 15), (True, 16)])
+def test_a_queue_with_a_delay_gets_no_extra_messages(sqs, receiver, fifo, depth):
+    sqs.create(fifo=fifo)
+    delay = {"DelaySeconds": "600"}
+    sqs.client.set_queue_attributes(QueueUrl=sqs.urls["default"], Attributes=delay)
+    backlog_with_one_claimed(receiver, 15)
+
+    step_and_settle(receiver, times=3)
+
+    # Only a standard queue lets a message skip the delay, and so be deleted for the claim.
+    assert sqs.depth() == depth
+
+
+def test_only_the_missing_messages_are_sent_again(proxy, sqs, receiver):
+    sqs.create()
+    backlog_with_one_claimed(receiver, 15)
+    sqs.purge()
+    for _ in range(4):
+        sqs.send(sqs_api.READY, DelaySeconds=600)
+
+    step_and_settle(receiver)
+
+    assert sqs.depth() == 15
+
+
+def refuse(*statements):
+    def wrapper(execute, sql, *rest):
+        if sql.startswith(statements):
+            raise OperationalError("attempt to write a readonly database")
+        return execute(sql, *rest)
+
+    return connection.execute_wrapper(wrapper)
+
+
+def test_nothing_is_received_while_the_database_is_read_only(proxy, sqs, receiver):
+    sqs.create()
+    sqs.send(json.dumps({"job": jobs.offered.name}))
+
+    with refuse("INSERT", "UPDATE", "DELETE"), pytest.raises(OperationalError):
+        receiver.step()
+    assert not proxy.requests("ReceiveMessage")
+
+    receiver.step()
+    assert Job.objects.get().name == jobs.offered.name and proxy.requests("DeleteMessageBatch")
+
+
+def test_a_request_that_cannot_be_stored_is_kept_hidden_until_it_can(proxy, sqs, receiver):
+    sqs.create()
+    sqs.send(json.dumps({"job": jobs.offered.name}))
+
+    for _ in range(4):
+        with refuse("INSERT"), pytest.raises(OperationalError):
+            receiver.step()
+    receiver.step()
+
+    assert Job.objects.get().name == jobs.offered.name and proxy.requests("DeleteMessageBatch")
+    assert len(proxy.requests("ReceiveMessage")) == 1
+    (hidden,) = proxy.requests("ChangeMessageVisibilityBatch")
+    assert hidden["Entries"][0]["VisibilityTimeout"] == sqs_receiver.HIDE_FOR
+
+
+@pytest.mark.parametrize("code", ["KmsAccessDenied", "KMS.AccessDeniedException", "KmsDisabled"])
+def test_an_unusable_kms_key_is_named_and_seldom_tried(sqs, proxy, code):
+    sqs.create()
+    proxy.refuse("SendMessageBatch", code)
+
+    with pytest.raises(sender.BrokerError, match="kms:GenerateDataKey and kms:Decrypt") as raised:
+        sqs_api.SQS().send("default", 1)
+
+    assert raised.value.retry_after == sqs_api.ASK_AGAIN_AFTER
