@@ -1,4 +1,8 @@
-"""The two ways out for an alert. Each is marked only after it was delivered: at least once."""
+"""The two channels that deliver alerts: mail, and the `job_failed` signal.
+
+One worker at a time delivers on a channel, under that channel's lease. It marks an alert only after
+the delivery, so each is delivered at least once. Further leases throttle the mail.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,9 @@ from django.core import mail
 from django.db import Error
 from django.dispatch import receiver
 
-from django_jobs.alerts import email, leases
+from django_jobs.alerts import email, leases, loop_guard, outbox
 from django_jobs.api import conf
-from django_jobs.db.connection import chunks
+from django_jobs.db.connection import chunks, release
 from django_jobs.models import Alert, Job
 from django_jobs.signals import job_failed, ran_inline
 from django_jobs.store.rows import ids_of
@@ -22,7 +26,7 @@ from django_jobs.utils.text import digest, one_line
 logger = logging.getLogger("django_jobs")
 
 # How long a worker may take to deliver before another one steps in.
-TURN = 60
+LEASE_FOR = 60
 SMTP_TIMEOUT = 15
 # Keeps a storm in which every failure is of a new kind to a few mails.
 MAIL_GAP = 2
@@ -32,6 +36,8 @@ NEWS_AFTER = 3600
 
 
 class Channel:
+    """A way to deliver alerts, which backs off while it fails."""
+
     name: str
     retry_at = _backoff = 0.0
 
@@ -42,11 +48,11 @@ class Channel:
         raise NotImplementedError
 
     def send(self) -> bool:
-        """Deliver what is due, and log any error. True means that another worker has the turn."""
+        """Deliver what is due, and log any error. True means that another worker has the lease."""
         try:
             if not self.is_due():
                 return False
-            with leases.turn(self.name, TURN) as is_mine:
+            with leases.exclusive(self.name, LEASE_FOR) as is_mine:
                 if is_mine and self.is_due():
                     self.deliver()
         except Exception as error:
@@ -64,10 +70,13 @@ class Channel:
 
 
 class Mail(Channel):
-    """Every mail accounts for all alerts that wait. News sets one off, or else the digest."""
+    """Each mail covers all alerts that wait. A new kind sends one at once, and repeats a digest."""
 
     name = "mail"
-    has_sent = skips_gap = sends_all = False
+    # Whether this process has mailed a kind of failure that was new.
+    has_sent_news = False
+    # A process that is about to exit cannot wait for MAIL_GAP, and perhaps not for the digest.
+    skips_gap = sends_all = False
 
     def is_due(self) -> bool:
         waiting = Alert.objects.filter(sent_at=None)
@@ -75,42 +84,54 @@ class Mail(Channel):
             return False
         if self.sends_all:
             return True
-        held = leases.held()
-        if "gap" in held and not self.skips_gap:
+        active = leases.active()
+        if "gap" in active and not self.skips_gap:
             return False
         kinds = waiting.values_list("name", "cause").distinct()
-        return "digest" not in held or any(_key(*kind) not in held for kind in kinds)
+        return "digest" not in active or any(_key(*kind) not in active for kind in kinds)
 
     def deliver(self) -> None:
-        groups, held = email.gather(), leases.held()
+        outbox.mark(loop_guard.unmailable(), "sent_at")
+        if not (groups := email.gather()):
+            return
+        active = leases.active()
+        news = [group for group in groups if _key(group.name, group.cause) not in active]
+        repeats = [group for group in groups if _key(group.name, group.cause) in active]
         if recipients := conf.get().alert_emails:
-            groups.sort(key=lambda group: _key(group.name, group.cause) in held)
-            _send(email.write(groups, recipients))
+            message = email.write(news + repeats, recipients)
+            release()
+            with loop_guard.mailing():
+                _send(message)
         for group in groups:
-            leases.mark(group.ids, "sent_at")
-        leases.hold((_key(g.name, g.cause) for g in groups if g.is_failure), NEWS_AFTER)
-        leases.hold(["digest"], DIGEST_EVERY)
-        leases.hold(["gap"], MAIL_GAP)
-        self.has_sent = True
+            outbox.mark(group.ids, "sent_at")
+        leases.renew((_key(g.name, g.cause) for g in groups if g.is_failure), NEWS_AFTER)
+        leases.renew(["digest"], DIGEST_EVERY)
+        leases.renew(["gap"], MAIL_GAP)
+        self.has_sent_news |= any(group.is_failure for group in news)
 
 
 class Signal(Channel):
+    """Sends `job_failed` for each failed job, with no digest."""
+
     name = "signal"
 
     def is_due(self) -> bool:
         return Alert.objects.filter(signalled_at=None).exists()
 
     def deliver(self) -> None:
-        deadline = time.monotonic() + TURN / 2
+        deadline = time.monotonic() + LEASE_FOR / 2
         for ids in chunks(ids_of(Alert.objects.filter(signalled_at=None))):
             if not job_failed.has_listeners(Job):
-                leases.mark(ids, "signalled_at")
+                outbox.mark(ids, "signalled_at")
                 continue
             for alert in Alert.objects.filter(pk__in=ids).order_by("pk"):
                 if time.monotonic() > deadline:
                     return
-                _tell_receivers(_failed_job(alert))
-                leases.mark([alert.pk], "signalled_at")
+                if alert.job_id is not None and loop_guard.may_signal(job := _failed_job(alert)):
+                    release()
+                    with loop_guard.signalling(job):
+                        _call_receivers(job)
+                outbox.mark([alert.pk], "signalled_at")
 
 
 @receiver(ran_inline)
@@ -123,19 +144,23 @@ def send_now(**signal: object) -> None:
 
 
 def _key(name: str, cause: str) -> str:
+    """The lease that is active while this kind of failure is no news."""
     return f"kind:{digest(f'{name} {cause}')}"
 
 
 def _send(message: mail.EmailMessage) -> None:
     mailers = getattr(mail, "mailers", None)
     backend = mailers.default if mailers else mail.get_connection()
+    # Our own backend would queue the alert behind the very trouble that it reports.
+    if hasattr(backend, "direct_backend"):
+        backend = backend.direct_backend()
     # Django would wait for ever on a server that accepts and never answers.
     if getattr(backend, "timeout", 0) is None:
         backend.timeout = SMTP_TIMEOUT  # type: ignore[union-attr]
     backend.send_messages([message])
 
 
-def _tell_receivers(job: Job) -> None:
+def _call_receivers(job: Job) -> None:
     def is_elsewhere(record: logging.LogRecord) -> bool:
         return record.thread != thread
 

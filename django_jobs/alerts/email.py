@@ -16,8 +16,10 @@ from django_jobs.api import conf
 from django_jobs.models import Alert, Attempt, Job
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import admin_url, record_of
+from django_jobs.monitoring.links import record_url
 from django_jobs.utils.text import one_line, printable
 
+# How many kinds of failure one mail shows with a traceback, and how many it lists.
 IN_FULL = 10
 IN_BRIEF = 200
 
@@ -33,6 +35,7 @@ class Group:
 
 
 def gather() -> list[Group]:
+    """The alerts that wait to be mailed, by kind, oldest first."""
     # Reading the ids pins down what this mail accounts for, whatever is committed meanwhile.
     waiting = Alert.objects.filter(sent_at=None).values_list("pk", "name", "cause", "job_id")
     groups: dict[tuple[str, str], Group] = {}
@@ -93,11 +96,11 @@ def _details(group: Group, alert: Alert) -> Iterator[str]:
     facts = {
         "Job": f"{alert.name} #{job_id}",
         "Queue": job and job.queue_name,
-        "Record": record and f"{record} {_link(record.label, record.pk)}",
+        "Record": job and record and f"{record} {_link(record_url(job, record))}",
         "Attempts": str(alert.attempts),
         "Failed": f"{when:%Y-%m-%d %H:%M:%S %Z}",
         "Error": alert.error,
-        "Admin": job and _link(Job._meta.label, job_id),
+        "Admin": job and _link(admin_url(Job._meta.label, job_id)),
         "Retry": job and f"manage.py jobs retry {which}",
     }
     yield from (f"{label + ':':<10}{one_line(text)}" for label, text in facts.items() if text)
@@ -106,6 +109,5 @@ def _details(group: Group, alert: Alert) -> Iterator[str]:
         yield "\n" + indent(attempt.traceback.rstrip(), "    ")
 
 
-def _link(label: str, pk: object) -> str:
-    path = admin_url(label, pk)
+def _link(path: str) -> str:
     return path and conf.get().site_url + path

@@ -1,4 +1,4 @@
-"""The thread that sends alerts, and looks out for problems that fail no job."""
+"""The thread that sends alerts, and checks for problems that fail no job."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from django.db import connections
 
-from django_jobs.alerts import leases
-from django_jobs.alerts.channels import TURN, Channel, Mail, Signal
+from django_jobs.alerts import outbox
+from django_jobs.alerts.channels import LEASE_FOR, Channel, Mail, Signal
 from django_jobs.db import clock, connection
 from django_jobs.engine.service import Service
 from django_jobs.models import Alert
@@ -21,12 +21,12 @@ logger = logging.getLogger("django_jobs")
 
 POLL_EVERY = 1
 LOOK_EVERY = 60
-# Each thread that hangs for good keeps a database connection.
+# A delivery that hangs for good is passed over, but its thread cannot be ended.
 MOST_THREADS = 3
 
 
 class AlertService(Service):
-    """Delivers in passing threads, so that a silent mail server holds up nothing else."""
+    """Starts a thread for each delivery, so that a silent mail server holds up nothing else."""
 
     def __init__(self) -> None:
         super().__init__("alerter")
@@ -40,7 +40,9 @@ class AlertService(Service):
         now = time.monotonic()
         for channel, threads in self.threads.items():
             threads[:] = [thread for thread in threads if thread.is_alive()]
-            is_stuck = now - self._began.get(channel, now) > TURN and len(threads) < MOST_THREADS
+            is_stuck = (
+                now - self._began.get(channel, now) > LEASE_FOR and len(threads) < MOST_THREADS
+            )
             if (is_stuck or not threads) and now >= channel.retry_at and channel.is_due():
                 self._began[channel] = now
                 threads.append(_start(channel.send))
@@ -58,7 +60,7 @@ def look_for_problems() -> None:
         *diagnosis.late_schedules(),
     ]
     now = clock.now()
-    leases.track_episodes(
+    outbox.track_episodes(
         {
             digest(f"{problem.kind} {problem.subject}"): Alert(
                 name=problem.subject,
@@ -70,30 +72,35 @@ def look_for_problems() -> None:
             for problem in found
         }
     )
-    leases.prune()
+    outbox.prune()
 
 
 def send_last(
-    loop: AlertService | None = None,
+    service: AlertService | None = None,
     *,
     look: bool = True,
     final: bool = False,
     patience: float = 30,
 ) -> None:
-    """Stop the loop and send what is due before the process exits, within `patience` seconds.
+    """Stop the service and send what is due before the process exits, within `patience` seconds.
 
-    `final` says that no worker may come after this one, so nothing can wait for a digest.
+    Repeated failures wait for the digest, which the next worker sends, with two exceptions. `final`
+    says that no worker may follow. And a process that has mailed the first failure of a new kind
+    also mails the rest, so that a single run reports all that it did.
     """
-    loop, deadline = loop or AlertService(), time.monotonic() + patience
-    loop.stop()
+    service, deadline = service or AlertService(), time.monotonic() + patience
+    service.stop()
 
     def finish(channel: Channel) -> None:
-        if loop.is_alive():
-            loop.join()
-        for thread in loop.threads[channel]:
+        if service.is_alive():
+            service.join()
+        for thread in service.threads[channel]:
             thread.join()
-        if channel is loop.mail:
-            loop.mail.skips_gap, loop.mail.sends_all = True, final or loop.mail.has_sent
+        if channel is service.mail:
+            service.mail.skips_gap, service.mail.sends_all = (
+                True,
+                final or service.mail.has_sent_news,
+            )
             try:
                 if look:
                     look_for_problems()
@@ -101,9 +108,10 @@ def send_last(
                 logger.exception("Could not look for late work.")
         # One delivery only: other workers may go on failing jobs for as long as this one waits.
         while channel.send() and time.monotonic() < deadline:
+            connection.release()
             time.sleep(0.05)
 
-    for thread in [_start(finish, channel) for channel in loop.threads]:
+    for thread in [_start(finish, channel) for channel in service.threads]:
         thread.join(max(deadline - time.monotonic(), 0))
 
 
@@ -118,6 +126,7 @@ def _start(function: Callable[..., object], *args: object) -> threading.Thread:
         try:
             function(*args)
         finally:
+            connection.release()
             connections.close_all()
 
     thread = threading.Thread(target=run, name="alert", daemon=True)

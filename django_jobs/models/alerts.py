@@ -36,7 +36,7 @@ class Alert(QueueModel):
 
 
 class Lease(QueueModel):
-    """Something that no worker may do again yet, such as mail one kind of failure."""
+    """A key that is taken until some time: who mails alerts now, or what was mailed lately."""
 
     key = models.CharField(max_length=64, primary_key=True)
     until = MomentField()

@@ -98,8 +98,8 @@ def test_a_backend_that_hangs_is_passed_over(transactional_db, monkeypatch):
             release.wait()
 
     monkeypatch.setattr(channels, "_send", send)
-    monkeypatch.setattr(channels, "TURN", 0.3)
-    monkeypatch.setattr(service, "TURN", 0.3)
+    monkeypatch.setattr(channels, "LEASE_FOR", 0.3)
+    monkeypatch.setattr(service, "LEASE_FOR", 0.3)
     doomed().enqueue()
     alerter = AlertService()
     wait_for(lambda: alerter.step() and Alert.objects.exclude(sent_at=None).exists())

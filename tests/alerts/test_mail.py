@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from django_jobs import enqueue_many, job_failed
-from django_jobs.alerts import channels, leases, send_last, send_now
+from django_jobs.alerts import AlertService, channels, leases, outbox, send_last, send_now
 from django_jobs.db import clock
 from django_jobs.models import Alert, Job, Lease
 from django_jobs.testing import run_jobs
@@ -23,8 +23,8 @@ def fail(cause="Down", count=1):
 
 
 def let_pass(seconds):
-    for hold in Lease.objects.all():
-        Lease.objects.filter(pk=hold.pk).update(until=hold.until - timedelta(seconds=seconds))
+    for lease in Lease.objects.all():
+        Lease.objects.filter(pk=lease.pk).update(until=lease.until - timedelta(seconds=seconds))
 
 
 def send():
@@ -112,6 +112,16 @@ def test_a_worker_that_will_be_replaced_leaves_the_digest(transactional_db, mail
     assert len(mailoutbox) == 1
 
 
+def test_runs_from_cron_send_the_usual_digests(transactional_db, mailoutbox):
+    for _minute in range(11):
+        service = AlertService()
+        service.mail.send()
+        fail()
+        send_last(service, look=False)
+        let_pass(61)
+    assert [mail.subject.split()[1] for mail in mailoutbox] == ["Job", "4", "5"]
+
+
 def test_a_last_look_that_raises_loses_no_mail(transactional_db, monkeypatch, mailoutbox):
     monkeypatch.setattr("django_jobs.monitoring.diagnosis.with_problems", lambda: 1 / 0)
     fail()
@@ -130,12 +140,12 @@ def test_many_kinds_make_one_mail_of_bounded_size(mailoutbox):
     assert "1,000  of 1,000 other kinds" in mail.body and len(mail.body) < 30_000
 
 
-def test_a_turn_excludes_others_until_its_holder_is_given_up(mailoutbox):
+def test_a_lease_excludes_others_until_its_holder_is_given_up(mailoutbox):
     fail()
-    with leases.turn("mail", channels.TURN) as is_mine:
+    with leases.exclusive("mail", channels.LEASE_FOR) as is_mine:
         send()
         assert is_mine and not mailoutbox
-        let_pass(channels.TURN)
+        let_pass(channels.LEASE_FOR)
         send()
     assert len(mailoutbox) == 1
 
@@ -176,7 +186,7 @@ def test_only_alerts_that_were_delivered_long_ago_are_pruned():
     Alert.objects.update(sent_at=F("sent_at") - timedelta(hours=2))
     let_pass(3 * 3600)
     fail("Unsent")
-    leases.prune()
+    outbox.prune()
     assert [alert.cause for alert in Alert.objects.all()] == ["Unsent"]
     assert not Lease.objects.exists()
 

@@ -68,17 +68,17 @@ def test_a_burst_sends_what_an_earlier_one_could_not(transactional_db, smtp_serv
 
 
 @pytest.mark.once
-def test_a_repeat_is_mailed_when_no_worker_may_follow(worker, smtp_server):
-    for count in (1, 2):
+def test_a_repeat_waits_for_the_digest_after_a_burst_but_not_after_a_signal(worker, smtp_server):
+    for _ in range(2):
         explode.enqueue()
         manage("runworker", "--burst", "--processes=1", settings=smtp_server.settings)
-        assert len(smtp_server.messages) == count
+        assert len(smtp_server.messages) == 1
 
     process = worker("--processes=1", "--no-scheduler", settings=smtp_server.settings)
     explode.enqueue()
     wait_for(lambda: Alert.objects.exclude(signalled_at=None).count() == 3)
-    assert len(smtp_server.messages) == 2
-    assert process.stop() == 0 and len(smtp_server.messages) == 3
+    assert len(smtp_server.messages) == 1
+    assert process.stop() == 0 and accounted_for(smtp_server.messages) == 3
 
 
 @pytest.mark.once
