@@ -76,6 +76,8 @@ class Report(NamedTuple):
     # For the statistics: the claimed job's queue, and its `run_after` as the claim returned it.
     queue_name: str = ""
     due: Any = None
+    # For the log.
+    attempt: int = 0
 
 
 def is_plain(report: Report) -> bool:

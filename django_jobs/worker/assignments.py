@@ -219,6 +219,7 @@ class Assignments:
                     claimed.is_linked,
                     claimed.queue_name,
                     claimed.run_after,
+                    claimed.attempt,
                 )
                 stopped = self.stopping.pop(first + index, None)
                 # This skips the named tuple's constructor, for the benchmark's empty jobs.

@@ -25,12 +25,12 @@ _ENDINGS = {
 def write(done: Iterable[Report], others: Iterable[tuple[Report, Row]]) -> None:
     for report in done:
         took = _duration(report)
-        about = logs.about(report.id, report.name, report.queue_name, 1)
+        about = logs.about(report.id, report.name, report.queue_name, report.attempt)
         extra = about | logs.ending("done", took)
         logger.info("%s #%s done in %s", report.name, report.id, spell(took), extra=extra)
     for report, row in others:
         if what := _what_became_of(report.outcome.kind, row):
-            extra = logs.about(row.id, row.name, row.queue_name, row.attempts)
+            extra = logs.about(row.id, row.name, row.queue_name, report.attempt or row.attempts)
             ending = "cancelled" if row.state == "cancelled" else _ENDINGS.get(report.outcome.kind)
             if ending:
                 extra |= logs.ending(ending, _duration(report))
