@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from django.db.models import Q
@@ -23,14 +21,16 @@ MAX_FOLLOW_UPS = 2000
 _is_held_back: ContextVar[bool] = ContextVar("django_jobs.sync", default=False)
 
 
-@contextmanager
-def held_back() -> Iterator[None]:
+class held_back:  # noqa: N801
     """For a loop that runs jobs itself, and will come to those that they enqueue."""
-    token = _is_held_back.set(True)
-    try:
-        yield
-    finally:
-        _is_held_back.reset(token)
+
+    # Not a generator: `contextmanager` assigns to a passing exception, which a frozen one refuses.
+
+    def __enter__(self) -> None:
+        self._token = _is_held_back.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        _is_held_back.reset(self._token)
 
 
 class SyncDriver(Driver):

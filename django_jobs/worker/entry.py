@@ -95,7 +95,7 @@ def _by_its_link(directory: Path) -> Path:
         return typed
     # Process managers set no PWD. The link may be in another path that we were given, or nearby.
     given = [link for path in (sys.executable, sys.argv[0]) for link in Path(path).parents]
-    for candidates in (given, _neighbours(directory)):
+    for candidates in (given, *map(_links_in, directory.parents[:4])):
         links = {
             link / directory.relative_to(target)
             for link in candidates
@@ -107,10 +107,9 @@ def _by_its_link(directory: Path) -> Path:
     return directory
 
 
-def _neighbours(directory: Path) -> Iterator[Path]:
-    for parent in directory.parents[:4]:
-        # A link directly under the root, or one that points upwards, belongs to the system.
-        with suppress(OSError):
-            for entry in os.scandir(parent) if parent != parent.parent else ():
-                if entry.is_symlink() and parent in Path(os.path.realpath(entry)).parents:
-                    yield Path(entry)
+def _links_in(parent: Path) -> Iterator[Path]:
+    """Those that lead further down. One that leads up, or lies in the root, is the system's."""
+    with suppress(OSError):
+        for entry in list(os.scandir(parent)) if parent != parent.parent else ():
+            if entry.is_symlink() and parent in Path(os.path.realpath(entry)).parents:
+                yield Path(entry)

@@ -79,3 +79,9 @@ def test_health_fails_when_the_database_is_away(private_db):
     connection.close()
     assert done.returncode == 1
     assert "cannot be read" in json.loads(done.stdout)["problems"][0]
+
+
+@pytest.mark.once
+def test_text_that_the_output_cannot_encode_is_escaped(transactional_db):
+    make(state="failed", last_error="Not ✓")
+    assert "Not \\u2713" in manage("jobs", "list", env={"PYTHONIOENCODING": "cp1252"}).stdout

@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 import django
 import pytest
 
-from tests.support.processes import MissingProgram, free_port
+from tests.support.processes import IS_WINDOWS, MissingProgram, free_port
 from tests.support.servers import DATABASES
 
 # boto3 must find neither a real account nor the instance metadata service.
@@ -38,6 +38,10 @@ def pytest_addoption(parser):
         default=in_ci(),
         help="fail any test that skips (the default with CI=true)",
     )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: about what Windows lacks, so deselected there")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -78,6 +82,8 @@ def pytest_collection_modifyitems(config, items):
 
 def applies(item, database):
     if item.get_closest_marker("once") and database != "sqlite":
+        return False
+    if item.get_closest_marker("posix") and IS_WINDOWS:
         return False
     return all(database in mark.args for mark in item.iter_markers("only_db")) and all(
         tuple(map(int, mark.args[0].split("."))) <= django.VERSION[:2]

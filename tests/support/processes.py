@@ -6,14 +6,29 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
+IS_WINDOWS = sys.platform == "win32"
+# On Windows, a console takes the place of a process group. Ctrl-C reaches all that are on it.
+_APART = (
+    {"creationflags": subprocess.CREATE_NO_WINDOW} if IS_WINDOWS else {"start_new_session": True}
+)
+_PRESS_CTRL_C = """
+import ctypes, sys
+system = ctypes.windll.kernel32
+system.FreeConsole()
+assert system.AttachConsole(int(sys.argv[1]))
+system.SetConsoleCtrlHandler(None, True)
+assert system.GenerateConsoleCtrlEvent(0, 0)
+"""
 
 
 class MissingProgram(Exception):
@@ -56,22 +71,33 @@ def wait_for(condition, timeout=30, message=None):
 
 
 class Process:
-    """A program in a process group of its own. Its output goes to a file, so it never blocks."""
+    """A program in a process group of its own. Its output goes to a file, so it never blocks.
 
-    def __init__(self, command, **options):
+    With `piped`, it gets there through a pipe, which is only read while `is_reading` is set.
+    """
+
+    def __init__(self, command, piped=False, **options):
         self.command = [str(part) for part in command]
         descriptor, self._log = tempfile.mkstemp(prefix="jobs-test-", suffix=".log")
         self.popen = subprocess.Popen(
             self.command,
             stdin=subprocess.DEVNULL,
-            stdout=descriptor,
+            stdout=subprocess.PIPE if piped else descriptor,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            **_APART,
             **options,
         )
-        os.close(descriptor)
         self.pid = self.popen.pid
         self._seen = set()
+        self.is_reading = threading.Event()
+        self.is_reading.set()
+        self._copier = threading.Thread(target=self._copy, args=[descriptor], daemon=True)
+        self._copier.start()
+
+    def _copy(self, descriptor):
+        with open(descriptor, "wb", buffering=0) as log, self.popen.stdout or nullcontext() as pipe:
+            while pipe and self.is_reading.wait() and (data := pipe.read1(4096)):
+                log.write(data)
 
     def __enter__(self):
         return self
@@ -115,15 +141,25 @@ class Process:
     def wait(self, timeout=60):
         return self.popen.wait(timeout)
 
+    def press_ctrl_c(self):
+        if IS_WINDOWS:
+            self.children(recursive=True)
+            run([sys.executable, "-S", "-c", _PRESS_CTRL_C, self.pid], **_APART)
+        else:
+            self.signal(signal.SIGINT, group=True)
+
+    def ask_to_stop(self):
+        self.press_ctrl_c() if IS_WINDOWS else self.signal(signal.SIGTERM)
+
     def stop(self, timeout=60):
-        self.signal(signal.SIGTERM)
+        self.ask_to_stop()
         return self.wait(timeout)
 
     def kill(self):
         """SIGKILL it and everything it started, as a power cut would."""
         self.children(recursive=True)
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            self.popen.kill() if IS_WINDOWS else os.killpg(self.pid, signal.SIGKILL)
         for child in self._seen:
             with suppress(psutil.NoSuchProcess):
                 child.kill()
@@ -132,8 +168,12 @@ class Process:
 
     def close(self):
         self.kill()
+        self.is_reading.set()
+        self._copier.join(5)
         print(f"--- {shlex.join(self.command)} (pid {self.pid})\n{self.output[-20_000:]}")
-        os.unlink(self._log)
+        # Windows will not delete a file that a dying process still has open.
+        with suppress(PermissionError):
+            os.unlink(self._log)
 
 
 def is_running(process):

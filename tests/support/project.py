@@ -44,6 +44,6 @@ def manage(*args, settings=None, env=None, cwd=ROOT, **options):
     return run(command, env=environment(settings, env), cwd=cwd, **options)
 
 
-def start(*args, settings=None, env=None, cwd=ROOT):
+def start(*args, settings=None, env=None, cwd=ROOT, **options):
     command = [sys.executable, "-m", "django", *args]
-    return Process(command, env=environment(settings, env), cwd=cwd)
+    return Process(command, env=environment(settings, env), cwd=cwd, **options)

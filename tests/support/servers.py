@@ -5,7 +5,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.processes import (
+    IS_WINDOWS,
     MissingProgram,
     Process,
     find_program,
@@ -22,13 +23,18 @@ from tests.support.processes import (
     wait_for,
 )
 
+IS_ROOT = not IS_WINDOWS and os.geteuid() == 0
 # PostgreSQL and PgBouncer refuse to run as root.
-UNPRIVILEGED = {"user": "nobody"} if os.geteuid() == 0 else {}
+UNPRIVILEGED = {"user": "nobody"} if IS_ROOT else {}
 
 
 def scratch_directory():
     """In memory where there is room: containers often give /dev/shm only 64 MB."""
-    roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    roomy = (
+        not IS_WINDOWS
+        and os.path.isdir("/dev/shm")
+        and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    )
     return Path(tempfile.mkdtemp(prefix="jobs-test-", dir="/dev/shm" if roomy else None))
 
 
@@ -55,7 +61,7 @@ class Server:
 
     def __exit__(self, *exception):
         self.crash()
-        shutil.rmtree(self.directory)
+        shutil.rmtree(self.directory, ignore_errors=IS_WINDOWS)
 
     def install(self):
         pass
@@ -127,8 +133,9 @@ class DatabaseServer(Server):
         return True
 
     def execute(self, statement):
-        with self.connect() as connection, connection.cursor() as cursor:
+        with closing(self.connect()) as connection, connection.cursor() as cursor:
             cursor.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
 
 class PostgreSQL(DatabaseServer):
@@ -139,7 +146,7 @@ class PostgreSQL(DatabaseServer):
 
     def __init__(self):
         self.bin = find_program("initdb").resolve().parent
-        self.driver = import_module("psycopg")
+        self.driver = import_module("psycopg" if find_spec("psycopg") else "psycopg2")
 
     def install(self):
         options = ["--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"]
@@ -166,7 +173,9 @@ class PostgreSQL(DatabaseServer):
         super().__exit__()
 
     def connect(self):
-        return self.driver.connect(host=self.host, port=self.port, user=self.user, autocommit=True)
+        connection = self.driver.connect(host=self.host, port=self.port, user=self.user)
+        connection.autocommit = True
+        return connection
 
 
 class MariaDB(DatabaseServer):
@@ -188,7 +197,7 @@ class MariaDB(DatabaseServer):
             "--no-defaults",
             f"--datadir={self.directory}/data",
             f"--tmpdir={self.directory}",
-            *(["--user=root"] if os.geteuid() == 0 else []),
+            *(["--user=root"] if IS_ROOT else []),
         ]
 
     def install(self):

@@ -1,6 +1,10 @@
+import secrets
+
 import pytest
+from django.db import connection
 
 from tests.apps.worker.models import Tally
+from tests.support.failover import Account
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +23,18 @@ def points(transactional_db):
 def start(worker):
     """A worker with one process and no schedules, unless the arguments say otherwise."""
     return lambda *args, **options: worker("--processes", "1", "--no-scheduler", *args, **options)
+
+
+@pytest.fixture
+def account(transactional_db):
+    """A database user for the workers of one test. Its `settings` make a worker use it."""
+
+    def execute(statement):
+        with connection.cursor() as cursor:
+            cursor.execute(statement)
+
+    account = Account(f"worker_{secrets.token_hex(4)}", connection.vendor, execute)
+    account.settings = {"DATABASES": {"default": {"USER": account.name}}}
+    # MariaDB only counts the connections of a user that has a limit.
+    account.limit_connections(None)
+    return account

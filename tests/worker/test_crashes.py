@@ -13,6 +13,7 @@ from tests.worker.watching import SLOW, fresh, reaches, since, started
 pytestmark = pytest.mark.once
 
 
+@pytest.mark.posix
 def test_a_job_that_ends_its_process_fails_with_the_cause_and_harms_no_other(start):
     causes = {
         "sys.exit": "SystemExit: 3",
@@ -38,6 +39,14 @@ def test_a_job_that_ends_its_process_fails_with_the_cause_and_harms_no_other(sta
     assert process.stop() == 0
 
 
+def test_a_child_that_exits_is_replaced_and_one_whose_supervisor_is_killed_ends(start):
+    process = start()
+    assert reaches("failed", jobs.crash.enqueue("os._exit")).last_error.endswith("with code 4.")
+    child = started(jobs.hold.enqueue()).pid
+    process.popen.kill()
+    wait_for(lambda: not jobs.is_running(child), timeout=5)
+
+
 def test_after_a_crash_among_threads_each_suspect_runs_alone_and_only_the_culprit_pays(start):
     bystanders = [jobs.hold.enqueue(), jobs.hold.enqueue()]
     culprit = jobs.crash.enqueue("os._exit", cue="crash")
@@ -55,6 +64,7 @@ def test_after_a_crash_among_threads_each_suspect_runs_alone_and_only_the_culpri
     assert len(notes("start", culprit)) == 1 + 2
 
 
+@pytest.mark.posix
 def test_no_child_or_subprocess_outlives_a_killed_supervisor(start):
     row = jobs.hang_with_subprocesses.enqueue("hold_the_gil")
     process = start()
@@ -64,6 +74,7 @@ def test_no_child_or_subprocess_outlives_a_killed_supervisor(start):
     wait_for(lambda: not any(map(jobs.is_running, [run.pid, orphan])), timeout=5)
 
 
+@pytest.mark.posix
 def test_a_frozen_idle_child_keeps_no_job_and_is_replaced(start):
     process = start()
     frozen = started(row := jobs.quick.enqueue()).pid

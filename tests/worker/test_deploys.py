@@ -4,16 +4,14 @@ import time
 from datetime import timedelta
 
 import pytest
-from django.utils import timezone
 
 from django_jobs import enqueue_many
-from django_jobs.engine import liveness
 from django_jobs.models import Job, Worker
 from django_jobs.store.queues import pause, resume
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, directory, notes
 from tests.support import ROOT, manage, wait_for
-from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, since, started
+from tests.worker.watching import ODD, SLOW, enqueue_as, fresh, let_pass, reaches, since, started
 
 pytestmark = pytest.mark.once
 
@@ -26,6 +24,7 @@ def version():
 """
 
 
+@pytest.mark.posix
 def test_sigterm_to_every_process_lets_jobs_finish_and_a_second_stops_them_uncharged(start):
     finishing, endless, waiting = (jobs.hold.enqueue(name) for name in ("go", "never", "go"))
     process = start("--threads", "2")
@@ -45,6 +44,7 @@ def test_sigterm_to_every_process_lets_jobs_finish_and_a_second_stops_them_uncha
     assert not Worker.objects.exists()
 
 
+@pytest.mark.posix
 def test_a_job_that_outlasts_the_grace_goes_back_uncharged_even_if_it_holds_the_gil(start):
     row = jobs.hang_with_subprocesses.enqueue("hold_the_gil")
     process = start("--grace", "1s")
@@ -52,6 +52,19 @@ def test_a_job_that_outlasts_the_grace_goes_back_uncharged_even_if_it_holds_the_
     assert process.stop() == 0
     assert (fresh(row).state, row.attempts) == ("queued", 0)
     assert not any(map(jobs.is_running, [run.pid, *run.pids]))
+
+
+def test_ctrl_c_lets_jobs_finish_and_a_second_stops_them_uncharged(start):
+    finishing, endless = jobs.hold.enqueue("go"), jobs.hold.enqueue("never")
+    process = start("--threads", "2")
+    started(finishing), started(endless)
+    process.press_ctrl_c()
+    process.wait_for_output("Stopping")
+    cue()
+    assert reaches("done", finishing).attempts == 1
+    process.press_ctrl_c()
+    assert process.wait() == 0
+    assert (fresh(endless).state, endless.attempts) == ("queued", 0)
 
 
 def test_max_jobs_is_exact(start):
@@ -90,24 +103,6 @@ def release(tmp_path):
     return {"settings": {"INSTALLED_APPS": ["release"]}, "env": env}
 
 
-def enqueue_as(name, age=timedelta(0), **fields):
-    then = timezone.now() - age
-    return Job.objects.create(name=name, enqueued_at=then, run_after=then, **fields)
-
-
-def test_restart_finishes_the_jobs_and_comes_back_on_new_code(start, release, tmp_path):
-    process = start(**release)
-    started(running := jobs.hold.enqueue())
-    (tmp_path / "release/jobs.py").write_text(RELEASE.format(22))
-    assert liveness.request_restart() == 1
-    process.wait_for_output("it is to restart")
-    cue()
-    assert reaches("done", enqueue_as("release.jobs.version")).result == 22
-    assert (fresh(running).state, len(notes("start"))) == ("done", 1)
-    assert process.alive
-    assert not Worker.objects.get().restart_requested
-
-
 def test_reload_sits_out_a_syntax_error(start, release, tmp_path):
     process = start("--reload", **release)
     assert reaches("done", enqueue_as("release.jobs.version")).result == 1
@@ -120,6 +115,9 @@ def test_reload_sits_out_a_syntax_error(start, release, tmp_path):
     process.wait_for_output("SyntaxError", SLOW)
     (tmp_path / "release/jobs.py").write_text(RELEASE.format(22))
     assert reaches("done", enqueue_as("release.jobs.version")).result == 22
+    assert process.alive
+    assert process.stop() == 0
+    assert not Worker.objects.exists()
 
 
 def test_old_names_run_and_unknown_ones_wait_for_the_deploy(start):

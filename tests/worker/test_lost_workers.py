@@ -57,6 +57,7 @@ def test_jobs_of_a_frozen_worker_move_within_25_seconds_and_its_stale_runs_stop(
 
 
 @pytest.mark.once
+@pytest.mark.posix
 def test_a_child_gives_up_a_key_in_time_when_its_supervisor_is_frozen(start):
     process = start()
     child = started(jobs.hold_key.enqueue()).pid

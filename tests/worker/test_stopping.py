@@ -23,6 +23,7 @@ def times_out(how):
 
 
 @pytest.mark.once
+@pytest.mark.posix
 def test_a_timeout_stops_any_job_within_five_seconds_and_says_where_it_was(start, points):
     start()
     for how in ["sleep", "read_silent_socket", "hold_the_gil", "swallow_everything"]:
@@ -44,6 +45,7 @@ def test_a_timeout_also_ends_the_query_on_the_server(start):
 
 
 @pytest.mark.once
+@pytest.mark.posix
 def test_a_retry_overlaps_no_thread_or_subprocess_of_the_run_that_timed_out(start):
     start("--processes", "2")
     reaches("done", jobs.leave_things_running.enqueue())

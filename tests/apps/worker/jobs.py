@@ -2,7 +2,6 @@ import asyncio
 import ctypes
 import multiprocessing
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -60,7 +59,10 @@ def crash(how, cue=None):
     note("start")
     if cue:
         await_cue(cue)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ImportError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     {
         "sys.exit": lambda: sys.exit(3),
         "os._exit": lambda: os._exit(4),

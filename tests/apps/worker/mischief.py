@@ -1,0 +1,120 @@
+"""Jobs that leave something behind, or take something down with them."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+import time
+from dataclasses import dataclass
+
+import psutil
+from django.db import connection
+
+from django_jobs import job
+from tests.apps.worker.models import Tally
+from tests.apps.worker.stage import note
+
+
+def ask(query):
+    with connection.cursor() as cursor:
+        cursor.execute(query)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+@job(max_attempts=1)
+def run_sql(*statements, then_raise=False):
+    answers = [ask(statement) for statement in statements]
+    if then_raise:
+        raise ValueError("No good.")
+    return answers
+
+
+@job(max_attempts=1)
+def add_once():
+    note("start")
+    Tally.add("points")
+
+
+@job(max_attempts=3, backoff=0)
+def idle_between_queries(seconds):
+    note("start")
+    Tally.of("points")
+    time.sleep(seconds)
+    Tally.add("points")
+
+
+@job
+def change_the_process(directory):
+    os.chdir(directory)
+    os.environ["LEFT_BEHIND"] = "yes"
+    socket.setdefaulttimeout(1)
+    logging.disable()
+    import tests.worker.oddities.sets_a_variable  # noqa: F401
+
+
+@job
+def describe_the_process():
+    variables = [os.environ.get(name) for name in ("LEFT_BEHIND", "SET_BY_A_LIBRARY")]
+    return [os.getcwd(), *variables, socket.getdefaulttimeout(), logging.root.manager.disable]
+
+
+@job(max_attempts=1)
+def leave_a_loop_running():
+    Tally.of("points")
+    # What Playwright's sync API leaves in the thread until it is stopped.
+    asyncio._set_running_loop(asyncio.new_event_loop())
+    raise ValueError("The page did not load.")
+
+
+@job
+def fork_and_exit():
+    note("start")
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    sys.exit(3)
+
+
+@dataclass(frozen=True)
+class Declined(Exception):
+    code: int
+
+
+@job(atomic=True, give_up_on=Declined)
+def raise_frozen():
+    raise Declined(402)
+
+
+@job
+def return_a_lot():
+    note("start")
+    return "x" * 900_000
+
+
+@job
+def log_a_lot():
+    logging.getLogger("django_jobs.tests").warning("noise " * 100)
+
+
+@job(backoff=60)
+def crash_the_process():
+    note("start")
+    os._exit(1)
+
+
+@job
+def kill_the_worker():
+    """As a container's memory limit does. The children die with their supervisor."""
+    note("kill", supervisor=os.getppid())
+    psutil.Process().parent().kill()
+    time.sleep(60)
+
+
+@job(expires=10)
+def expiring():
+    note("start")
+
+
+@job(max_attempts=2)
+def twice_at_most():
+    note("start")

@@ -1,0 +1,97 @@
+"""What one job leaves in its process or on its connection must not reach the next."""
+
+import pytest
+from django.db import connection
+from django.utils import translation
+
+from django_jobs import enqueue_many
+from django_jobs.models import Job
+from django_jobs.testing import run_jobs
+from tests.apps.worker import jobs, mischief
+from tests.apps.worker.stage import notes
+from tests.support import ROOT
+from tests.worker.watching import SLOW, fresh
+
+# What a job does, and a query whose answer would show that to the next.
+LEFT_ON_CONNECTION = {
+    "postgresql": [
+        ("SET work_mem = '77MB'", "SELECT current_setting('work_mem') = '77MB'"),
+        ("SET ROLE pg_monitor", "SELECT current_user = 'pg_monitor'"),
+        ("SET TIME ZONE 'Asia/Tokyo'", "SELECT current_setting('TimeZone') <> 'UTC'"),
+        (
+            "SELECT pg_advisory_lock(7)",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",
+        ),
+        ("CREATE TEMP TABLE left_behind (a int)", "SELECT to_regclass('left_behind')"),
+    ],
+    "mysql": [
+        ("SET @left_behind = 1", "SELECT @left_behind"),
+        ("SELECT GET_LOCK('left_behind', 0)", "SELECT IS_USED_LOCK('left_behind')"),
+        ("SET SESSION max_error_count = 7", "SELECT @@max_error_count = 7"),
+    ],
+    "sqlite": [
+        ("CREATE TEMP TABLE left_behind (a int)", "SELECT count(*) FROM sqlite_temp_master"),
+        ("PRAGMA query_only = 1", "PRAGMA query_only"),
+    ],
+}
+
+
+def burst(start, *args, **options):
+    process = start("--burst", *args, **options)
+    assert process.wait(SLOW) == 0
+    return process.output
+
+
+def test_a_job_gets_a_session_as_good_as_new(start, points):
+    probes = []
+    for statement, probe in LEFT_ON_CONNECTION[connection.vendor]:
+        mischief.run_sql.enqueue(statement)
+        probes.append(mischief.run_sql.enqueue(probe))
+    abandoned = mischief.run_sql.enqueue("BEGIN", then_raise=True)
+    mischief.add_once.enqueue()
+    burst(start)
+    assert Job.objects.exclude(state="done").get() == abandoned
+    assert not any(fresh(probe).result[0] for probe in probes)
+    assert points() == 1
+
+
+@pytest.mark.once
+def test_what_is_cheap_to_restore_is_restored_but_not_what_an_import_set(start, tmp_path):
+    mischief.change_the_process.enqueue(str(tmp_path))
+    after = mischief.describe_the_process.enqueue()
+    burst(start)
+    assert fresh(after).result == [str(ROOT), None, "yes", None, 0]
+
+
+@pytest.mark.once
+def test_max_jobs_per_child_is_exact(start):
+    enqueue_many(jobs.quick.prepare() for _ in range(45))
+    burst(start, "--max-jobs-per-child", "20", "--threads", "2")
+    pids = [note.pid for note in notes("start")]
+    assert sorted(map(pids.count, set(pids))) == [5, 20, 20]
+
+
+@pytest.mark.once
+def test_a_job_that_leaves_an_event_loop_running_harms_only_itself(start, points):
+    culprit, following = mischief.leave_a_loop_running.enqueue(), mischief.add_once.enqueue()
+    burst(start)
+    assert fresh(culprit).last_error == "ValueError: The page did not load."
+    assert (fresh(following).state, points()) == ("done", 1)
+
+
+@pytest.mark.once
+@pytest.mark.posix
+def test_a_fork_that_exits_reports_nothing(start):
+    row = mischief.fork_and_exit.enqueue()
+    # Python warns of any fork() in a process with threads.
+    burst(start, env={"PYTHONWARNINGS": ""})
+    assert (fresh(row).state, row.result, len(notes("start"))) == ("done", 3, 1)
+
+
+@pytest.mark.django_db
+def test_a_frozen_exception_is_the_jobs_own_error():
+    with translation.override("nl"):
+        row = mischief.raise_frozen.enqueue()
+    with pytest.raises(mischief.Declined):
+        run_jobs()
+    assert (fresh(row).state, row.attempts) == ("failed", 1)
