@@ -88,7 +88,8 @@ def test_secret_bytes_and_the_lines_of_a_long_secret_are_masked():
 
 def test_which_names_are_secret():
     secret = "passwd pwd passphrase apikey APIKey Authorization X-Auth-Token db_pass pin Cookie"
-    harmless = "secretary footprint passenger pass_mark author shipping pinned keyword key"
+    secret += " password password2 newPassword api_key apiKey credentials OTP otp_code"
+    harmless = "secretary footprint passenger pass_mark author shipping pinned keyword key monkey"
     assert all(map(is_secret, secret.split()))
     assert not any(map(is_secret, harmless.split()))
 
