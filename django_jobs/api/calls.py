@@ -9,10 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
-from django.db import models
 
 from django_jobs.serialization import payload
-from django_jobs.utils.text import digest
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
@@ -71,15 +69,3 @@ def require_call(value: object, where: str) -> Call:
             f"{where} takes calls, such as my_job.prepare(...), not {type(value).__name__}."
         )
     return value
-
-
-def record_hash(model: type[models.Model], pk: Any) -> str:
-    """The same for a record whether it is seen through its model, a proxy, a parent or a child."""
-    meta = (model._meta.concrete_model or model)._meta
-    while (link := meta.pk.remote_field) and link.parent_link:
-        meta = link.model._meta.concrete_model._meta  # type: ignore[union-attr]
-    if type(pk) is int:
-        return digest(f"{meta.label_lower} {pk}")
-    values = pk if isinstance(pk, tuple | list) else [pk]
-    parts = [str(f.to_python(value)) for f, value in zip(meta.pk_fields, values, strict=False)]
-    return digest(f"{meta.label_lower} {chr(0).join(parts)}")

@@ -46,7 +46,7 @@ class Settings:
     max_payload: int = 2**20
     contexts: dict[str, Context]
     middleware: tuple[Any, ...] = ()
-    integrations: Integrations = field(default_factory=Integrations)
+    integrations: Integrations = field(default_factory=lambda: Integrations(middleware.INTEGRATIONS))
 
     @cached_property
     def surrounds_jobs(self) -> bool:
@@ -209,6 +209,7 @@ _CLEANERS: dict[str, Callable[[Any], Any]] = {
     "ENVIRONMENT": lambda value: _text(value or "").lower(),
     "KEEP_DONE": lambda value: seconds(value, "It"),
     "MAX_PAYLOAD": _max_payload,
+    "INTEGRATIONS": lambda value: Integrations(name.lower() for name in _names(value)),
     "SKIP_APPS": _names,
     "CONTEXTS": _contexts,
     "MIDDLEWARE": lambda value: tuple(map(middleware.create, dict.fromkeys(_classes(value)))),

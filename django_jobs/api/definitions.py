@@ -25,9 +25,9 @@ from django_jobs.api.options import (
     clean_meta,
     clean_priority,
     clean_queue_name,
-    clean_run_after,
 )
 from django_jobs.api.templates import template_fields
+from django_jobs.api.waiting import clean_when
 from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
@@ -146,7 +146,7 @@ class JobDefinition(Generic[P, R]):
         if priority is not None:
             other._overrides["priority"] = clean_priority(priority, "priority")
         if run_after is not None:
-            other._run_after = clean_run_after(run_after)
+            other._run_after = clean_when(run_after, "run_after")
         if meta is not None:
             other._given_meta = self._given_meta | clean_meta(meta, conf.get().max_payload)
         return other

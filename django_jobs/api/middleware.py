@@ -67,8 +67,13 @@ class Failure:
 
 
 class Integrations:
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        self._paths = dict(INTEGRATIONS[name] for name in names)
+    def __init__(self, names: Iterable[str]) -> None:
+        self._paths: dict[str, str] = {}
+        for name in names:
+            if name not in INTEGRATIONS:
+                near = did_you_mean(name, INTEGRATIONS)
+                raise ValueError(f"There are {' and '.join(INTEGRATIONS)}, not {name!r}.{near}")
+            self._paths.update([INTEGRATIONS[name]])
 
     def active(self) -> Sequence[Any]:
         """Asked each time, since a project may set up an SDK after its first job was enqueued."""

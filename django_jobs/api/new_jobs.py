@@ -44,6 +44,11 @@ class NewJob:
     def kwargs(self) -> dict[str, Any]:
         return self._loaded[1]
 
+    @property
+    def is_unattended(self) -> bool:
+        """Whether it comes from a schedule, from outside or from a job's end, not from a caller."""
+        return self._call.is_unattended
+
     @cached_property
     def origin_meta(self) -> dict[str, Any]:
         """For a hook, the meta of the job that ended; for a batch's callback, of a member."""

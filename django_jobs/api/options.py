@@ -6,11 +6,8 @@ import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, TypedDict
-
-from django.conf import settings
-from django.utils import timezone
 
 from django_jobs.api.limits import Limit
 from django_jobs.api.templates import template_fields
@@ -120,21 +117,6 @@ def clean_queue_name(value: object, what: str = "queue_name") -> str:
     if not re.fullmatch(r"[a-z0-9_.:-]{1,64}", name):
         raise ValueError(f"{what} must be 1 to 64 letters, digits or any of _.:-, not {value!r}.")
     return name
-
-
-def clean_run_after(value: object) -> datetime | float:
-    if not isinstance(value, datetime):
-        # `deadline - now()` may come out negative, which means that the job is due.
-        if isinstance(value, timedelta):
-            value = value.total_seconds()
-        return seconds(0 if isinstance(value, int | float) and value < 0 else value, "run_after")
-    if not 1970 < value.year < 9999:
-        raise ValueError(f"run_after must be between the years 1971 and 9998, not {value}.")
-    if timezone.is_aware(value):
-        return value
-    if settings.USE_TZ:
-        raise ValueError(f"run_after={value} has no time zone. Pass it through make_aware().")
-    return value.replace(tzinfo=timezone.get_default_timezone())
 
 
 def clean_meta(value: object, limit: int) -> dict[str, Any]:

@@ -38,6 +38,8 @@ from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
 
+_RECORDED = Outcome(Kind.DONE, recorded=True)
+
 
 def run(job: RunningJob) -> Outcome:
     """Call this in a copy of the context, which the job and its language and time zone go with."""
@@ -57,6 +59,9 @@ def run(job: RunningJob) -> Outcome:
         outcome = execution.conclude(error)
         job.conclude(job.error or error, errors.is_final(job, outcome, options))
         return outcome
+    finally:
+        if job.afterwards:
+            _call_afterwards(job)
 
 
 def start() -> None:
@@ -69,8 +74,8 @@ class Execution:
 
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    # Set once nothing can change it: the job has raised, or an atomic job has committed.
-    outcome: Outcome | None = None
+    # An atomic job is done from then on, whatever is raised later.
+    has_committed = False
     # The context variables as the job left them when it raised, with all that middleware bound.
     variables: Context | None = None
 
@@ -127,11 +132,10 @@ class Execution:
         try:
             if not self.job.atomic:
                 return self.call()
-            done = Outcome(Kind.DONE, recorded=True)
             with connection.write_transaction():
-                connection.current().on_commit(partial(setattr, self, "outcome", done))
+                connection.current().on_commit(partial(setattr, self, "has_committed", True))
                 self.mark_done(self.call())
-            return done
+            return _RECORDED
         except BaseException:
             self.variables = copy_context()
             raise
@@ -186,22 +190,31 @@ class Execution:
         """Decide what the exception means and report it, once however many layers it passes."""
         job = self.job
         job.is_over = True
-        if self.outcome and not (self.outcome.recorded and job.error is None):
-            return self.outcome
+        if job.outcome:
+            return job.outcome
         error = middleware.as_raised(error)
+        arguments = [*self.args, *self.kwargs.values()]
         if payload.has_records(job.claimed.payload):
             # The payload has only the keys of records, and an error may quote their fields.
-            job.redactor.learn([self.args, self.kwargs])
+            job.redactor.learn(arguments)
         variables = self.variables or copy_context()
-        if self.outcome:
-            job.error = error
+        if self.has_committed:
+            job.error, job.outcome = error, _RECORDED
             variables.run(reporting.error_after_commit, job, error)
         else:
             outcome = errors.outcome_of(job, error, self.options)
-            names = record_names_in(outcome.error, [*self.args, *self.kwargs.values()])
-            self.outcome = outcome = outcome._replace(record_names=names) if names else outcome
-            self.outcome = variables.run(reporting.attempt, job, error, outcome, self.options)
-        return self.outcome
+            job.outcome = outcome._replace(record_names=record_names_in(outcome.error, arguments))
+            job.outcome = variables.run(reporting.attempt, job, error, job.outcome, self.options)
+        return job.outcome
+
+
+def _call_afterwards(job: RunningJob) -> None:
+    """What the job left to be done outside its transaction. That cannot change its outcome."""
+    for callback in job.afterwards:
+        try:
+            callback()
+        except Exception as error:
+            reporting.aside(job, "has ended, but what it left to do afterwards raised", error)
 
 
 def _run_async(job: RunningJob, start: Callable[[], Any]) -> Any:

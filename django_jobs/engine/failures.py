@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from django_jobs.api.calls import Call
 from django_jobs.db import clock
-from django_jobs.engine import hooks, reporting
+from django_jobs.engine import reporting
 from django_jobs.models import Alert
 from django_jobs.store.rows import Row
 
@@ -32,8 +31,3 @@ def alert(failed: Sequence[Row]) -> None:
     for listener in listeners:
         listener(failed)
     reporting.after_commit(failed)
-
-
-def report(failed: Sequence[Row]) -> Iterable[Call]:
-    alert(failed)
-    return hooks.calls_for(failed)

@@ -97,22 +97,26 @@ def _announce(failure: Failure) -> None:
     else:
         level, what, outcome = logging.WARNING, f"failed on attempt {failure.attempt}:", "retry"
     about = logs.about(failure.job_id, failure.name, failure.queue_name, failure.attempt)
-    about |= logs.ending(outcome, failure.duration)
-    _log(level, about, what, failure.message, failure.exception, failure.traceback)
     config = conf.get()
+    # Before the log: an error tracker takes an exception that it has seen there for a duplicate.
     for hook in middleware.hooks([*config.integrations.active(), *config.middleware], "on_error"):
         try:
             hook(failure)
         except Exception as error:
             # Only its class: the frames above this one hold the job's arguments.
-            what = f"is not reported to {hook.__qualname__}, which raised"
-            _log(logging.ERROR, about, what, type(error).__qualname__)
+            problem = f"is not reported to {hook.__qualname__}, which raised"
+            _log(logging.ERROR, about, problem, type(error).__qualname__)
+    about |= logs.ending(outcome, failure.duration)
+    _log(level, about, what, failure.message, failure.exception, failure.traceback)
 
 
 def error_after_commit(job: RunningJob, error: BaseException) -> None:
-    """An `on_commit` callback or a middleware raised, when an atomic job was already done."""
-    described = errors.describe(error, job.redactor)
-    what, safe = "is done, but an on_commit callback raised", job.redactor.exception(error)
+    aside(job, "is done, but an on_commit callback raised", error)
+
+
+def aside(job: RunningJob, what: str, error: BaseException) -> None:
+    """Log an error that came too late to change the attempt's outcome."""
+    described, safe = errors.describe(error, job.redactor), job.redactor.exception(error)
     _log(logging.ERROR, logs.about_running(job), what, described.error, safe, described.traceback)
 
 

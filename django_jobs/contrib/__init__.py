@@ -1,0 +1,1 @@
+"""Bridges to other libraries. Each is imported only in a project that uses its library."""
