@@ -46,7 +46,9 @@ class Settings:
     max_payload: int = 2**20
     contexts: dict[str, Context]
     middleware: tuple[Any, ...] = ()
-    integrations: Integrations = field(default_factory=lambda: Integrations(middleware.INTEGRATIONS))
+    integrations: Integrations = field(
+        default_factory=lambda: Integrations(middleware.INTEGRATIONS)
+    )
 
     @cached_property
     def surrounds_jobs(self) -> bool:

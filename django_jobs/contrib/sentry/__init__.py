@@ -102,14 +102,17 @@ def _scope_of(
         scope.clear_breadcrumbs()
         spans.join_trace(tracing.headers_in(meta, KEY))
         sentry_sdk.get_current_scope().set_transaction_name(name, source="task")
-        scope.set_tags({"job_id": job_id, "job_name": name, "queue": queue_name, "attempt": attempt})
+        scope.set_tags(
+            {"job_id": job_id, "job_name": name, "queue": queue_name, "attempt": attempt}
+        )
         yield scope
 
 
 def _capture(failure: Failure) -> None:
     event: Any
+    hint: dict[str, Any] = {}
     if failure.exception is None:
-        event, hint = _event_from_texts(failure), {}
+        event = _event_from_texts(failure)
     else:
         event, hint = event_from_exception(failure.exception, mechanism=dict(_MECHANISM))
         for raised in event["exception"]["values"][-1:]:

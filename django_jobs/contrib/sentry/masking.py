@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 import sentry_sdk
-from sentry_sdk.utils import AnnotatedValue, safe_repr
+from sentry_sdk.utils import AnnotatedValue, safe_repr  # type: ignore[attr-defined]
 
 from django_jobs.api import current_job
 from django_jobs.engine.running_job import RunningJob

@@ -30,7 +30,11 @@ def join_trace(headers: dict[str, str]) -> None:
 
 def start(name: str, headers: dict[str, str], attributes: dict[str, Any]) -> Any:
     if _streams():
-        kind = {"sentry.op": OPERATION, "sentry.origin": ORIGIN, "sentry.segment.name.source": "task"}
+        kind = {
+            "sentry.op": OPERATION,
+            "sentry.origin": ORIGIN,
+            "sentry.segment.name.source": "task",
+        }
         span = sdk.traces.start_span(name=name, attributes=attributes | kind, parent_span=None)
     else:
         transaction = sdk.continue_trace(headers, op=OPERATION, name=name, source="task")
