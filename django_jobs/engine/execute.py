@@ -27,16 +27,13 @@ from django_jobs.db import connection
 from django_jobs.db.errors import is_lock_error
 from django_jobs.engine import errors, forks, guards, record, reporting
 from django_jobs.engine.errors import MISSING_RECORD, Unrunnable
-from django_jobs.engine.refusals import out_of_time, unknown_arguments
-from django_jobs.engine.refusals import unknown as unknown
+from django_jobs.engine.refusals import out_of_time, unknown, unknown_arguments
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import MissingRecordError, PayloadError, Stopped, Suspended
 from django_jobs.serialization import codec, payload
 from django_jobs.store.failure_hash import record_names_in
 from django_jobs.store.outcomes import DONE, UNSTORABLE, UNWANTED, Kind, Outcome, Report
 from django_jobs.utils.text import one_line
-
-logger = logging.getLogger("django_jobs")
 
 _RECORDED = Outcome(Kind.DONE, recorded=True)
 
@@ -241,9 +238,3 @@ def _load(load: Callable[..., Any], *arguments: Any) -> Any:
         raise Unrunnable(MISSING_RECORD) from error
     except PayloadError as error:
         raise Unrunnable("Unreadable payload") from error
-
-
-def log_failure(name: str, job_id: int, attempt: int, outcome: Outcome) -> None:
-    """The supervisor's line about an attempt whose process died."""
-    values = (one_line(name), job_id, attempt, one_line(outcome.error), outcome.traceback)
-    logger.warning("%s #%s failed on attempt %s: %s\n%s", *values)

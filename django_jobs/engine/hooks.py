@@ -39,12 +39,15 @@ def calls_for(ended: Sequence[Row]) -> Iterator[Call]:
     ids = [
         row.id
         for row in (ended if hooked else ())
-        if row.name in hooked and row.stop_request != StopRequest.DELETE
-        if row.state != "done" or hooked[row.name].options.on_end
+        if row.name in hooked and (row.state != "done" or hooked[row.name].options.on_end)
     ]
+    deleted = {row.id for row in (ended if ids else ()) if row.stop_request == StopRequest.DELETE}
     for start in range(0, len(ids), _AT_ONCE):
         for job in Job.objects.filter(pk__in=ids[start : start + _AT_ONCE]).order_by("pk"):
-            yield from _calls_of(job, hooked[job.name])
+            # A job that is being deleted would be gone before a hook could read it.
+            if job.pk not in deleted:
+                yield from _hooks_of(job, hooked[job.name])
+            yield from _follow_ups_of(job, hooked[job.name])
 
 
 def awaited_ids() -> set[int]:
@@ -63,13 +66,16 @@ def _has_hooks(definition: Definition) -> bool:
     return bool(options.on_end or options.on_failure or definition.follows_up)
 
 
-def _calls_of(job: Job, definition: Definition) -> Iterator[Call]:
+def _hooks_of(job: Job, definition: Definition) -> Iterator[Call]:
     for option in ("on_failure", "on_end") if job.state == "failed" else ("on_end",):
         try:
             if call := _hook(job, definition, option):
                 yield call
         except Exception as error:
             _complain(job, f"Its {option} job", error)
+
+
+def _follow_ups_of(job: Job, definition: Definition) -> Iterator[Call]:
     if definition.follows_up and job.state != "done":
         try:
             yield from list(definition.follow_up(job))

@@ -64,7 +64,9 @@ def test_one_that_raises_first_keeps_the_job_from_running(install, seen):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_one_that_raises_after_an_atomic_job_has_committed_does_not_repeat_it(install, seen, caplog):
+def test_one_that_raises_after_an_atomic_job_has_committed_does_not_repeat_it(
+    install, seen, caplog
+):
     @contextmanager
     def late(job):
         yield

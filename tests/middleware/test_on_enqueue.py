@@ -112,7 +112,9 @@ def test_with_no_caller_the_refused_job_fails_alone(install):
     members.refresh_from_db()
     assert (members.done, members.failed) == (1, 0)
     failed = Job.objects.filter(state="failed")
-    assert [row.last_error for row in failed] == ["on_enqueue raised PermissionError: over quota"] * 2
+    assert [row.last_error for row in failed] == [
+        "on_enqueue raised PermissionError: over quota"
+    ] * 2
     assert Alert.objects.count() == 2
 
 

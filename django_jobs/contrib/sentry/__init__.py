@@ -43,7 +43,15 @@ class Sentry:
 
     def is_set_up(self) -> bool:
         # SDK 1 has no such scopes. Its logging integration makes an event of our ERROR.
-        return hasattr(sentry_sdk, "isolation_scope") and sentry_sdk.get_client().is_active()
+        if not hasattr(sentry_sdk, "isolation_scope"):
+            return False
+        client = sentry_sdk.get_client()
+        # Without a DSN there is no transport, as in a project's development settings.
+        if not (client.is_active() and (client.transport or client.options.get("spotlight"))):
+            return False
+        # Here, because each `init()` makes a new client.
+        masking.install(client.options)
+        return True
 
     def on_enqueue(self, call: NewJob) -> None:
         if call.is_unattended:
@@ -58,7 +66,7 @@ class Sentry:
     def around(self, job: RunningJob) -> Iterator[None]:
         about = (job.name, job.queue_name, job.claimed.id, job.attempt)
         with _scope_of(job.meta, *about) as scope:
-            masking.protect(scope, job)
+            masking.follow_into_threads(scope, job)
             headers = tracing.headers_in(job.meta, KEY)
             span = spans.start(job.name, headers, tracing.attempt_attributes(*about))
             try:

@@ -1,85 +1,93 @@
-"""Keeping a job's secrets out of all that is sent to Sentry while it runs.
+"""Keeping jobs' secrets out of all that is sent to Sentry.
 
-That is not only our own event. The job's code may capture others, and the SDK records its log
-lines, queries and requests as breadcrumbs and spans.
+That is not only our own event. A job's code may capture others, and the SDK records its log lines,
+queries and requests. Event processors come too early, since the SDK attaches stacks after them, and
+streamed spans pass none. So we stand behind the client's `before_send` callbacks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sentry_sdk
-from sentry_sdk.utils import AnnotatedValue, safe_repr  # type: ignore[attr-defined]
+from sentry_sdk.utils import safe_repr
 
 from django_jobs.api import current_job
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.serialization.redactor import MASK, Redactor
+from django_jobs.serialization.redactor import Redactor
 
+_CALLBACKS = (
+    *("before_send", "before_send_transaction"),
+    *("before_send_span", "before_send_log", "before_send_metric"),
+)
 # What Sentry needs as it is, to place an event in its trace.
 _IDENTIFIERS = frozenset(
     {"event_id", "trace_id", "span_id", "parent_span_id", "dynamic_sampling_context"}
 )
-# Deeper than Sentry would send it. It also ends a value that contains itself.
-_MAX_DEPTH = 20
+_HINT = "django_jobs.job"
 
 
-def protect(scope: sentry_sdk.Scope, job: RunningJob) -> None:
-    def mask_event(event: Any, hint: object) -> Any:
-        return _masked(event, job.redactor)
-
-    scope.add_event_processor(mask_event)
-    # Streamed spans, logs and metrics pass no processor, only the client's own callbacks.
-    options = sentry_sdk.get_client().options
-    for name in ("before_send_span", "before_send_log", "before_send_metric"):
+def install(options: dict[str, Any]) -> None:
+    """Wrap the callbacks in a client's options, unless that has been done."""
+    if isinstance(options["before_send"], _BeforeSend):
+        return
+    for name in _CALLBACKS:
         if name in options and not isinstance(options[name], _BeforeSend):
             own = options[name] or (options.get("_experiments") or {}).get(name)
             options[name] = _BeforeSend(own)
 
 
-class _BeforeSend:
-    """Stands in front of the project's own callback, and changes nothing outside a job."""
+def follow_into_threads(scope: sentry_sdk.Scope, job: RunningJob) -> None:
+    """A thread that the job starts inherits its scope, but not `current_job()`."""
 
+    def name_job(event: Any, hint: dict[str, Any]) -> Any:
+        hint[_HINT] = job
+        return event
+
+    scope.add_event_processor(name_job)
+
+
+class _BeforeSend:
     def __init__(self, own: Callable[[Any, Any], Any] | None) -> None:
         self.own = own
 
-    def __call__(self, item: Any, hint: Any) -> Any:
-        job = current_job.running.get()
-        if isinstance(job, RunningJob) and job.redactor.has_secrets:
-            item = _masked(item, job.redactor)
-        return self.own(item, hint) if self.own else item
+    def __call__(self, item: Any, hint: dict[str, Any]) -> Any:
+        job = hint.pop(_HINT, None) or current_job.running.get()
+        if self.own and (item := self.own(item, hint)) is None:
+            return None
+        redactor = job.redactor if isinstance(job, RunningJob) else None
+        has_secrets = redactor is not None and redactor.has_secrets
+        # A variable may hold a part or a hash of a secret. Those in our own code, and in the code
+        # below an error that we log, hold the payloads of other jobs.
+        hides_all = has_secrets or item.get("logger") == "django_jobs"
+        for frame in _frames(item):
+            if hides_all or str(frame.get("module")).partition(".")[0] == "django_jobs":
+                frame.pop("vars", None)
+        return _masked(item, redactor) if redactor and has_secrets else item
 
 
-def _masked(value: Any, redactor: Redactor, holders: tuple[int, ...] = ()) -> Any:
-    """A copy, since breadcrumbs and extras hold the project's own live objects."""
+def _frames(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    holders = [event]
+    for key in ("exception", "threads"):
+        holders += (event.get(key) or {}).get("values") or []
+    for holder in holders:
+        yield from (holder.get("stacktrace") or {}).get("frames") or []
+
+
+def _masked(value: Any, redactor: Redactor) -> Any:
+    if isinstance(value, dict):
+        return {
+            _masked(key, redactor): item if key in _IDENTIFIERS else _masked(item, redactor)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_masked(item, redactor) for item in value]
     if isinstance(value, str):
         return redactor.text(value)
-    if value is None or isinstance(value, bool | datetime):
-        return value
     if isinstance(value, int | float):
         return redactor.value(value)
-    if id(value) in holders or len(holders) > _MAX_DEPTH:
-        return MASK
-    holders = (*holders, id(value))
-    if isinstance(value, AnnotatedValue):
-        return AnnotatedValue(_masked(value.value, redactor, holders), value.metadata)
-    if isinstance(value, Mapping):
-        return {
-            _masked(key, redactor) if isinstance(key, str) else key: (
-                item if key in _IDENTIFIERS else _masked(item, redactor, holders)
-            )
-            for key, item in value.items()
-            if not (key == "vars" and _hides_variables(value, redactor))
-        }
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_masked(item, redactor, holders) for item in value]
+    # The attributes of a log line may still be the project's own objects.
     shown = safe_repr(value)
     masked = redactor.text(shown)
     return value if masked == shown else masked
-
-
-def _hides_variables(frame: Mapping[str, Any], redactor: Redactor) -> bool:
-    """A variable may hold a part or a hash of a secret, and the worker's hold other jobs."""
-    is_ours = str(frame.get("module")).partition(".")[0] == "django_jobs"
-    return "lineno" in frame and (redactor.has_secrets or is_ours)

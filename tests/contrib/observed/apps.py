@@ -1,0 +1,53 @@
+"""Sets up both SDKs as a project would, writing all that they send to files in $OBSERVED."""
+
+import json
+import os
+from pathlib import Path
+
+import sentry_sdk
+from django.apps import AppConfig
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from sentry_sdk.integrations.logging import LoggingIntegration
+
+
+def write(kind, data):
+    with Path(os.environ["OBSERVED"], f"{kind}.{os.getpid()}.jsonl").open("a") as file:
+        file.write(json.dumps(data) + "\n")
+
+
+class Transport(sentry_sdk.Transport):
+    def capture_envelope(self, envelope):
+        for item in envelope.items:
+            write("sentry", {"type": item.type, "body": json.loads(item.get_bytes())})
+
+
+class Exporter(SpanExporter):
+    def export(self, spans):
+        for span in spans:
+            write("opentelemetry", json.loads(span.to_json()))
+        return SpanExportResult.SUCCESS
+
+
+def before_send(event, hint):
+    event.setdefault("tags", {})["checked"] = "yes"
+    return event
+
+
+class Observed(AppConfig):
+    name = "tests.contrib.observed"
+
+    def ready(self):
+        sentry_sdk.init(
+            "http://public@localhost/1",
+            transport=Transport,
+            before_send=before_send,
+            traces_sample_rate=1,
+            auto_enabling_integrations=False,
+            # The setting under which each of our warnings would be an event of its own.
+            integrations=[LoggingIntegration(event_level="WARNING")],
+        )
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(Exporter()))
+        trace.set_tracer_provider(provider)
