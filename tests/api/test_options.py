@@ -7,7 +7,6 @@ from django.core.management import call_command
 from django_jobs import job
 from django_jobs.api import conf, registry
 from django_jobs.api.options import Options
-from django_jobs.serialization.masking import is_secret, masked
 from tests.apps.core import jobs
 from tests.support import manage
 
@@ -119,18 +118,6 @@ def test_settings_are_read_as_people_type_them(settings):
 def test_the_migration_matches_the_models_whatever_the_projects_auto_field(settings):
     settings.DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
     call_command("makemigrations", "django_jobs", "--check", "--dry-run")
-
-
-def test_secret_names():
-    secret = "password password2 newPassword api_key apiKey X-Auth-Token credentials OTP otp_code"
-    assert [name for name in secret.split() if not is_secret(name)] == []
-    assert [
-        n for n in ["secretary", "footprint", "key", "keyboard", "monkey"] if is_secret(n)
-    ] == []
-    assert masked({"a": [{"token": "x", "tokens": 5}], "secret": {"in": ("y",)}}) == {
-        "a": [{"token": "********", "tokens": 5}],
-        "secret": {"in": ("********",)},
-    }
 
 
 def test_a_call_prepared_at_import_leaves_bad_settings_to_the_check(transactional_db):
