@@ -95,7 +95,7 @@ def _announce(failure: Failure) -> None:
     if failure.is_final:
         level, what, outcome = logging.ERROR, "failed for good:", "failed"
     else:
-        level, what, outcome = logging.WARNING, f"failed on attempt {failure.attempt}:", "retry"
+        level, what, outcome = logging.WARNING, f"failed on attempt {failure.attempt}:", "retried"
     about = logs.about(failure.job_id, failure.name, failure.queue_name, failure.attempt)
     config = conf.get()
     # Before the log: an error tracker takes an exception that it has seen there for a duplicate.

@@ -58,7 +58,7 @@ def test_a_retry_is_a_warning_and_the_end_one_error_inside_the_contexts(
     with committing():
         run(row, scheduled=True)
     assert lines(handler, "levelname", "attempt", "outcome") == [
-        ("WARNING", 1, "retry"),
+        ("WARNING", 1, "retried"),
         ("ERROR", 2, "failed"),
     ]
     about = (row.pk, row.name, "slow", "acme")
@@ -79,7 +79,7 @@ def test_crashes_are_logged_alike_where_they_are_recorded(settings, handler, com
         with committing():
             record.record([Report(row.pk, claim, 1, 2, crash)], "worker")
     assert lines(handler, "levelname", "job_id", "attempt", "outcome", "tenant") == [
-        ("WARNING", row.pk, 1, "retry", "acme"),
+        ("WARNING", row.pk, 1, "retried", "acme"),
         ("ERROR", row.pk, 2, "failed", "acme"),
     ]
 
