@@ -16,6 +16,7 @@ import sentry_sdk
 from sentry_sdk.scope import add_global_event_processor
 from sentry_sdk.utils import event_from_exception
 
+from django_jobs import logs
 from django_jobs.api import conf
 from django_jobs.api.middleware import Failure
 from django_jobs.api.new_jobs import NewJob
@@ -110,9 +111,8 @@ def _scope_of(
         scope.clear_breadcrumbs()
         spans.join_trace(tracing.headers_in(meta, KEY))
         sentry_sdk.get_current_scope().set_transaction_name(name, source="task")
-        scope.set_tags(
-            {"job_id": job_id, "job_name": name, "queue": queue_name, "attempt": attempt}
-        )
+        for tag, value in logs.about(job_id, name, queue_name, attempt).items():
+            scope.set_tag(tag, value)
         yield scope
 
 
