@@ -11,7 +11,8 @@ from django.db import router
 from django.db.models import Model
 
 from django_jobs.events import declarations
-from django_jobs.events.handlers import Handler, Misdeclared, resolve
+from django_jobs.events.declarations import Misdeclared
+from django_jobs.events.handlers import Handler, resolve
 from django_jobs.models.base import alias
 from django_jobs.utils.text import did_you_mean
 
@@ -60,7 +61,8 @@ def _check_model(model: type[Model]) -> Iterator[CheckMessage]:
 
 
 def _check_on_delete(handler: Handler) -> Iterator[tuple[int, str]]:
-    for field in handler.model._meta.concrete_fields:
+    # A timer whose record has gone unseen finds that out when it runs.
+    for field in () if handler.timer else handler.model._meta.concrete_fields:
         on_delete = getattr(field.remote_field, "on_delete", None)
         # Only DB_CASCADE and its kin have an operation.
         operation = getattr(on_delete, "operation", None)

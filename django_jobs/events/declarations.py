@@ -1,11 +1,13 @@
-"""What users write down: `Events`, `On` and `watch()`."""
+"""What users write down: `Events`, `On`, `At` and `watch()`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from datetime import time, timedelta
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 from django.dispatch import Signal
 
@@ -13,6 +15,14 @@ from django_jobs.serialization.event import Action, Event
 
 Target = str | Callable[[Event], object]
 Names = str | Iterable[str]
+
+
+class Misdeclared(ImproperlyConfigured):
+    """A mistake in a declaration. The system check reports it under this number."""
+
+    def __init__(self, number: int, message: str) -> None:
+        super().__init__(message)
+        self.number = number
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,19 @@ class On:
             object.__setattr__(self, "fields", _several(self.fields))
 
 
+@dataclass(frozen=True)
+class At:
+    """A job to run when the date in a field comes, or some time before or after it."""
+
+    field: str
+    handler: Target
+    _: KW_ONLY
+    before: float | timedelta | None = None
+    after: float | timedelta | None = None
+    time: str | time | None = None
+    when: Callable[[Event], object] | None = None
+
+
 Handlers = Target | On | Iterable[Target | On]
 
 
@@ -42,14 +65,21 @@ class Events:
         create: Handlers = (),
         update: Handlers = (),
         delete: Handlers = (),
+        at: At | Iterable[At] = (),
         include: Names = (),
         exclude: Names = (),
     ) -> None:
         given: dict[Action, Handlers] = {"create": create, "update": update, "delete": delete}
-        self.handlers = [
+        self.handlers: list[tuple[Action, On | At]] = [
             (action, on if isinstance(on, On) else On(on))
             for action, handlers in given.items()
             for on in _several(handlers)
+        ]
+        # Each kind of write may move a timer. Anything but an At is left for the checks to report.
+        self.handlers += [
+            (action, each) if isinstance(each, At) else ("due", On(each))
+            for each in _several(at)
+            for action in given
         ]
         self.include = _several(include)
         self.exclude = _several(exclude)
@@ -72,6 +102,7 @@ def watch(
     create: Handlers = (),
     update: Handlers = (),
     delete: Handlers = (),
+    at: At | Iterable[At] = (),
     include: Names = (),
     exclude: Names = (),
 ) -> None:
@@ -82,7 +113,9 @@ def watch(
             f'watch() takes a model or its "app.Model" label, not {model!r}. '
             "For many-to-many links, pass the field's .through."
         )
-    events = Events(create=create, update=update, delete=delete, include=include, exclude=exclude)
+    events = Events(
+        create=create, update=update, delete=delete, at=at, include=include, exclude=exclude
+    )
     subject = model.strip().lower() if isinstance(model, str) else model
     # Django may call an app's ready() more than once.
     if not any(other == subject and vars(known) == vars(events) for other, known in watched):
@@ -95,7 +128,7 @@ def declared_on(model: type[Model]) -> Iterator[Events]:
     # A concrete or proxy base answers for everything above it.
     bases = [b for b in model.__mro__[1:] if hasattr(b, "_meta") and not b._meta.abstract]
     overridden: set[str] = set()
-    for owner in model.__mro__:
+    for owner in (model,) if _is_history(model) else model.__mro__:
         if any(issubclass(base, owner) for base in bases):
             continue
         own = {name: value for name, value in vars(owner).items() if type(value) is Events}
@@ -105,6 +138,13 @@ def declared_on(model: type[Model]) -> Iterator[Events]:
         yield from (events for subject, events in watched if subject is owner)
     # An app's label may have capitals, which `label_lower` keeps.
     yield from (events for subject, events in watched if subject == model._meta.label.lower())
+
+
+def _is_history(model: type[Model]) -> bool:
+    """Whether it is django-simple-history's log of another model, whose bases it may share."""
+    return any(base.__module__ == "simple_history.models" for base in model.__mro__) and hasattr(
+        model, "instance_type"
+    )
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -3,20 +3,23 @@
 `events/orm/` finds out how each record was stored before and after a write, and hands those pairs
 to a `Dispatcher`, a page at a time, inside the write's transaction. The dispatcher builds an
 `Event` for each handler that the change concerns. Jobs are inserted at once, so that they commit
-with the write. Inline handlers wait until the write's last statement has run.
+with the write, and so are the timers that it moves. Inline handlers wait until the write's last
+statement has run.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from django.db import connections, transaction
 
-from django_jobs.api import conf, contexts, current_job
+from django_jobs.api import conf, contexts, current_job, middleware
 from django_jobs.api.calls import Call
+from django_jobs.db.connection import write_transaction
 from django_jobs.engine import enqueue
-from django_jobs.events import payloads
+from django_jobs.events import payloads, suppression, timers
 from django_jobs.events.handlers import Handler
 from django_jobs.events.spool import Spool
 from django_jobs.models.base import alias
@@ -46,11 +49,12 @@ class Dispatcher:
         # that may share the round trip of the very last statement.
         self.commit_clause: Callable[[], str] | None = None
         self._after_commit: Spool[list[Call]] | None = None
+        self._dated_after_commit: Spool[list[tuple[int, Any]]] | None = None
         self._inline: Spool[list[tuple[int, Event]]] = Spool()
 
     def dispatch(self, table: str, decoder: Decoder, rows: Iterable[RowChange]) -> None:
         """Fire for a page of records of the concrete model whose lower-case label is `table`."""
-        calls, inline, captured = [], [], None
+        calls, inline, dated, captured = [], [], [], None
         for pk, old, new in rows:
             action: Action = "create" if old is None else "delete" if new is None else "update"
             changes = decoder.changes(old, new) if old and new else {}
@@ -58,6 +62,9 @@ class Dispatcher:
                 if handler.action != action or handler.table != table:
                     continue
                 if old and new and handler.fields.isdisjoint(changes):
+                    continue
+                if handler.timer:
+                    dated.append(timers.Dated(handler, pk, decoder.values(new) if new else {}))
                     continue
                 seen = {n: pair for n, pair in changes.items() if n not in handler.ignored}
                 data = decoder.values(new or old or ())
@@ -69,7 +76,12 @@ class Dispatcher:
                     continue
                 if captured is None:
                     captured = contexts.capture(conf.get().contexts)
-                calls.append(payloads.prepare(handler.job, event, handler.omitted, captured))
+                trail = current_job.trail.get()
+                calls.append(payloads.prepare(handler.job, event, handler.omitted, captured, trail))
+        if dated and self.using != alias():
+            self._move_timers_on_commit(dated)
+        elif dated:
+            calls += timers.move(dated, self.using, may_fire_now=not suppression.is_silent())
         if inline:
             self._inline.append(inline)
         if calls:
@@ -99,6 +111,30 @@ class Dispatcher:
             transaction.on_commit(enqueue_events, using=self.using, robust=True)
             self._after_commit = waiting
         self._after_commit.append(calls)
+
+    def _move_timers_on_commit(self, dated: list[timers.Dated]) -> None:
+        """The records are read again then, since a later write may have got there first."""
+        if self._dated_after_commit is None:
+            waiting: Spool[list[tuple[int, Any]]] = Spool()
+            may_fire_now = not suppression.is_silent()
+            # The commit may come after the writer has left its tenant.
+            active = conf.get().contexts
+            layers = contexts.layers(active, contexts.capture(active))
+
+            def move_page(page: list[tuple[int, Any]]) -> None:
+                for index in {index for index, _ in page}:
+                    pks = [pk for other, pk in page if other == index]
+                    with write_transaction():
+                        records = timers.reread(self.handlers[index], pks, self.using)
+                        enqueue.many(timers.move(records, self.using, may_fire_now=may_fire_now))
+
+            def move_timers() -> None:
+                for page in waiting:
+                    middleware.within(layers, partial(move_page, page))
+
+            transaction.on_commit(move_timers, using=self.using, robust=True)
+            self._dated_after_commit = waiting
+        self._dated_after_commit.append([(self.handlers.index(d.handler), d.pk) for d in dated])
 
 
 def _call_inline(handler: Handler, event: Event) -> None:

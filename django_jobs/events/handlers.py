@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
+from django.apps import apps as installed_apps
+from django.core.signals import setting_changed
 from django.db import models
 from django.db.models.signals import class_prepared
 from django.utils.module_loading import import_string
@@ -17,20 +18,11 @@ from django.utils.module_loading import import_string
 from django_jobs.api import registry
 from django_jobs.api.definitions import JobDefinition, signature_of
 from django_jobs.events import declarations
-from django_jobs.events.declarations import Events
+from django_jobs.events.columns import attnames, changes_at_every_save, omitted, with_companions
+from django_jobs.events.declarations import At, Events, Misdeclared, On
+from django_jobs.events.moments import TimerRule, rule_of
 from django_jobs.serialization.event import Action, Event
-from django_jobs.serialization.masking import is_secret
 from django_jobs.utils.text import did_you_mean
-
-_TEXT_TYPES = {"CharField", "TextField", "UUIDField", "JSONField", "ArrayField", "HStoreField"}
-
-
-class Misdeclared(ImproperlyConfigured):
-    """A mistake in a declaration. The system check reports it under this number."""
-
-    def __init__(self, number: int, message: str) -> None:
-        super().__init__(message)
-        self.number = number
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,12 +39,20 @@ class Handler:
     # None for an inline handler.
     job: JobDefinition[..., Any] | None
     when: Callable[[Event], object] | None
-    # Attnames: those whose change fires it, the auto_now ones that are no change to it,
-    # and those kept out of its jobs.
+    # The attnames whose change fires it.
     fields: frozenset[str]
+    # The attnames that every save rewrites, such as `auto_now` ones, and that are no change to it.
     ignored: frozenset[str]
+    # The attnames that are kept out of its jobs.
     omitted: tuple[str, ...]
     sees_generated: bool
+    # Set for an `At`. Such a handler is not fired by the write, which only moves its timer.
+    timer: TimerRule | None = None
+
+    @property
+    def rule(self) -> TimerRule:
+        assert self.timer
+        return self.timer
 
     def sees(self, attnames: Iterable[str]) -> bool:
         """Whether a write of these columns could fire it as an update."""
@@ -81,6 +81,18 @@ def sharing_rows_with(model: type[models.Model]) -> tuple[Handler, ...]:
 
 
 @cache
+def timer_handlers() -> dict[str, list[Handler]]:
+    """The handler of each `At` in the project, by its rule's key."""
+    found = defaultdict(list)
+    for model, events in _declarations(installed_apps):
+        for index, (action, on) in enumerate(events.handlers):
+            if isinstance(on, At) and action == "create":
+                handler = resolve(model, events, index)
+                found[handler.rule.key].append(handler)
+    return dict(found)
+
+
+@cache
 def _declarations(apps: Any) -> list[tuple[type[models.Model], Events]]:
     everyone = [model for app in list(apps.all_models.values()) for model in app.values()]
     return [(model, events) for model in everyone for events in declarations.declared_on(model)]
@@ -89,10 +101,17 @@ def _declarations(apps: Any) -> list[tuple[type[models.Model], Events]]:
 def _forget(**kwargs: Any) -> None:
     _declarations.cache_clear()
     sharing_rows_with.cache_clear()
+    timer_handlers.cache_clear()
+
+
+def _forget_moments(setting: str, **kwargs: Any) -> None:
+    if setting in ("TIME_ZONE", "USE_TZ"):
+        _forget()
 
 
 class_prepared.connect(_forget)
 declarations.changed.connect(_forget)
+setting_changed.connect(_forget_moments)
 
 
 def concrete(model: type[models.Model]) -> type[models.Model]:
@@ -102,31 +121,50 @@ def concrete(model: type[models.Model]) -> type[models.Model]:
 def resolve(model: type[models.Model], events: Events, index: int) -> Handler:
     action, on = events.handlers[index]
     try:
-        target = find(on.handler)
-        job = target if isinstance(target, JobDefinition) else None
-        function = job.function if job else target
-        name = job.name if job else _name(function)
-        if not (job or on.inline):
-            raise Misdeclared(
-                102, f"{name} is not a job. Decorate it with @job, or use On(..., inline=True)."
-            )
-        _check_signature(function, name, may_be_async=not on.inline)
-        if on.when is not None:
-            _check_signature(on.when, f"when={_name(on.when)}", may_be_async=False)
+        if isinstance(on, At):
+            return _resolve_at(model, events, index, on)
+        if action == "due" or isinstance(on.handler, At):
+            raise Misdeclared(110, 'Write timers as at=[At("field", handler)], and nothing else.')
         if on.fields is not None and (action != "update" or not on.fields):
             raise Misdeclared(105, "fields= is for update handlers, and names at least one field.")
-        named = _attnames(model, on.fields or ())
-        omitted = _omitted(model, events)
+        return _resolve_on(model, events, index, on)
     except Misdeclared as error:
+        where = f"{'due' if isinstance(on, At) else action} events of {model._meta.label}"
+        raise Misdeclared(error.number, f"{where}: {error}") from None
+
+
+def _resolve_at(model: type[models.Model], events: Events, index: int, at: At) -> Handler:
+    [attname] = attnames(model, [at.field])
+    if not isinstance(target := find(at.handler), JobDefinition):
+        raise Misdeclared(102, f"{_name(target)} is not a job. Decorate it with @job.")
+    handler = _resolve_on(model, events, index, On(target, fields=attname, when=at.when))
+    try:
+        rule = rule_of(at, model._meta.get_field(attname), handler.label, handler.name)
+    except (TypeError, ValueError) as error:
+        raise Misdeclared(110, str(error)) from None
+    # `when` is asked when the timer runs.
+    return replace(handler, timer=rule, when=None, fields=frozenset([attname]))
+
+
+def _resolve_on(model: type[models.Model], events: Events, index: int, on: On) -> Handler:
+    target = find(on.handler)
+    job = target if isinstance(target, JobDefinition) else None
+    function = job.function if job else target
+    name = job.name if job else _name(function)
+    if not (job or on.inline):
         raise Misdeclared(
-            error.number, f"{action} events of {model._meta.label}: {error}"
-        ) from None
+            102, f"{name} is not a job. Decorate it with @job, or use On(..., inline=True)."
+        )
+    _check_signature(function, name, may_be_async=not on.inline)
+    if on.when is not None:
+        _check_signature(on.when, f"when={_name(on.when)}", may_be_async=False)
+    named = with_companions(model, attnames(model, on.fields or ()))
     columns = model._meta.concrete_fields
-    ignored = frozenset(f.attname for f in columns if getattr(f, "auto_now", False)) - named
+    ignored = frozenset(f.attname for f in columns if changes_at_every_save(f)) - named
     fields = named or frozenset(f.attname for f in columns) - ignored
     return Handler(
         origin=(model, events, index),
-        action=action,
+        action=events.handlers[index][0],
         label=model._meta.label_lower,
         model=concrete(model),
         table=concrete(model)._meta.label_lower,
@@ -136,7 +174,7 @@ def resolve(model: type[models.Model], events: Events, index: int) -> Handler:
         when=on.when,
         fields=fields,
         ignored=ignored,
-        omitted=omitted,
+        omitted=omitted(model, events),
         sees_generated=any(f.generated and f.attname in fields for f in columns),
     )
 
@@ -170,42 +208,3 @@ def _check_signature(function: Any, name: str, *, may_be_async: bool) -> None:
         raise Misdeclared(
             103, f"{name} must be callable with the event as its only argument: {error}."
         ) from None
-
-
-def _attnames(model: type[models.Model], names: Iterable[Any]) -> frozenset[str]:
-    meta = model._meta
-    known = {name: f.attname for f in meta.concrete_fields for name in (f.name, f.attname)}
-    names = [str(name).strip() for name in names]
-    for name in names:
-        if name not in known:
-            hint = did_you_mean(name, known)
-            if any(f.name == name for f in meta.many_to_many):
-                hint = f" For its links, use watch({meta.object_name}.{name}.through, ...)."
-            raise Misdeclared(104, f'{meta.object_name} has no column "{name}".{hint}')
-    return frozenset(known[name] for name in names)
-
-
-def _omitted(model: type[models.Model], events: Events) -> tuple[str, ...]:
-    include, exclude = _attnames(model, events.include), _attnames(model, events.exclude)
-    if both := include & exclude:
-        raise Misdeclared(105, f'"{min(both)}" is in both include and exclude. Keep one.')
-    return tuple(
-        f.attname
-        for f in model._meta.concrete_fields
-        if f.attname in exclude or (f.attname not in include and _is_private(f))
-    )
-
-
-def _is_private(field: Any) -> bool:
-    if field.is_relation:
-        # Django's own checks report a key that points nowhere.
-        with suppress(ValueError, FieldDoesNotExist):
-            return _is_private(field.target_field)
-        return False
-    # What is encrypted in its own table would lie in the queue in the clear.
-    if any("encrypt" in kind.__name__.lower() for kind in type(field).__mro__):
-        return True
-    stored = field.output_field if field.generated else field
-    kind = stored.get_internal_type()
-    is_text = kind in _TEXT_TYPES or isinstance(stored, models.CharField | models.TextField)
-    return kind == "BinaryField" or (is_text and is_secret(field.name))

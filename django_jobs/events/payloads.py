@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from django_jobs.api import conf, current_job
+from django_jobs.api import conf
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.exceptions import PayloadError
@@ -16,40 +16,49 @@ from django_jobs.serialization.event import OMITTED, Event
 
 
 def prepare(
-    job: JobDefinition[..., Any], event: Event, omitted: tuple[str, ...], captured: dict[str, Any]
+    job: JobDefinition[..., Any],
+    event: Event,
+    omitted: tuple[str, ...],
+    captured: dict[str, Any],
+    trail: tuple[str, ...],
+    entries: dict[str, Any] | None = None,
 ) -> Call:
-    trail = current_job.trail.get()
+    """A value that cannot be stored travels in a plainer form, and the largest ones are omitted."""
+
+    def build() -> Call:
+        return job.build((event,), {}, captured, trail, entries=entries)
+
     if omitted:
-        event = _without(event, omitted)
+        event = without(event, omitted)
     with suppress(PayloadError):
-        return job.build((event,), {}, captured, trail)
+        return build()
 
     meta = event.model._meta
     event = replace(event, data=dict(event.data), changes=dict(event.changes))
-    event.pk = _storable(meta.pk, event.pk)[0]
+    event.pk = storable(meta.pk, event.pk)[0]
     sizes = {}
     for name, value in event.data.items():
-        values = [_storable(meta.get_field(name), v) for v in (value, *event.changes.get(name, ()))]
+        values = [storable(meta.get_field(name), v) for v in (value, *event.changes.get(name, ()))]
         event.data[name] = values[0][0]
         if name in event.changes:
             event.changes[name] = (values[1][0], values[2][0])
         sizes[name] = sum(size for _, size in values)
-    event = _without(event, tuple(name for name in sizes if sizes[name] >= codec.UNLIMITED))
+    event = without(event, tuple(name for name in sizes if sizes[name] >= codec.UNLIMITED))
     for name in sorted(event.data, key=lambda name: (name in job.template_fields, -sizes[name])):
         with suppress(PayloadError):
-            return job.build((event,), {}, captured, trail)
-        event = _without(event, (name,))
-    return job.build((event,), {}, captured, trail)
+            return build()
+        event = without(event, (name,))
+    return build()
 
 
-def _without(event: Event, names: tuple[str, ...]) -> Event:
+def without(event: Event, names: tuple[str, ...]) -> Event:
     data = {name: value for name, value in event.data.items() if name not in names}
     changes = {n: (OMITTED, OMITTED) if n in names else pair for n, pair in event.changes.items()}
     omitted = event.omitted + names
     return Event(event.action, event.label, event.pk, data, changes, omitted, event.using)
 
 
-def _storable(field: Any, value: Any) -> tuple[Any, int]:
+def storable(field: Any, value: Any) -> tuple[Any, int]:
     """The first form of the value that a job can carry, and its size."""
     # A custom field's own methods may raise anything.
     with suppress(Exception):
@@ -63,7 +72,7 @@ def _storable(field: Any, value: Any) -> tuple[Any, int]:
 def _forms(field: Any, value: Any) -> Iterator[Any]:
     yield bytes(value) if isinstance(value, memoryview) else value
     if isinstance(value, tuple) and hasattr(field, "fields"):
-        yield tuple(_storable(f, part)[0] for f, part in zip(field.fields, value, strict=True))
+        yield tuple(storable(f, part)[0] for f, part in zip(field.fields, value, strict=True))
     yield field.get_prep_value(value)
     if any("__str__" in vars(kind) for kind in type(value).__mro__ if kind not in (object, bytes)):
         yield str(value)

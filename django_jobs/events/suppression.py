@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -16,12 +17,16 @@ from django_jobs.events.handlers import Handler, find, sharing_rows_with
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# For each block that is open, the functions that it silences. An empty one silences all.
-_blocks: ContextVar[tuple[list[Any], ...]] = ContextVar("django_jobs.suppressed", default=())
+# For each block that is open, the functions that it silences. An empty one silences all, and
+# None keeps timers from following as well.
+_blocks: ContextVar[tuple[list[Any] | None, ...]] = ContextVar("django_jobs.suppressed", default=())
 
 
 class suppress_events:  # noqa: N801
-    """A block, or a decorator, in which writes fire none of these handlers, or none at all."""
+    """A block, or a decorator, in which writes fire none of these handlers, or none at all.
+
+    Unless their handler is named, timers still follow the dates that lie ahead.
+    """
 
     def __init__(self, *handlers: Target) -> None:
         self._handlers = handlers
@@ -48,13 +53,28 @@ class suppress_events:  # noqa: N801
         return cast(F, functools.wraps(function)(wrapper))
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """A block whose writes are Django's alone: they fire nothing, and move no timer."""
+    token = _blocks.set((*_blocks.get(), None))
+    try:
+        yield
+    finally:
+        _blocks.reset(token)
+
+
+def is_silent() -> bool:
+    """Whether all handlers are suppressed here and now."""
+    return not all(_blocks.get())
+
+
 def listening(model: type[Model]) -> tuple[Handler, ...]:
-    """The handlers that a write to this model may fire here and now."""
-    if (blocks := _blocks.get()) and not all(blocks):
+    """The handlers that a write to this model may fire, or move the timers of, here and now."""
+    if None in (blocks := _blocks.get()):
         return ()
     handlers = sharing_rows_with(model)
     for block in blocks:
-        handlers = tuple(handler for handler in handlers if handler.function not in block)
+        handlers = tuple(h for h in handlers if (h.function not in block if block else h.timer))
     return handlers
 
 

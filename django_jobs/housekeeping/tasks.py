@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from django.utils import timezone
 from django_jobs.api import conf
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
+from django_jobs.events import catching_up
 from django_jobs.housekeeping import ended, pruning, rollup
 from django_jobs.models import Job, Schedule, Statistic, Worker
 from django_jobs.scheduler import declarations, maintenance
@@ -30,6 +32,13 @@ def register() -> None:
     maintenance.register("statistics", 30, "Add up the statistics", rollup.roll_up)
     maintenance.register("prune", 60, "Delete old jobs and statistics", prune)
     maintenance.register("forget", 300, "Forget dead workers and removed schedules", forget)
+    maintenance.register(
+        "timers",
+        catching_up.PERIOD,
+        "Catch up with changed At() declarations",
+        partial(catching_up.take_turn, ended.TURN),
+        is_everywhere=True,
+    )
     if apps.is_installed("django.contrib.sessions"):
         # Sessions may be files, which are all read to find the expired ones.
         runs = "Clear expired sessions"

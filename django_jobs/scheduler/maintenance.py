@@ -10,7 +10,7 @@ from django_jobs.db import clock
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine.service import Service
 from django_jobs.models import Schedule
-from django_jobs.scheduler.declarations import Declaration
+from django_jobs.scheduler.declarations import HOUSEKEEPING, Declaration
 from django_jobs.scheduler.service import rows_of
 from django_jobs.scheduler.timing import Every
 from django_jobs.utils.text import one_line
@@ -23,16 +23,26 @@ MOST_TURNS = 100
 _registered: dict[str, Declaration] = {}
 # The tasks that a round leaves out unless they are due.
 _costly: set[str] = set()
+# The tasks that every process runs, from its start on. Each other one is run by one process.
+_everywhere: set[str] = set()
 
 
 def register(
-    name: str, every: float, runs: str, task: Callable[[], bool], *, is_costly: bool = False
+    name: str,
+    every: float,
+    runs: str,
+    task: Callable[[], bool],
+    *,
+    is_costly: bool = False,
+    is_everywhere: bool = False,
 ) -> None:
     """Add a task, which works for a few seconds at most and returns whether it has more to do."""
-    name = f"housekeeping.{name}"
+    name = HOUSEKEEPING + name
     _registered[name] = Declaration(name=name, timing=Every(every), runs=runs, task=task)
     if is_costly:
         _costly.add(name)
+    if is_everywhere:
+        _everywhere.add(name)
 
 
 def housekeeping() -> dict[str, Declaration]:
@@ -45,13 +55,18 @@ class MaintenanceService(Service):
     def __init__(self) -> None:
         super().__init__("housekeeper")
         self.tasks = housekeeping()
+        # When each of the tasks that run everywhere is next due in this process.
+        self._due_here: dict[str, datetime] = {}
 
     def step(self) -> float:
         waits = [20.0]
         for declaration, row in self._rows():
-            waits.append((row.next_run_at - clock.now()).total_seconds())
-            if waits[-1] <= 0 and not self.stopping and _take(declaration, row):
-                run(declaration, row.next_run_at)
+            now, is_everywhere = clock.now(), row.name in _everywhere
+            due = self._due_here.get(row.name, now) if is_everywhere else row.next_run_at
+            waits.append((due - now).total_seconds())
+            if due <= now and not self.stopping and (_take(declaration, row) or is_everywhere):
+                has_more = run(declaration, due)
+                self._due_here[row.name] = now if has_more else declaration.timing.after(now)
         return min(waits)
 
     def run_round(self) -> None:
@@ -67,7 +82,7 @@ class MaintenanceService(Service):
 
 
 def _take(declaration: Declaration, row: Schedule) -> bool:
-    """Of all who have read the same due time, one moves it on."""
+    """Move the task's due time on. Of all the processes that read the same one, one succeeds."""
     unchanged = Schedule.objects.filter(pk=row.pk, next_run_at=row.next_run_at, paused=False)
     following = declaration.timing.after(clock.now())
     return bool(unchanged.update(next_run_at=following, rule=declaration.rule))

@@ -1,4 +1,4 @@
-"""What a handler is told about a write."""
+"""What a handler is told about a record."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, models
 
 from django_jobs.utils.query_caches import load_record
 
-Action = Literal["create", "update", "delete"]
+Action = Literal["create", "update", "delete", "due"]
 
 
 class Omitted(enum.Enum):
@@ -29,7 +29,7 @@ OMITTED: Final = Omitted.OMITTED
 
 @dataclass(repr=False)
 class Event:
-    """One record was created, updated or deleted."""
+    """One record was created, updated or deleted, or a moment declared with `At` has come."""
 
     action: Action
     # A label rather than the class, so that a stored event still opens when its model is gone.

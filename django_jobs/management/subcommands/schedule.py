@@ -1,4 +1,4 @@
-"""`jobs schedule`: init, status, run, pause and resume."""
+"""`jobs schedule`: init, status, run, pause, resume and timers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 from django.apps import apps
 from django.core.management import CommandError
 
+from django_jobs.events import catching_up
 from django_jobs.management.subcommands.output import Options, Output, add, plural
 from django_jobs.scheduler import controls, status
 from django_jobs.scheduler.declarations import UnknownScheduleError
@@ -51,6 +52,7 @@ def register(subparsers: Any) -> None:
     add(group, "run", run, "Run a schedule now.", reports=True).add_argument("name")
     add(group, "pause", pause, "Keep a schedule from running.").add_argument("name")
     add(group, "resume", resume, "Let a paused schedule run again.").add_argument("name")
+    add(group, "timers", timers, "Set the timers that raw SQL or fixtures have left out.")
 
 
 def init(out: Output, options: Options) -> None:
@@ -110,6 +112,11 @@ def pause(out: Output, options: Options) -> None:
 def resume(out: Output, options: Options) -> None:
     name, is_changed = _control(controls.resume, options)
     out.line(f"Resumed {name}." if is_changed else f"{name} was not paused.")
+
+
+def timers(out: Output, options: Options) -> None:
+    catching_up.scan_everything()
+    out.line("Every record has the timers for its future moments.")
 
 
 def _some_stored() -> list[ScheduleStatus]:
