@@ -25,4 +25,4 @@ def enqueue_once(message_id: str, call: Call) -> None:
         Receipt.objects.filter(pk__in=hashes).delete()
     with write_transaction():
         if Receipt.objects.get_or_create({"received_at": clock.now()}, pk=digest(message_id))[1]:
-            enqueue.one(call)
+            enqueue.one(enqueue.unattended(call))

@@ -107,7 +107,7 @@ def test_retry_runs_a_refused_request_only_once_its_job_is_external(monkeypatch)
     run_jobs(raise_errors=False)
     assert marks() == []
 
-    monkeypatch.setitem(jobs.mark._given, "external", True)
+    monkeypatch.setitem(jobs.mark.given, "external", True)
     monkeypatch.setattr(jobs.mark, "_resolved", (None, None))
     row.retry()
     run_jobs()
