@@ -190,5 +190,6 @@ def _flatten(mime: Message) -> bytes:
 
 def _part(data: bytes) -> Any:
     if django.VERSION >= (6, 0):
-        return email.message_from_bytes(data, MIMEPart, policy=email.policy.default)
+        part_class: Any = MIMEPart
+        return email.message_from_bytes(data, part_class, policy=email.policy.default)
     return email.message_from_bytes(data, _LegacyPart)

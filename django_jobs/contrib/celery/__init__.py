@@ -1,0 +1,43 @@
+"""Celery's tasks as jobs, for a project whose broker is `django-jobs://`.
+
+Celery itself does the work at both ends. It publishes through a kombu transport of ours, which
+stores each message as a job under the task's name. A worker hands that message to Celery's own
+tracer, which calls the task, its callbacks and its result backend.
+
+This file is imported by every project, so it imports Celery only for one that uses it.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+from django.conf import settings
+from django.core import checks
+
+SCHEME = "django-jobs"
+
+
+def is_ours(url: object) -> bool:
+    return isinstance(url, str) and url.strip().lower().startswith(f"{SCHEME}:")
+
+
+def is_requested() -> bool:
+    """Whether the project's settings name our broker."""
+    return is_ours(getattr(settings, "CELERY_BROKER_URL", None))
+
+
+def install() -> None:
+    """Offer the broker to the project's Celery apps. One on another broker notices nothing."""
+    if not (is_requested() or "celery" in sys.modules):
+        return
+    if find_spec("celery"):
+        import_module(f"{__name__}.startup").connect()
+    else:
+        checks.register(_celery_is_missing, "django_jobs")
+
+
+def _celery_is_missing(**kwargs: object) -> list[checks.CheckMessage]:
+    message = f'CELERY_BROKER_URL is "{SCHEME}://", but Celery is not installed.'
+    return [checks.Error(message, 'Install the extra "celery".', id="django_jobs.E060")]

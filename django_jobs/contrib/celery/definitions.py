@@ -1,0 +1,73 @@
+"""The job definition behind a task: Celery's options, in our terms."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+from celery.utils.time import rate
+
+from django_jobs.api import registry
+from django_jobs.api.calls import Call
+from django_jobs.api.definitions import JobDefinition, signature_of
+from django_jobs.api.limits import Limit
+from django_jobs.api.options import GivenOptions, Options
+from django_jobs.contrib.celery import endings, running
+from django_jobs.models import Job
+
+_defining = threading.Lock()
+
+
+class CeleryDefinition(JobDefinition[..., Any]):
+    follows_up = True
+
+    def __init__(self, task: Any) -> None:
+        def run(*args: Any, **kwargs: Any) -> None:
+            running.run(task, args, kwargs)
+
+        self.task = task
+        super().__init__(run, _options(task))
+        self.loaded_at_startup = True
+        with suppress(TypeError, ValueError):
+            self.signature = signature_of(task.run)
+
+    def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """Celery does that, unless the task has `typing=False` or a `__call__` of its own."""
+
+    def named(self, args: Any, kwargs: dict[str, Any], *, defaults: bool = False) -> dict[str, Any]:
+        # Defaults are asked for to fill a template, and a task's limit has a fixed name.
+        return {} if defaults else super().named(args, kwargs)
+
+    def follow_up(self, job: Job) -> Iterable[Call]:
+        return endings.follow_up(self.task, job)
+
+
+def define(task: Any) -> None:
+    with _defining:
+        if task.name not in registry.definitions:
+            CeleryDefinition(task)
+
+
+def _options(task: Any) -> GivenOptions:
+    """These are all given, so that the project's DEFAULTS do not change how a task behaves."""
+    reruns = task.acks_late or getattr(task, "retry_on_worker_lost", False)
+    options: GivenOptions = {
+        "name": task.name,
+        # Only a crash uses one of these up. Retries are Celery's affair, and are refunded.
+        "max_attempts": Options().max_attempts if reruns else 1,
+        "retry_on": (),
+        "backoff": 0,
+        # A call may have its own time limit, so each attempt sets that as it starts.
+        "timeout": None,
+        "expires": None,
+        "atomic": False,
+    }
+    if (per_second := rate(task.rate_limit)) and not task.app.conf.worker_disable_rate_limits:
+        # In its lowest terms, since Celery spreads the starts out: "10/m" is one in six seconds.
+        starts = Fraction(per_second).limit_denominator(86400)
+        name = f"celery:{task.name}".replace("{", "(").replace("}", ")")
+        options["limit"] = Limit(name, rate=f"{starts.numerator}/{starts.denominator}s")
+    return options

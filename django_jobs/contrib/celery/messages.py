@@ -1,0 +1,118 @@
+"""A task's message, as its job stores and shows it.
+
+The message is kept whole in the job's envelope, with its body as the project's serializer wrote it,
+and that is what runs. The job's own arguments are only a likeness of the task's, for people to read
+and for the masking of secrets.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+from collections.abc import Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import Any, Self
+from uuid import UUID
+
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from django.db.models import Model
+from kombu import compression, serialization
+from kombu.utils import json
+
+from django_jobs.serialization.redactor import MASK
+from django_jobs.utils.text import digest
+
+ENTRY = "celery"
+# A body up to this size is shown whole. Of a larger one, each text and each list is cut short.
+SHOWN_WHOLE = 50_000
+_MOST_SHOWN = 200
+_DEEPEST_SHOWN = 20
+_SCALARS = (type(None), bool, int, float, datetime, date, time, timedelta, Decimal, UUID)
+
+
+@dataclasses.dataclass(slots=True)
+class Message:
+    headers: dict[str, Any]
+    properties: dict[str, Any]
+    content_type: str
+    content_encoding: str
+    body: bytes
+
+    @classmethod
+    def unpack(cls, text: str) -> Self:
+        head, _, body = base64.b64decode(text).partition(b"\n")
+        headers, properties, content_type, content_encoding = json.loads(head)
+        return cls(headers, properties, content_type, content_encoding, body)
+
+    def pack(self) -> str:
+        """In base64, so that no search of payloads finds a secret in it."""
+        head = json.dumps([self.headers, self.properties, self.content_type, self.content_encoding])
+        return base64.b64encode(b"\n".join([head.encode(), self.body])).decode()
+
+    def moment(self, header: str) -> datetime | None:
+        """Its `eta` or `expires`."""
+        value = maybe_iso8601(self.headers.get(header))
+        return value and maybe_make_aware(value)
+
+    def decode(self, accept: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        """The args, the kwargs, and the callbacks. Raises unless the type is one to `accept`."""
+        body = self.body
+        if method := self.headers.get("compression"):
+            body = compression.decompress(body, method)
+        args, kwargs, embedded = serialization.loads(
+            body, self.content_type, self.content_encoding, accept=accept
+        )
+        return args, kwargs, embedded or {}
+
+    def request(self, hostname: str, is_redelivered: bool = False) -> dict[str, Any]:
+        """What Celery's own worker makes of the headers: the contents of `task.request`."""
+        properties = self.properties
+        delivery = {"priority": properties.get("priority"), "redelivered": is_redelivered}
+        return self.headers | {
+            "properties": properties,
+            "reply_to": properties.get("reply_to"),
+            "correlation_id": properties.get("correlation_id"),
+            "delivery_info": properties.get("delivery_info", {}) | delivery,
+            "hostname": hostname,
+            "is_eager": False,
+        }
+
+    def shown_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Only for a message that this process has just serialized, whatever its type."""
+        args, kwargs, _ = self.decode(accept={self.content_type})
+        is_large = len(self.body) > SHOWN_WHOLE or "compression" in self.headers
+        most = _MOST_SHOWN if is_large else None
+        # A caller gives an `argsrepr` or `kwargsrepr` to keep the real values out of sight.
+        hides_args, hides_kwargs = (self.properties.get(n) for n in ("argsrepr", "kwargsrepr"))
+        return (
+            tuple(MASK if hides_args else _likeness(value, most) for value in args),
+            {n: MASK if hides_kwargs else _likeness(value, most) for n, value in kwargs.items()},
+        )
+
+
+def task_hash(task_id: str) -> str:
+    """A job keeps this in `record_hash`, whose index finds it by the task's id."""
+    return digest(f"celery task {task_id}")
+
+
+def _likeness(value: Any, most: int | None, depth: int = 0) -> Any:
+    """Plain data that looks like the value. Nothing in it is loaded when the job runs."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, str | bytes):
+        return value[: most and most * 10]
+    if isinstance(value, Model):
+        return f"<{value._meta.label} {value.pk}>" if isinstance(value.pk, int) else "<record>"
+    if dataclasses.is_dataclass(value):
+        value = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
+        }
+    if depth < _DEEPEST_SHOWN and isinstance(value, Mapping):
+        items = islice(value.items(), most)
+        return {str(key): _likeness(item, most, depth + 1) for key, item in items}
+    if depth < _DEEPEST_SHOWN and isinstance(value, list | tuple | set | frozenset):
+        return [_likeness(item, most, depth + 1) for item in islice(value, most)]
+    # Its repr() might spell out a secret.
+    return f"<{type(value).__qualname__}>"

@@ -1,0 +1,80 @@
+"""What is connected when Django starts, and what is checked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from celery import signals
+from django.core import checks
+from kombu.transport import TRANSPORT_ALIASES
+
+from django_jobs.api import middleware, registry
+from django_jobs.contrib.celery import SCHEME, apps, is_ours, is_requested, migrating
+
+NO_CELERY_WORKER = (
+    f'"celery worker" cannot consume from {SCHEME}://. Run "manage.py runworker" instead.'
+)
+NO_RPC = f"The result backend rpc:// needs an AMQP broker, and cannot work on {SCHEME}://."
+
+
+def connect() -> None:
+    if SCHEME in TRANSPORT_ALIASES:
+        return
+    TRANSPORT_ALIASES[SCHEME] = f"{__package__}.transport:Transport"
+    if is_requested() and not apps.ours():
+        _import_project_app()
+    registry.adopters.append(_adopt)
+    middleware.start_listeners.append(_start_process)
+    signals.worker_init.connect(_refuse_worker)
+    checks.register(check, "django_jobs")
+    migrating.connect()
+
+
+def check(**kwargs: Any) -> list[checks.CheckMessage]:
+    return list(_problems())
+
+
+def _problems() -> Iterator[checks.CheckMessage]:
+    # The variable overrides the setting, which is how a worker drains the old broker.
+    if is_requested() and not apps.ours() and "CELERY_BROKER_URL" not in os.environ:
+        yield checks.Warning(
+            f'CELERY_BROKER_URL is "{SCHEME}://", but no Celery app has read that setting.',
+            hint='Call app.config_from_object("django.conf:settings", namespace="CELERY"), and '
+            "import the app in your project's __init__.py.",
+            id="django_jobs.W060",
+        )
+    for app in apps.ours():
+        if str(app.conf.result_backend).startswith("rpc"):
+            hint = 'Use another, such as "django-db" of django-celery-results.'
+            yield checks.Error(NO_RPC, hint, id="django_jobs.E061")
+
+
+def _import_project_app() -> None:
+    """Import `proj/celery.py`, as `celery -A proj` would if `proj/__init__.py` does not."""
+    package = os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0]
+    is_package = package and hasattr(import_module(package), "__path__")
+    if is_package and find_spec(f"{package}.celery"):
+        import_module(f"{package}.celery")
+
+
+# The next two import the rest of this package only for an app that is on our broker.
+
+
+def _adopt(name: str) -> None:
+    if task := apps.find_task(name):
+        import_module(f"{__package__}.definitions").define(task)
+
+
+def _start_process() -> None:
+    for app in apps.ours():
+        import_module(f"{__package__}.process").start(app)
+
+
+def _refuse_worker(sender: Any, **kwargs: Any) -> None:
+    if is_ours(sender.app.conf.broker_read_url):
+        # Celery logs an Exception from a receiver, and goes on.
+        raise SystemExit(NO_CELERY_WORKER)
