@@ -32,6 +32,9 @@ if QUEUE == "djqueue":
     _threads = int(os.environ.get("BENCH_THREADS", "3"))
     TASKS["default"]["OPTIONS"]["workers"] = [{"processes": 2, "threads": _threads}]
 
+if "BENCH_CELERY" in os.environ:
+    CELERY_BROKER_URL = "django-jobs://"
+
 DJANGO_JOBS = json.loads(os.environ.get("BENCH_DJANGO_JOBS", "{}"))
 if DJANGO_JOBS.get("DRIVER") == "redis":
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS_URL}}

@@ -1,12 +1,14 @@
 import django
 import redis
-from celery import Celery
+from django.apps import apps
 from django.conf import settings
 
+from benchmarks.celery import app
 from benchmarks.queues import PYTHON
 
-django.setup()
-from benchmarks.app import work  # noqa: E402
+if not apps.ready:
+    django.setup()
+from benchmarks.app import work
 
 SIZE = 6_000
 _worker = [*PYTHON, "celery", "-A", __name__, "worker", "-l", "error"]
@@ -15,11 +17,8 @@ WORKERS = {
     "prefork": [[*_worker, "-c", "2", "--prefetch-multiplier", "64"]],
     "2 solo workers": [[*_worker, "-P", "solo", "-n", name] for name in "ab"],
 }
-# Its Django support closes the database connection after every task.
-app = Celery(broker=settings.REDIS_URL, fixups=[])
-app.conf.task_ignore_result = True
 client = redis.Redis.from_url(settings.REDIS_URL)
-JOBS = {kind: app.task(function) for kind, function in work.ALL.items()}
+JOBS = {kind: app.task(function, name=f"tasks.{kind}") for kind, function in work.ALL.items()}
 
 
 def enqueue(kind, value):
