@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from django.db.models import Model, QuerySet
 
 from django_jobs.api import conf, contexts, current_job, scopes
-from django_jobs.api.calls import Call, record_hash
+from django_jobs.api.calls import Call
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
@@ -26,6 +26,7 @@ from django_jobs.models import Job, Step
 from django_jobs.models.job import UNFINISHED
 from django_jobs.serialization import payload
 from django_jobs.serialization.event import Event
+from django_jobs.serialization.record_hashes import record_hash
 from django_jobs.store import rows
 from django_jobs.utils.query_caches import uncached
 
