@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
+from django_jobs.db import clock
 from django_jobs.drivers import sync
 from django_jobs.engine.inline import most_runs, run_due
+from django_jobs.scheduler.service import advance_stored
 
 
 class EndlessJobsError(RuntimeError):
@@ -17,12 +19,17 @@ def run_jobs(
 ) -> int:
     """Run what is due, in this thread and transaction, until nothing is. Returns how many ran.
 
+    Stored schedules that are due enqueue their runs first.
+
     With `scheduled`, delays pass at once: also backoffs, sleeps and the timeouts of waits. A job's
     exception is recorded as a worker would, and then raised here unless `raise_errors` is false.
     """
-    most = most_runs(max_follow_ups)
+    now = clock.now()
     runs: Counter[str] = Counter()
     with sync.held_back():
+        while advance_stored(now):
+            pass
+        most = most_runs(max_follow_ups)
         for ran in run_due(lambda queue_name: True, scheduled, timeouts=True):
             runs[ran.name] += 1
             if ran.error and raise_errors:

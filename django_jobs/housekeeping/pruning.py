@@ -9,7 +9,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -25,7 +24,7 @@ from django_jobs.db.connection import (
 from django_jobs.db.dialects import dialect
 from django_jobs.engine import hooks
 from django_jobs.housekeeping import ended
-from django_jobs.models import Batch, Job, Schedule, Watermark
+from django_jobs.models import Batch, Job, Watermark
 from django_jobs.models.fields import to_utc
 from django_jobs.scheduler import storage
 from django_jobs.store import rows
@@ -68,7 +67,6 @@ class _Pruner:
         self.must_stay |= Q(pk__in=spared)
         # The batches of children whose parents have just been deleted.
         self.orphaned: list[int] = []
-        self.last_jobs: set[Any] = set(Schedule.objects.values_list("last_job_id", flat=True))
 
     def clear(self, after: datetime, until: datetime, has_jobs: bool) -> int:
         count = self._loners(after, until) + self._chains(after, until) if has_jobs else 0
@@ -162,8 +160,7 @@ class _Pruner:
     def _remove(self, ids: Collection[int]) -> int:
         for chunk in chunks(ids):
             self.orphaned += children.all_batches(chunk)
-        if last_jobs := self.last_jobs.intersection(ids):
-            storage.let_go_of(last_jobs)
+        storage.let_go_of(ids)
         return rows.remove(ids)
 
 
