@@ -40,6 +40,15 @@ def run_now(jobs: QuerySet[Job]) -> int:
     return selection.apply(jobs, Action(_run_now, {"scheduled"}))
 
 
+def skip_sleep(jobs: QuerySet[Job]) -> int:
+    """`run_now` for sleeping workflows alone."""
+
+    def skip(locked: Locked) -> int:
+        return _run_now(locked._replace(chosen=[row for row in locked.chosen if row.is_waiting]))
+
+    return selection.apply(jobs, Action(skip, {"scheduled"}))
+
+
 def delete(jobs: QuerySet[Job]) -> int:
     return selection.apply(jobs, Action(_delete, ANY, children.all_batches, ANY))
 

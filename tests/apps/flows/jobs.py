@@ -69,7 +69,7 @@ async def whole_async(count):
     return await run.call("last", double.prepare(sum(doubles) * factor))
 
 
-@job(max_attempts=1, timeout=3)
+@job(max_attempts=1, timeout=2)
 def visit_all(pause):
     for item in current_job().each("items", Item.objects.all()):
         Item.objects.filter(pk=item.pk).update(visits=F("visits") + 1)
