@@ -5,27 +5,26 @@ from __future__ import annotations
 import logging
 import os
 import socket
-import traceback
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
 from django.tasks import TaskContext, TaskResultStatus
-from django.tasks.base import TaskError
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from django_jobs.api import current_job
-from django_jobs.backend.building import add_attempts, as_enqueued, finishing, ready, update
+from django_jobs.backend.building import add_attempts, as_enqueued, finishing, ready, task_error, update
 from django_jobs.db import clock
+from django_jobs.engine import errors
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.exceptions import Fail, Snooze
+from django_jobs.exceptions import Snooze
 from django_jobs.models import Attempt
 from django_jobs.models.base import alias
 from django_jobs.models.fields import to_project
 from django_jobs.models.workers import INLINE
-from django_jobs.store.outcomes import Kind
+from django_jobs.store.outcomes import Kind, Outcome
 
 if TYPE_CHECKING:
     from django_jobs.backend.tasks import TaskDefinition
@@ -80,7 +79,11 @@ class Run:
         try:
             value = normalize_json(value)
         except (TypeError, ValueError) as error:
-            raise Fail(f"The task ran, but what it returned is not JSON. {error}") from error
+            # Django's backends report this very error, and a retry would repeat finished work.
+            message = f"The task ran, but what it returned is not JSON. {error}"
+            self.job.stop_reason = Outcome(Kind.FATAL, "Result is not JSON", message)
+            error.add_note("The task ran, but what it returned is not JSON.")
+            raise
         finish = partial(self._finish, TaskResultStatus.SUCCESSFUL, value)
         if self.job.atomic:
             transaction.on_commit(finish, alias())
@@ -90,17 +93,21 @@ class Run:
 
     def _fail(self, error: BaseException) -> None:
         if self._is_last(error):
-            path = f"{type(error).__module__}.{type(error).__qualname__}"
-            text = "".join(traceback.format_exception(error))
-            self.result.errors.append(TaskError(exception_class_path=path, traceback=text))
+            failed = errors.describe(errors.shown(error), self.job.redactor)
+            self.result.errors.append(task_error(failed.exception_path, failed.traceback))
             self._finish(TaskResultStatus.FAILED, None)
 
     def _is_last(self, error: BaseException) -> bool:
         job = self.job
-        if job.stop_reason and job.stop_reason.kind is Kind.INTERRUPTED:
+        if not job.stop_reason:
+            if job.is_suspended or isinstance(error, Snooze):
+                return False
+            is_fatal = not self.definition.options.retries(error)
+        elif job.stop_reason.kind is Kind.INTERRUPTED:
             return job.max_attempts == 1
-        is_fatal = isinstance(error, (Fail, *self.definition.options.give_up_on))
-        return not isinstance(error, Snooze) and (is_fatal or job.attempt >= job.max_attempts)
+        else:
+            is_fatal = job.stop_reason.kind is Kind.FATAL
+        return is_fatal or job.attempt >= job.max_attempts
 
     def _finish(self, status: TaskResultStatus, value: Any) -> None:
         now = to_project(clock.now())

@@ -16,7 +16,7 @@ from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.options import GivenOptions
 
 _OPTIONS = [name for name in GivenOptions.__annotations__ if not hasattr(Task, name)]
-_ASKS_FOR_RETRIES = {"max_attempts", "backoff", "give_up_on"}
+_ASKS_FOR_RETRIES = {"max_attempts", "backoff", "give_up_on", "retry_on"}
 
 # `...` stands for an option that is not given, since None is a value of some.
 JobTask = make_dataclass(

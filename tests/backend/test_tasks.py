@@ -105,7 +105,14 @@ def test_values_are_normalised_as_django_does_it(tasks):
         tasks.echo.enqueue(date(2027, 1, 1))
     with pytest.raises(TypeError, match="missing a required argument"):
         tasks.introspect.enqueue()
-    assert "not JSON" in finished(tasks.returns_a_set.enqueue()).errors[0].traceback
+
+
+def test_a_result_that_is_not_json_is_a_type_error_and_is_not_retried(tasks, heard):
+    result = finished(tasks.returns_a_set.enqueue(), scheduled=True)
+
+    assert (result.status, result.attempts, heard[-1]) == ("FAILED", 1, "finished FAILED")
+    assert [error.exception_class for error in result.errors] == [TypeError]
+    assert "not JSON" in result.errors[0].traceback
 
 
 def test_a_task_gets_one_attempt_whatever_the_projects_defaults(tasks, heard, settings):
