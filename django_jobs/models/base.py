@@ -1,4 +1,8 @@
-"""What all of our models share: they live in the queue's database and never read a replica."""
+"""What all of our models share: they live in the queue's database.
+
+They are never read from a replica or a query cache: most writes to them are plain SQL, which no
+cache hears of.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,15 @@ from functools import cache
 from typing import ClassVar, Self, TypeVar
 
 from django.apps import apps
+from django.conf import settings
 from django.db import models, router
 
 M = TypeVar("M", bound=models.Model)
+
+# django-cachalot reads this setting when it is ready, which is after all models have loaded.
+if apps.is_installed("cachalot"):
+    _uncachable = getattr(settings, "CACHALOT_UNCACHABLE_APPS", ())
+    settings.CACHALOT_UNCACHABLE_APPS = (*_uncachable, "django_jobs")  # type: ignore[misc]
 
 
 def alias() -> str:
@@ -25,6 +35,10 @@ class QueueQuerySet(models.QuerySet[M]):
     @property
     def db(self) -> str:
         return self._db or alias()  # type: ignore[attr-defined]
+
+    def _should_cache(self, operation: str) -> bool:
+        """django-cacheops asks this before each read."""
+        return False
 
 
 class QueueModel(models.Model):
