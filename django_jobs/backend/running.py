@@ -15,7 +15,14 @@ from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from django_jobs.api import current_job
-from django_jobs.backend.building import add_attempts, as_enqueued, finishing, ready, task_error, update
+from django_jobs.backend.building import (
+    add_attempts,
+    as_enqueued,
+    finishing,
+    ready,
+    task_error,
+    update,
+)
 from django_jobs.db import clock
 from django_jobs.engine import errors
 from django_jobs.engine.running_job import RunningJob
