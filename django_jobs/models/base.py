@@ -18,7 +18,7 @@ M = TypeVar("M", bound=models.Model)
 # django-cachalot reads this setting when it is ready, which is after all models have loaded.
 if apps.is_installed("cachalot"):
     _uncachable = getattr(settings, "CACHALOT_UNCACHABLE_APPS", ())
-    settings.CACHALOT_UNCACHABLE_APPS = (*_uncachable, "django_jobs")  # type: ignore[misc]
+    settings.CACHALOT_UNCACHABLE_APPS = (*_uncachable, "django_jobs")
 
 
 def alias() -> str:
