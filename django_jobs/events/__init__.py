@@ -1,14 +1,32 @@
 """Model events: a write to a watched table becomes jobs and inline calls, in its transaction."""
 
+from typing import Any
+
+from django_jobs.events import declarations
 from django_jobs.events.declarations import Events, On, watch
 from django_jobs.events.suppression import suppress_events
 
 __all__ = ["Events", "On", "install", "suppress_events", "watch"]
 
+_has_declarations = _is_ready = False
+
 
 def install() -> None:
-    """Start seeing writes."""
-    # The hooks need our tables, and users import this package before Django has loaded those.
-    from django_jobs.events.orm import patches
+    """Start seeing writes: now if a model is watched, or else as soon as one is."""
+    global _is_ready
+    _is_ready = True
+    if _has_declarations:
+        # The wrappers need our tables, and users import this package before those have loaded.
+        from django_jobs.events.orm import patches
 
-    patches.install()
+        patches.install()
+
+
+def _on_declaration(**kwargs: Any) -> None:
+    global _has_declarations
+    _has_declarations = True
+    if _is_ready:
+        install()
+
+
+declarations.changed.connect(_on_declaration)

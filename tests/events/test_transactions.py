@@ -7,7 +7,7 @@ from django.db.transaction import TransactionManagementError
 
 from django_jobs import On, watch
 from django_jobs.events.orm.reading import Reader
-from tests.apps.events.models import NOTE, Lead, Owner, Plain
+from tests.apps.events.models import NOTE, Lead, Owner, Plain, twin, watched
 
 
 @pytest.mark.django_db(transaction=True)
@@ -118,3 +118,28 @@ def test_a_failed_save_leaves_the_connection_as_it_was(log, values):
             Owner.objects.create()
             raise KeyError
     assert (Lead.objects.count(), Owner.objects.count(), log.take()) == (1, 0, [])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda model: model.objects.create(n="many"),
+        lambda model: model(pk=1, n="many").save(),
+        lambda model: model.objects.update(n="many"),
+        lambda model: model.objects.bulk_create([model(n="many")]),
+        lambda model: model.objects.bulk_update([model(pk=1, n="many")], ["n"]),
+        lambda model: model.objects.none().update(n=1),
+        lambda model: model.objects.update(n=1),
+        lambda model: model(pk="x").delete(),
+    ],
+)
+def test_a_write_in_a_broken_transaction_ends_as_it_does_unwatched(db, write):
+    def outcome(model):
+        with transaction.atomic():
+            transaction.set_rollback(True)
+            try:
+                return write(model)
+            except Exception as error:
+                return type(error)
+
+    assert outcome(watched.Item) == outcome(twin.Item)

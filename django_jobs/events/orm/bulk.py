@@ -2,56 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from django.db.models.constants import OnConflict
 
-from django_jobs.events.handlers import concrete
+from django_jobs.events.handlers import Handler, concrete
 from django_jobs.events.orm.delete import deletion_of
+from django_jobs.events.orm.intercepted import Intercepted
+from django_jobs.events.orm.keys import lock_roots, look_up
 from django_jobs.events.orm.matching import split_update
-from django_jobs.events.orm.reading import lock_roots
 from django_jobs.events.orm.upserts import Insert
 from django_jobs.events.orm.write import Snapshot, Write
 from django_jobs.events.spool import Spool, pages
-from django_jobs.events.suppression import listening
 
 
-def bulk_create(
-    original: Callable[..., Any], queryset: Any, /, objs: Any, *args: Any, **kwargs: Any
-) -> Any:
-    if not (handlers := listening(queryset.model)):
-        return original(queryset, objs, *args, **kwargs)
-    model = concrete(queryset.model)
-    may_update = any(args[2:]) or kwargs.get("update_conflicts")
+def bulk_create(call: Intercepted) -> Any:
+    queryset, objs = call.subject, call.get("objs")
+    model, may_update = concrete(queryset.model), call.get("update_conflicts")
     handlers = tuple(
         h
-        for h in handlers
+        for h in call.handlers
         if (h.action == "update" and may_update) or (h.action == "create" and h.model is model)
     )
     if not (handlers and objs):
-        return original(queryset, objs, *args, **kwargs)
+        return call.proceed()
     # A generator may be slow, or write by itself, so it runs before the transaction.
     objs = list(objs)
     write = Write(model, _write_alias(queryset), handlers)
+    if write.is_futile:
+        return call.proceed(objs=objs)
     table = model._meta.label_lower
     fires_create = any(h.action == "create" for h in handlers)
     own = queryset.using(write.using)
     insert_batch = own._insert
 
-    def insert(batch: list[Model], **options: Any) -> Any:
+    def insert(batch: list[Model], *args: Any, **options: Any) -> Any:
         write.has_written = True
         overwritten = [field.attname for field in options.get("update_fields") or ()]
         updates = options.get("on_conflict") is OnConflict.UPDATE
         fires_update = updates and any(h.sees(overwritten) for h in handlers)
         if not (fires_create or fires_update):
-            return insert_batch(batch, **options)
+            return insert_batch(batch, *args, **options)
         before: Snapshot = {}
         result, inserted = Insert(model, write.connection, batch, options).run(
-            lambda: insert_batch(batch, **options),
+            lambda: insert_batch(batch, *args, **options),
             lambda keys: before.update(write.lock({model: keys}) if fires_update else {}),
         )
         after = write.reread(before)
@@ -61,48 +59,52 @@ def bulk_create(
     # Django still splits the batches and fills in the objects; only each INSERT is ours.
     own._insert = insert
     with write.transaction():
-        return original(own, objs, *args, **kwargs)
+        return call.proceed(own, objs=objs)
 
 
-def bulk_update(original: Callable[..., Any], queryset: Any, /, *args: Any, **kwargs: Any) -> Any:
+def bulk_update(call: Intercepted) -> Any:
     """It comes down to update(), but has no savepoint of its own to undo a handler's error."""
-    if not any(h.action == "update" and h.runs_user_code for h in listening(queryset.model)):
-        return original(queryset, *args, **kwargs)
-    with transaction.atomic(using=_write_alias(queryset)):
-        return original(queryset, *args, **kwargs)
+    if not any(h.action == "update" and h.runs_user_code for h in call.handlers):
+        return call.proceed()
+    with transaction.atomic(using=_write_alias(call.subject)):
+        return call.proceed()
 
 
-def update(original: Callable[..., Any], queryset: Any, /, **values: Any) -> Any:
-    model = queryset.model
+def update(call: Intercepted) -> Any:
+    queryset, values = call.subject, call.kwargs
+    model = concrete(queryset.model)
     # Django refuses to update a slice or a union.
-    if not listening(model) or queryset.query.is_sliced or queryset.query.combinator:
-        return original(queryset, **values)
-    if not (updating := _updating(model, _write_alias(queryset), values)):
-        return original(queryset, **values)
+    if queryset.query.is_sliced or queryset.query.combinator:
+        return call.proceed()
+    if not (updating := _updating(model, _write_alias(queryset), values, call.handlers)):
+        return call.proceed()
     count = 0
     with updating as write:
         for key_pages, part, part_values in split_update(queryset, write.using, values):
-            roots = (lock_roots(concrete(model), write.using, keys) for keys in key_pages)
-            before = Spool(map(write.lock, roots))
-            count += original(part, **part_values)
+            before = Spool(write.lock(lock_roots(model, write.using, keys)) for keys in key_pages)
+            count += call.proceed(part, **part_values)
             for rows in before:
                 write.report(rows, write.reread(rows))
     queryset._result_cache = None
     return count
 
 
-def update_batch(
-    original: Callable[..., Any], query: Any, pk_list: list[Any], values: dict[str, Any], using: str
-) -> Any:
-    if not listening(query.model):
-        return original(query, pk_list, values, using)
-    for keys in pages(pk_list):
-        QuerySet(query.model, using=using).filter(pk__in=keys).update(**values)
-    return None
+def update_batch(call: Intercepted) -> Any:
+    """SET_NULL and its kin, where a delete has loaded the records that they change."""
+    model, using = concrete(call.subject.model), call.get("using")
+    if not (updating := _updating(model, using, call.get("values"), call.handlers)):
+        return call.proceed()
+    with updating as write:
+        key_pages = (look_up(model, using, pks) for pks in pages(call.get("pk_list")))
+        before = Spool(write.lock(lock_roots(model, using, keys)) for keys in key_pages)
+        result = call.proceed()
+        for rows in before:
+            write.report(rows, write.reread(rows))
+    return result
 
 
 def _updating(
-    model: type[Model], using: str, names: Iterable[str]
+    model: type[Model], using: str, names: Iterable[str], handlers: tuple[Handler, ...]
 ) -> AbstractContextManager[Write] | None:
     """The write that sees an update of these fields, if anything does."""
     fields: list[Any] = [model._meta.get_field(name) for name in names]
@@ -113,11 +115,13 @@ def _updating(
                 "Create a new record and delete the old one, or use suppress_events()."
             )
     columns = [field.attname for field in fields if field.concrete]
-    seeing = [handler for handler in listening(model) if handler.sees(columns)]
+    seeing = [handler for handler in handlers if handler.sees(columns)]
     deletion = deletion_of(model, using)
     if deletion and deletion.is_updating and (seeing or deletion.removes_from(model)):
         return nullcontext(deletion)
-    return Write(concrete(model), using, seeing).transaction() if seeing else None
+    if not seeing or (write := Write(model, using, seeing)).is_futile:
+        return None
+    return write.transaction()
 
 
 def _write_alias(queryset: Any) -> str:

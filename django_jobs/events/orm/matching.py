@@ -1,4 +1,8 @@
-"""Which rows a queryset is about to write, and writing exactly those."""
+"""Which rows a queryset is about to write, and writing exactly those.
+
+The rows that match are locked first, and their keys kept. The write is then narrowed to those keys,
+a page at a time, so that it cannot reach a row which came to match after we had read the others.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +13,31 @@ from typing import Any
 
 from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import connections
-from django.db.models import Deferrable, QuerySet, Value, sql
+from django.db.models import Deferrable, Value, sql
 from django.db.models.functions import Now
 from django.db.models.lookups import Exact, In
-from django.db.models.query import FlatValuesListIterable
 
-from django_jobs.events.orm.reading import has_stale_reads, lock, lock_roots, locking
+from django_jobs.events.orm.keys import (
+    Key,
+    compile_select,
+    fetch_keys,
+    lock,
+    lock_roots,
+    locking,
+    rows_of,
+    select_keys,
+    with_keys,
+)
+from django_jobs.events.orm.reading import has_stale_reads
 from django_jobs.events.orm.upserts import unique_keys
 from django_jobs.events.spool import PAGE_SIZE, Spool, pages
+from django_jobs.utils.query_caches import uncached
 
+# SQL that may match other rows each time that it runs.
 _VOLATILE = re.compile(r"\bRAND(OM)?\(|'NOW'|\bCURRENT_(TIME|DATE)", re.IGNORECASE)
 
 
-def matching(queryset: Any, using: str) -> Spool[list[Any]]:
+def matching(queryset: Any, using: str) -> Spool[list[Key]]:
     """Lock the rows that match, and return their keys in pages.
 
     Like an UPDATE, it tests a row again after waiting for it, so compare-and-swap still works.
@@ -35,17 +51,19 @@ def matching(queryset: Any, using: str) -> Spool[list[Any]]:
         model._meta.parents and connection.features.has_select_for_update
     )
     if by_key and not has_stale_reads(connection) and not _is_volatile(keys):
-        found = list(keys[: PAGE_SIZE + 1])
+        found = list(fetch_keys(keys[: PAGE_SIZE + 1]))
         if len(found) <= PAGE_SIZE:
             lock_roots(model, using, found)
-            return Spool(pages(keys.filter(pk__in=lock(model, using, found))))
+            return Spool(pages(fetch_keys(with_keys(keys, lock(model, using, found)))))
     locked = locking(keys.order_by("pk"), connection)
-    return Spool(pages(locked)) if _lists_keys(keys.query) else _stream(locked, connection)
+    if _lists_keys(keys.query):
+        return Spool(pages(fetch_keys(locked)))
+    return _stream(locked, connection)
 
 
 def split_update(
     queryset: Any, using: str, values: dict[str, Any]
-) -> Iterator[tuple[Iterable[list[Any]], Any, dict[str, Any]]]:
+) -> Iterator[tuple[Iterable[list[Key]], Any, dict[str, Any]]]:
     """The statements that make up an update: for each, its keys, queryset and values."""
     connection = connections[using]
     found = matching(queryset, using)
@@ -64,26 +82,29 @@ def _keys(queryset: Any, using: str) -> Any:
     """The keys of the rows, selected from their own table as Django's UPDATE would find them."""
     query = queryset.query.chain(sql.Query)
     query.get_initial_alias()
-    keys: Any = QuerySet(queryset.model, using=using).order_by().values_list("pk", flat=True)
+    query.clear_ordering(force=True)
+    query.clear_select_clause()
+    query.select_for_update = False
+    keys = rows_of(queryset.model, using)
     where = query.where
     if query.count_active_tables() > 1 or where.contains_aggregate or where.contains_over_clause:
-        query.clear_ordering(force=True)
-        query.clear_select_clause()
-        query.select_related = query.select_for_update = False
-        return keys.filter(pk__in=query)
-    keys.query.where = where
-    return keys
+        return select_keys(keys.filter(pk__in=query))
+    # An UPDATE heeds only the filter. The query itself stays, for what a library may have added
+    # to it, such as a WITH clause.
+    query.annotations, query.group_by, query.extra_tables = {}, None, ()
+    query.distinct, query.distinct_fields, query.standard_ordering = False, (), True
+    keys.query = query
+    return select_keys(keys)
 
 
-def _narrowed(queryset: Any, using: str, keys: list[Any]) -> Any:
+def _narrowed(queryset: Any, using: str, keys: list[Key]) -> Any:
     # The values may refer to its annotations, and MySQL follows its ordering.
     part = queryset.using(using)
     part.query.clear_where()
     # An earlier statement may have cut what the filter's joins went through.
     part.query.reset_refcounts({})
     part.query.group_by = None
-    part.query.add_filter("pk__in", keys)
-    return part
+    return with_keys(part, keys)
 
 
 def _lists_keys(query: Any) -> bool:
@@ -96,10 +117,10 @@ def _lists_keys(query: Any) -> bool:
     )
 
 
-def _stream(keys: Any, connection: Any) -> Spool[list[Any]]:
+def _stream(keys: Any, connection: Any) -> Spool[list[Key]]:
     # After a save has sent its own BEGIN, the cursor would be WITH HOLD and could not lock.
     can_stream = not (connection.vendor == "postgresql" and connection.connection.autocommit)
-    rows: Any = FlatValuesListIterable(keys, chunked_fetch=can_stream, chunk_size=PAGE_SIZE)
+    rows = fetch_keys(keys, on_server=can_stream)
     if connection.vendor != "mysql":
         return Spool(pages(rows))
     # The usual cursor takes in the whole result before it gives the first row.
@@ -113,7 +134,7 @@ def _stream(keys: Any, connection: Any) -> Spool[list[Any]]:
 
 def _is_volatile(keys: Any) -> bool:
     try:
-        return bool(_VOLATILE.search(keys.query.clone().get_compiler(keys.db).as_sql()[0]))
+        return bool(_VOLATILE.search(compile_select(keys, connections[keys.db])[0]))
     except EmptyResultSet:
         return False
 
@@ -121,8 +142,13 @@ def _is_volatile(keys: Any) -> bool:
 def _is_indivisible(queryset: Any, values: dict[str, Any], connection: Any) -> bool:
     """Whether several statements could give another result than one, or take far longer."""
     meta = queryset.model._meta.concrete_model._meta
+    # A library's own kind of query may read this table where we cannot see it.
+    if type(queryset.query.chain(sql.UpdateQuery)) is not sql.UpdateQuery:
+        return True
+    # Such a constraint is checked after each statement, and may not hold half way through.
     if any(getattr(c, "deferrable", None) is Deferrable.IMMEDIATE for c in meta.constraints):
         return True
+    # MySQL checks unique keys row by row, and order_by() is how callers avoid a clash.
     if connection.vendor == "mysql" and queryset.query.order_by and unique_keys(meta.model)[1:]:
         return True
     tables = "|".join(re.escape(m._meta.db_table) for m in (meta.model, *meta.all_parents))
@@ -145,10 +171,11 @@ def _is_indivisible(queryset: Any, values: dict[str, Any], connection: Any) -> b
 
 
 def _at_one_moment(model: Any, using: str, values: dict[str, Any]) -> dict[str, Any]:
+    """The values with Now() fixed, since each statement would have a time of its own."""
     names = [n for n, value in values.items() if any(type(x) is Now for x in _nodes(value))]
     if not names:
         return values
-    now = Value(QuerySet(model, using=using).order_by().values_list(Now(), flat=True)[0])
+    now = Value(uncached(rows_of(model, using).values_list(Now(), flat=True)[:1])[0])
     return values | {name: values[name].replace_expressions({Now(): now}) for name in names}
 
 

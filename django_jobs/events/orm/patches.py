@@ -1,60 +1,147 @@
-"""The one place where Django is patched.
-
-Django has no signal for bulk writes and sends post_save after its own commit, so the few methods
-that all ORM writes pass through are wrapped. Each wrapper takes the original as its first argument,
-and hands straight over to it when no handler is listening.
-"""
+"""The one place where Django is patched, and the check that it is a Django we know."""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import django
+from django.core import checks
 from django.core.serializers.base import DeserializedObject
 from django.db.migrations import Migration
 from django.db.models import Model, QuerySet, sql
 from django.db.models.deletion import Collector
 
+from django_jobs.events.handlers import Handler
 from django_jobs.events.orm import bulk, delete, save
-from django_jobs.events.suppression import suppress_events
+from django_jobs.events.orm.intercepted import Intercepted
+from django_jobs.events.suppression import listening, suppress_events
 
 
-def _silently(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with suppress_events():
-        return original(*args, **kwargs)
+def _of_instance(instance: Model) -> tuple[Handler, ...]:
+    return listening(instance.__class__)
 
 
-WRAPPERS: list[tuple[type, str, Callable[..., Any]]] = [
+def _of_child(instance: Any) -> tuple[Handler, ...]:
+    return listening(instance.__class__) if instance._meta.parents else ()
+
+
+def _of_query(query: Any) -> tuple[Handler, ...]:
+    return listening(query.model) if query.model else ()
+
+
+class Patch(NamedTuple):
+    owner: type
+    name: str
+    # Those after `self`, as they are in every Django that we have tested.
+    parameters: str
+    # Without a wrapper, the method's writes fire nothing.
+    wrapper: Callable[[Intercepted], Any] | None = None
+    # Given the method's `self`, the handlers that listen. If none does, the wrapper is skipped.
+    find_handlers: Callable[[Any], tuple[Handler, ...]] = _of_query
+
+
+PATCHES = [
     # save(), create(), get_or_create(), update_or_create()
-    (Model, "save_base", save.save_base),
-    (Model, "_save_parents", save.save_parents),
-    (Model, "_save_table", save.save_table),
+    Patch(
+        Model,
+        "save_base",
+        "raw, force_insert, force_update, using, update_fields",
+        save.save_base,
+        _of_instance,
+    ),
+    Patch(
+        Model,
+        "_save_parents",
+        "cls, using, update_fields, force_insert, updated_parents",
+        save.save_parents,
+        _of_child,
+    ),
+    Patch(
+        Model,
+        "_save_table",
+        "raw, cls, force_insert, force_update, using, update_fields",
+        save.save_table,
+        _of_instance,
+    ),
     # Bulk writes, and the related managers that are built on them
-    (QuerySet, "bulk_create", bulk.bulk_create),
-    (QuerySet, "bulk_update", bulk.bulk_update),
-    (QuerySet, "update", bulk.update),
+    Patch(
+        QuerySet,
+        "bulk_create",
+        "objs, batch_size, ignore_conflicts, update_conflicts, update_fields, unique_fields",
+        bulk.bulk_create,
+    ),
+    Patch(QuerySet, "bulk_update", "objs, fields, batch_size", bulk.bulk_update),
+    Patch(QuerySet, "update", "", bulk.update),
     # delete(), with its cascades, SET_NULL and their kin
-    (Collector, "delete", delete.delete),
-    (QuerySet, "_raw_delete", delete.raw_delete),
-    (sql.DeleteQuery, "delete_batch", delete.delete_batch),
-    (sql.UpdateQuery, "update_batch", bulk.update_batch),
-    # Fixtures, whose many-to-many links are written like any others, and migrations
-    (DeserializedObject, "save", _silently),
-    (Migration, "apply", _silently),
-    (Migration, "unapply", _silently),
+    Patch(Collector, "delete", "", delete.delete, delete.handlers_of),
+    Patch(QuerySet, "_raw_delete", "using", delete.raw_delete),
+    Patch(sql.DeleteQuery, "delete_batch", "pk_list, using", delete.delete_batch),
+    Patch(sql.UpdateQuery, "update_batch", "pk_list, values, using", bulk.update_batch),
+    # Fixtures, with their many-to-many links, and migrations
+    Patch(DeserializedObject, "save", "save_m2m, using"),
+    Patch(Migration, "apply", "project_state, schema_editor, collect_sql"),
+    Patch(Migration, "unapply", "project_state, schema_editor, collect_sql"),
 ]
 
+_installing = threading.Lock()
+_is_installed = False
 
-@functools.cache
+
 def install() -> None:
-    for owner, name, wrapper in WRAPPERS:
-        setattr(owner, name, _wrap(getattr(owner, name), wrapper))
+    global _is_installed
+    with _installing:
+        if _is_installed:
+            return
+        _is_installed = True
+        checks.register(check_django, "django_jobs")
+        # The wrappers rely on each other, so it is all of them or none.
+        if all(hasattr(patch.owner, patch.name) for patch in PATCHES):
+            for patch in PATCHES:
+                setattr(patch.owner, patch.name, _wrap(patch))
 
 
-def _wrap(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap(patch: Patch) -> Callable[..., Any]:
+    original: Callable[..., Any] = getattr(patch.owner, patch.name)
+    wrapper, find_handlers = patch.wrapper, patch.find_handlers
+    if wrapper is None:
+        return suppress_events()(original)
+    positions = {name: index for index, name in enumerate(_parameters(patch))}
+
     @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
+    def method(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if handlers := find_handlers(subject):
+            return wrapper(Intercepted(original, positions, subject, args, kwargs, handlers))
+        return original(subject, *args, **kwargs)
 
     return method
+
+
+def _parameters(patch: Patch) -> list[str]:
+    """The names of the method's parameters in this Django."""
+    found = list(inspect.signature(getattr(patch.owner, patch.name)).parameters.values())[1:]
+    # Another library has wrapped it, and hides the signature behind *args or **kwargs.
+    is_hidden = any(p.kind is p.VAR_POSITIONAL for p in found)
+    names = [p.name for p in found if p.kind is not p.VAR_KEYWORD]
+    return patch.parameters.replace(",", "").split() if is_hidden else names
+
+
+def check_django(**kwargs: Any) -> list[checks.CheckMessage]:
+    found: list[checks.CheckMessage] = []
+    version = f"Django {django.get_version()}"
+    hint = "Upgrade django_jobs, or use a Django that it supports."
+    for patch in PATCHES:
+        method = f"{patch.owner.__name__}.{patch.name}"
+        if not hasattr(patch.owner, patch.name):
+            message = f"{version} has no {method}(), so no model event can fire."
+            found.append(checks.Error(message, hint, id="django_jobs.E120"))
+        elif (parameters := ", ".join(_parameters(patch))) != patch.parameters:
+            message = (
+                f"In {version}, or a library that patches it, {method}() takes ({parameters}), "
+                f"and django_jobs knows it as ({patch.parameters}). Model events may be wrong."
+            )
+            found.append(checks.Warning(message, hint, id="django_jobs.W120"))
+    return found

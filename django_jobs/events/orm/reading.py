@@ -1,4 +1,4 @@
-"""Locking, reading and comparing rows by their keys, past any manager that might hide them."""
+"""Reading whole rows by their keys, and comparing them."""
 
 from __future__ import annotations
 
@@ -6,18 +6,32 @@ import json
 from typing import Any
 
 from django.conf import settings
-from django.db import NotSupportedError, connections
-from django.db.models import Model, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db import NotSupportedError
+from django.db.models import Model
 
 from django_jobs.events.dispatch import RawRow
+from django_jobs.events.orm.keys import (
+    Key,
+    Stored,
+    as_key,
+    compile_select,
+    has_plain_key,
+    locking,
+    rows_of,
+    with_keys,
+)
 from django_jobs.events.spool import pages
 
-# By primary key. Each row begins with the columns of its key.
-Rows = dict[Any, RawRow]
+Rows = dict[Key, RawRow]
 
 
 class Reader:
+    """Reads one model's rows on one connection.
+
+    A row begins with the columns of its primary key. Where their values may differ from the stored
+    key, the row also ends with that.
+    """
+
     def __init__(self, model: type[Model], connection: Any) -> None:
         meta = model._meta
         self.model = model
@@ -26,7 +40,10 @@ class Reader:
             dict.fromkeys(f.attname for f in (*meta.pk_fields, *meta.concrete_fields))
         )
         self.key_size = len(meta.pk_fields)
-        self._all: Any = QuerySet(model, using=connection.alias).order_by().values_list(*self.names)
+        self.has_plain_key = has_plain_key(model)
+        stored = [] if self.has_plain_key else map(Stored, self.names[: self.key_size])
+        self._key = slice(self.key_size) if self.has_plain_key else slice(len(self.names), None)
+        self._all = rows_of(model, connection.alias).values_list(*self.names, *stored)
         compiler = self._all.all().query.get_compiler(connection=connection)
         compiler.as_sql()
         columns = [column[1] for column in compiler.select]
@@ -36,11 +53,13 @@ class Reader:
             meta.parents or any(params for _, params in columns)
         )
         self.columns: list[str] = [text for text, _ in columns]
-        self._converters = compiler.get_converters([column[0] for column in compiler.select])
+        self.key_columns = self.columns[self._key]
+        selected = [column[0] for column in compiler.select[: len(self.names)]]
+        self._converters = compiler.get_converters(selected)
         self._statements: dict[tuple[type[Model], bool], tuple[str, Any]] = {}
 
-    def read(self, keys: list[Any], *, by: type[Model] | None = None, lock: bool = True) -> Rows:
-        """The rows with these primary keys, which may be those of a parent's table."""
+    def read(self, keys: list[Key], *, by: type[Model] | None = None, lock: bool = True) -> Rows:
+        """The rows with these keys, which may be those of the parent's table `by`."""
         by = by or self.model
         lock = lock or has_stale_reads(self.connection)
         rows: list[RawRow] = []
@@ -48,8 +67,8 @@ class Reader:
             rows = self._fetch(*self.select_one(keys[0], by, lock))
         else:
             for page in pages(keys):
-                queryset = self._all.filter(**{f"{by._meta.pk.attname}__in": page})
-                rows += self._fetch(*self._compile(queryset.order_by("pk"), lock))
+                queryset = with_keys(self._all, page, of=by).order_by("pk")
+                rows += self._fetch(*self._compile(queryset, lock))
         found = {self.key(row): row for row in rows}
         if len(found) < len(rows):
             # Writes go by key, so they would reach rows that the caller's filter leaves out.
@@ -59,19 +78,38 @@ class Reader:
             )
         return found
 
-    def key(self, row: RawRow) -> Any:
+    def read_written(self, keys: list[Key]) -> Rows:
+        """Rows that were just written. To miss one would be to lose its event in silence."""
+        rows = self.read(keys, lock=False)
+        if len(rows) < len(keys):
+            raise self.lost_row()
+        return rows
+
+    def lost_row(self) -> NotSupportedError:
+        return NotSupportedError(
+            f"A row of {self.model._meta.label} was written and cannot be found by its primary "
+            "key, so its event cannot be built. Perhaps the database changed that key, or a "
+            "trigger or a view removed the row. Use suppress_events() to write it without events."
+        )
+
+    def key(self, row: RawRow) -> Key:
+        return as_key(row[self._key])
+
+    def pk(self, row: RawRow) -> Any:
+        """The row's primary key, as an instance would have it."""
         if self.key_size == 1:
             return self._convert(0, row[0])
         return tuple(self._convert(i, row[i]) for i in range(self.key_size))
 
     def values(self, row: RawRow) -> dict[str, Any]:
-        values = dict(zip(self.names, row, strict=True))
+        values = dict(zip(self.names, row, strict=False))
         for i in self._converters:
             values[self.names[i]] = self._convert(i, row[i])
         return values
 
     def changes(self, old: RawRow, new: RawRow) -> dict[str, tuple[Any, Any]]:
-        # Both forms must differ: a custom type may equal nothing, and ciphertext never repeats.
+        # Both the stored and the converted values must differ. A custom type may not even equal
+        # itself, and an encrypted field stores the same value differently each time.
         changes = {}
         for i, name in enumerate(self.names):
             if not _same(old[i], new[i]):
@@ -91,20 +129,16 @@ class Reader:
             return stored
         return value
 
-    def select_one(self, key: Any, by: type[Model], lock: bool) -> tuple[str, Any]:
+    def select_one(self, key: Key, by: type[Model], lock: bool) -> tuple[str, Any]:
         """Every save() comes here, and compiling the query would cost more than running it."""
-        pk = by._meta.pk
         if (by, lock) not in self._statements:
-            queryset = self._all.filter(**{pk.attname: RawSQL("%s", [None])})
-            self._statements[by, lock] = self._compile(queryset, lock)
+            self._statements[by, lock] = self._compile(with_keys(self._all, [None], of=by), lock)
         sql, params = self._statements[by, lock]
-        while pk.remote_field:
-            pk = pk.target_field  # type: ignore[attr-defined]
-        return sql, (*params[:-1], pk.get_db_prep_value(key, self.connection))
+        return sql, (*params[:-1], key)
 
     def _compile(self, queryset: Any, lock: bool) -> tuple[str, Any]:
-        query = (locking(queryset, self.connection) if lock else queryset).query
-        return query.get_compiler(connection=self.connection).as_sql()  # type: ignore[no-any-return]
+        queryset = locking(queryset, self.connection) if lock else queryset
+        return compile_select(queryset, self.connection)
 
     def _fetch(self, sql: str, params: Any) -> list[RawRow]:
         with self.connection.cursor() as cursor:
@@ -123,54 +157,6 @@ def reader(model: type[Model], connection: Any) -> Reader:
 def has_stale_reads(connection: Any) -> bool:
     """Whether a plain SELECT may show an older row than the one that an UPDATE would find."""
     return bool(connection.vendor == "mysql" and connection.isolation_level != "read committed")
-
-
-def is_broken(connection: Any) -> bool:
-    """Whether the transaction can only be rolled back. PostgreSQL would do that at a COMMIT."""
-    in_error = 3
-    return bool(connection.needs_rollback) or (
-        connection.vendor == "postgresql"
-        and connection.connection.info.transaction_status == in_error
-    )
-
-
-def locking(queryset: Any, connection: Any) -> Any:
-    # The weaker lock lets others insert rows that refer to these.
-    return queryset.select_for_update(no_key=connection.features.has_select_for_no_key_update)
-
-
-def lock(model: type[Model], using: str, keys: list[Any]) -> list[Any]:
-    """Lock the rows in the model's own table, and return the keys of those that exist."""
-    rows: Any = QuerySet(model, using=using).order_by("pk").values_list("pk", flat=True)
-    rows = locking(rows, connections[using])
-    return [key for page in pages(keys) for key in rows.filter(pk__in=page)]
-
-
-def lock_roots(model: type[Model], using: str, keys: list[Any]) -> dict[type[Model], list[Any]]:
-    """The records' keys in their topmost tables, where every writer of a child locks first."""
-    roots = {}
-    for root in model._meta.all_parents:
-        if not root._meta.parents:
-            children: Any = QuerySet(model, using=using).filter(pk__in=keys).order_by()
-            roots[root] = lock(
-                root, using, list(children.values_list(root._meta.pk.attname, flat=True))
-            )
-    return roots or {model: keys}
-
-
-def is_known(key: Any) -> bool:
-    parts = key if isinstance(key, tuple) else (key,)
-    return not any(part is None or hasattr(part, "resolve_expression") for part in parts)
-
-
-def key_of(instance: Model, model: type[Model]) -> Any:
-    """The key of the row that was just written for the instance."""
-    if not is_known(key := getattr(instance, model._meta.pk.attname)):
-        raise NotSupportedError(
-            f"The database made the primary key of this {model._meta.label} and did not return "
-            "it, so its event cannot be built. Give the key a default= in Python."
-        )
-    return key
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -1,20 +1,24 @@
-"""Learning what Django's own statements wrote, in as few round trips as the database allows."""
+"""Learning what Django's own statements wrote, in as few round trips as the database allows.
+
+With psycopg 3, a watched save() takes two: BEGIN, the locking read and the write with RETURNING
+go in the first, and the job's INSERT and COMMIT in the second.
+"""
 
 from __future__ import annotations
 
 from typing import Any, Self
 
-from django.db.models import Model
-
 from django_jobs.db.connection import binds_on_client
-from django_jobs.events.orm.reading import Rows, reader
+from django_jobs.events.orm.keys import Key, as_key
+from django_jobs.events.orm.reading import Reader, Rows
 
 
 class Returning:
     """While it is open, Django's own INSERT or UPDATE of this table also tells us what it wrote.
 
     That is the whole rows on PostgreSQL. Elsewhere RETURNING is missing or differs from what a
-    SELECT gives, so it is the keys at most, and only if `keys` asks for them.
+    SELECT gives, so it is the keys of an INSERT at most, and only if `keys` asks for them.
+    `then` is SQL to add to the statement.
 
     `may_begin` sends BEGIN along with the statement. The driver then believes itself in autocommit
     and declares cursors WITH HOLD, which cannot lock rows, so it is not for inline handlers.
@@ -22,29 +26,35 @@ class Returning:
 
     def __init__(
         self,
-        model: type[Model],
-        connection: Any,
+        reader: Reader,
         *,
         keys: bool = False,
         then: str = "",
         may_begin: bool = False,
     ) -> None:
-        self.connection = connection
-        self.reader = reader(model, connection)
+        self.connection = connection = reader.connection
+        self.reader = reader
         self.then = then
         self.is_whole, self.columns = self.reader.returns_whole, self.reader.columns
         if not self.is_whole:
             has_keys = keys and connection.features.can_return_rows_from_bulk_insert
-            self.columns = self.columns[: self.reader.key_size] if has_keys else []
+            self.columns = reader.key_columns if has_keys else []
         self.before: Rows = {}
         self.rows: Rows = {}
-        self.keys: list[Any] = []
-        self.row_count = self.first_id = 0
+        self.keys: list[Key] = []
+        self.first_id = self._row_count = 0
+        self._sqlite_cursor: Any = None
         self._can_join = self.is_whole and _can_join_statements(connection)
         self._may_begin = may_begin and self._can_join
         self._lock: tuple[str, Any] | None = None
 
-    def lock_with_update(self, key: Any) -> bool:
+    @property
+    def row_count(self) -> int:
+        """How many rows the last statement wrote."""
+        # SQLite only knows once Django has fetched what the statement returns.
+        return self._sqlite_cursor.rowcount if self._sqlite_cursor else self._row_count
+
+    def lock_with_update(self, key: Key) -> bool:
         """If it can, lock the row and read it into `before` in the UPDATE's own round trip."""
         if self._can_join and self.reader.key_size == 1:
             self._lock = self.reader.select_one(key, self.reader.model, lock=True)
@@ -64,7 +74,8 @@ class Returning:
         if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):
             return execute(sql, params, many, context)
         sql, returns, theirs = sql.partition(f" RETURNING {table}.")
-        columns = [f"{table}.{theirs}", *self.columns] if returns else self.columns
+        ours = self.columns if self.is_whole or verb != "UPDATE" else []
+        columns = [f"{table}.{theirs}", *ours] if returns else ours
         sql += self.then + (f" RETURNING {', '.join(columns)}" if columns else "")
         if lock := verb == "UPDATE" and self._lock:
             sql, params = f"{lock[0]}; {sql}", (*lock[1], *params)
@@ -78,15 +89,20 @@ class Returning:
         if lock:
             self.before = {self.reader.key(row): row for row in cursor.fetchall()}
             cursor.cursor.nextset()
-        if size := len(self.columns):
+        if size := len(ours):
             rows = cursor.fetchall()
             # Django fetches its own columns next.
             cursor.fetchall = lambda: [row[:-size] for row in rows]
             cursor.fetchone = lambda: rows[0][:-size] if rows else None
-            ours = {self.reader.key(row[-size:]): row[-size:] for row in rows}
-            self.keys, self.rows = list(ours), ours if self.is_whole else {}
-        elif self.connection.vendor == "mysql":
-            self.row_count, self.first_id = cursor.rowcount, cursor.lastrowid
+            key = self.reader.key if self.is_whole else as_key
+            written = {key(row[-size:]): row[-size:] for row in rows}
+            self.keys, self.rows = list(written), written if self.is_whole else {}
+            self._row_count, self._sqlite_cursor = len(rows), None
+        elif self.connection.vendor == "sqlite":
+            self._sqlite_cursor = cursor.cursor
+        else:
+            self._row_count = cursor.rowcount
+            self.first_id = cursor.lastrowid if self.connection.vendor == "mysql" else 0
         return result
 
 

@@ -10,10 +10,11 @@ from django.db import DatabaseError, IntegrityError, connections
 from django.db.models import Model
 
 from django_jobs.events.handlers import Handler
-from django_jobs.events.orm.reading import is_known, key_of, lock
+from django_jobs.events.orm.intercepted import Intercepted
+from django_jobs.events.orm.keys import Key, is_known, key_of, lock, lock_roots, prepare
+from django_jobs.events.orm.reading import reader
 from django_jobs.events.orm.returning import Returning
 from django_jobs.events.orm.write import Snapshot, Write
-from django_jobs.events.suppression import listening
 
 Tables = tuple[type[Model], ...]
 
@@ -23,67 +24,67 @@ class SavePlan(NamedTuple):
 
     # Those that could fire.
     handlers: tuple[Handler, ...]
+    # Django raises rather than insert.
     must_exist: bool
     # The record has one table, and no other model watches it.
     is_alone: bool
     # Where only a create can fire, Django's answer is enough and nothing is read beforehand.
     must_read: bool
+    # No handler is inline.
     only_jobs: bool
 
 
-def save_base(original: Callable[..., Any], instance: Model, /, *args: Any, **kwargs: Any) -> Any:
+def save_base(call: Intercepted) -> Any:
     try:
-        return original(instance, *args, **kwargs)
+        return call.proceed()
     except Exception:
         # Django gives up the caller's transaction at any error in a save. After a handler's
         # error, our savepoint has left it sound.
-        if using := vars(instance._state).pop("undone_on", None):
+        if using := vars(call.subject._state).pop("undone_on", None):
             connections[using].needs_rollback = False
         raise
 
 
-def save_parents(
-    original: Callable[..., Any], instance: Model, /, cls: type[Model], *args: Any, **kwargs: Any
-) -> Any:
+def save_parents(call: Intercepted) -> Any:
     """Leave the parents of a watched record to `save_table`, which writes the record whole."""
-    if cls._meta.parents and cls is instance._meta.concrete_model and listening(cls):
-        vars(instance._state)["save_parents"] = original
-        return False
-    return original(instance, cls, *args, **kwargs)
+    model = call.subject._meta.concrete_model
+    if call.get("cls") is not model or not model._meta.parents:
+        return call.proceed()
+    vars(call.subject._state)["save_parents"] = call
+    return False
 
 
-def save_table(
-    original: Callable[..., Any],
-    instance: Any,
-    /,
-    raw: bool = False,
-    cls: Any = None,
-    force_insert: Any = False,
-    force_update: bool = False,
-    using: Any = None,
-    update_fields: Any = None,
-) -> Any:
-    if raw or cls is not instance._meta.concrete_model or not (handlers := listening(cls)):
-        return original(instance, raw, cls, force_insert, force_update, using, update_fields)
-    inserts = instance._validate_force_insert(force_insert)
-    parents = vars(instance._state).pop("save_parents", None)
+def save_table(call: Intercepted) -> Any:
+    instance, model = call.subject, call.get("cls")
+    if model is not instance._meta.concrete_model:
+        return call.proceed()
+    parents: Intercepted | None = vars(instance._state).pop("save_parents", None)
+    force_insert, is_raw = call.get("force_insert"), call.get("raw")
 
     def save(missing: Tables = ()) -> Any:
-        inserted = parents and parents(instance, cls, using, update_fields, inserts + missing)
-        insert = bool(inserted or inserts or missing)
-        return original(instance, False, cls, insert, force_update, using, update_fields)
+        """Django's own save. It inserts at once where a topmost table is `missing` its row."""
+        inserted = parents and parents.proceed(force_insert=parents.get("force_insert") + missing)
+        return call.proceed(force_insert=True) if inserted or missing else call.proceed()
 
-    names = frozenset(update_fields or ())
-    plan = _plan(cls, handlers, instance._state.adding, bool(force_insert), force_update, names)
-    if not plan.handlers:
+    if is_raw:
+        # A raw save writes the model's own table only.
+        handlers = tuple(h for h in call.handlers if issubclass(h.model, model))
+        plan = SavePlan(handlers, False, False, True, False)
+    else:
+        forced = bool(force_insert or (parents and parents.get("force_insert")))
+        names = frozenset(call.get("update_fields") or ())
+        is_adding, force_update = instance._state.adding, bool(call.get("force_update"))
+        plan = _plan(model, call.handlers, is_adding, forced, force_update, names)
+    if not plan.handlers or (write := Write(model, call.get("using"), plan.handlers)).is_futile:
         return save()
-    write = Write(cls, using, plan.handlers)
     try:
         with write.transaction():
-            return _save(write, plan, instance, save)
+            return (
+                _save_raw(write, instance, save) if is_raw else _save(write, plan, instance, save)
+            )
     except Exception:
         if write.has_savepoint and write.has_written and not write.connection.needs_rollback:
-            vars(instance._state)["undone_on"] = using
+            vars(instance._state)["undone_on"] = write.using
         raise
 
 
@@ -120,9 +121,9 @@ def _plan(
 
 def _save(write: Write, plan: SavePlan, instance: Model, save: Callable[[Tables], Any]) -> Any:
     model, must_exist, is_alone = write.model, plan.must_exist, plan.is_alone
-    returning = Returning(model, write.connection, may_begin=plan.only_jobs)
+    returning = _returning(write, may_begin=plan.only_jobs)
     given = dict(_root_keys(instance, model))
-    roots = given if plan.must_read else {}
+    roots = {r: prepare(r, write.connection, given[r]) for r in (given if plan.must_read else ())}
 
     if roots and is_alone and returning.lock_with_update(roots[model]):
         with returning:
@@ -136,26 +137,64 @@ def _save(write: Write, plan: SavePlan, instance: Model, save: Callable[[Tables]
             # Left to try an UPDATE first, Django could hit a row that came after our read.
             updated = save(() if must_exist else missing)
         if updated and is_alone and not roots:
+            if plan.must_read:
+                # Its key is an expression, so we could not read the row that it has changed.
+                write.has_written = True
+                raise returning.reader.lost_row()
             return updated
         if is_alone and returning.rows:
             after = dict.fromkeys(write.models, returning.rows)
         else:
-            after = _reread(write, instance, before, given)
+            after = _reread(write, instance, before, given, None if updated else returning)
         has_hit_unread_row = bool(must_exist and missing and any(after.values()))
 
     if has_hit_unread_row:
-        # These are the errors of plain Django when it loses the same race.
-        if must_exist:
-            raise getattr(model, "NotUpdated", DatabaseError)("The update did not affect any rows.")
-        raise IntegrityError(f"Another transaction has just created this {model._meta.label}.")
+        raise _lost_race(model, must_exist)
     write.report(before, after, is_last=is_alone)
     return updated
+
+
+def _save_raw(write: Write, instance: Model, save: Callable[[Tables], Any]) -> Any:
+    """A save_base(raw=True) outside a fixture, as when a record is given a child's row.
+
+    A record exists once each of its tables has its row, so that is the save which creates it.
+    """
+    model, pk = write.model, getattr(instance, write.model._meta.pk.attname)
+    keys = [prepare(model, write.connection, pk)] if is_known(pk) else []
+    lock_roots(model, write.using, keys)
+    keys = lock(model, write.using, keys)
+    before = write.lock({model: keys})
+    with _returning(write) as returning:
+        updated = save(())
+    write.has_written = True
+    if updated and returning.row_count and not keys:
+        raise _lost_race(model, must_exist=False)
+    if not updated and returning.row_count:
+        keys = returning.keys or [key_of(instance, model, write.connection)]
+    if len(lock(model, write.using, keys)) < len(keys):
+        raise returning.reader.lost_row()
+    write.report(before, write.lock({model: keys}))
+    return updated
+
+
+def _returning(write: Write, may_begin: bool = False) -> Returning:
+    own = reader(write.model, write.connection)
+    write.readers[write.model._meta.label_lower] = own
+    return Returning(own, keys=not own.has_plain_key, may_begin=may_begin)
+
+
+def _lost_race(model: type[Model], must_exist: bool) -> Exception:
+    """The error of plain Django when another transaction inserts the row during a save."""
+    if must_exist:
+        kind: type[Exception] = getattr(model, "NotUpdated", DatabaseError)
+        return kind("The update did not affect any rows.")
+    return IntegrityError(f"Another transaction has just created this {model._meta.label}.")
 
 
 def _root_keys(
     instance: Model, model: type[Model], inherited: Any = None
 ) -> Iterator[tuple[type[Model], Any]]:
-    """The key that save() will use in each topmost table, where it is known beforehand."""
+    """The primary key that save() will use in each topmost table, where it is known beforehand."""
     meta = model._meta
     key = getattr(instance, meta.pk.attname)
     key = inherited if key is None else key
@@ -172,7 +211,7 @@ def _root_keys(
             yield model, key
 
 
-def _lock(write: Write, roots: dict[type[Model], Any], is_alone: bool) -> tuple[Snapshot, Tables]:
+def _lock(write: Write, roots: dict[type[Model], Key], is_alone: bool) -> tuple[Snapshot, Tables]:
     """The stored records, and the topmost tables that have no row for them."""
     keys = {root: [key] for root, key in roots.items()}
     if is_alone:
@@ -183,12 +222,31 @@ def _lock(write: Write, roots: dict[type[Model], Any], is_alone: bool) -> tuple[
 
 
 def _reread(
-    write: Write, instance: Model, before: Snapshot, given: dict[type[Model], Any]
+    write: Write,
+    instance: Model,
+    before: Snapshot,
+    given: dict[type[Model], Any],
+    insert: Returning | None,
 ) -> Snapshot:
-    keys: dict[str, Any] = dict(before)
+    """The records after the save. `insert` has seen the INSERT, if Django made one."""
+    write.has_written = True
+    after: Snapshot = {}
+    # A trigger may decline an INSERT, and update_fields may leave Django with nothing to write.
+    has_inserted = bool(insert and insert.row_count)
     for table, model in write.models.items():
-        if not keys[table] and isinstance(instance, model):
+        if before[table]:
+            after[table] = write.reader(table).read_written(list(before[table]))
+        elif insert and insert.keys and model is write.model:
+            after[table] = write.reader(table).read_written(insert.keys)
+        elif isinstance(instance, model):
             # MySQL hands a negative key back to the instance as an unsigned one.
-            is_negative = isinstance(key := given.get(model), int) and key < 0
-            keys[table] = [key if is_negative else key_of(instance, model)]
-    return write.reread(keys)
+            if isinstance(key := given.get(model), int) and key < 0:
+                key = prepare(model, write.connection, key)
+            elif has_inserted or is_known(getattr(instance, model._meta.pk.attname)):
+                key = key_of(instance, model, write.connection)
+            else:
+                continue
+            after[table] = write.reader(table).read([key], lock=False)
+            if has_inserted and not after[table]:
+                raise write.reader(table).lost_row()
+    return after

@@ -1,4 +1,8 @@
-"""Which rows an INSERT added, and which it ran into."""
+"""Which rows an INSERT added, and which it ran into.
+
+A plain INSERT adds all its rows. For an upsert, the rows that it will run into are looked up by
+their unique keys and locked first, so that their old values are known. The rest are new.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.db import NotSupportedError, OperationalError, transaction
-from django.db.models import F, Model, OrderBy, Q, QuerySet, UniqueConstraint
+from django.db.models import F, Model, OrderBy, Q, UniqueConstraint
 from django.db.models.constants import OnConflict
 from django.db.models.expressions import DatabaseDefault
 from django.db.models.lookups import Exact
 
-from django_jobs.events.orm.reading import Rows, has_stale_reads, key_of, lock, locking
+from django_jobs.events.orm.keys import Key, fetch_keys, key_of, lock, locking, rows_of, select_keys
+from django_jobs.events.orm.reading import Rows, has_stale_reads, reader
 from django_jobs.events.orm.returning import Returning
 from django_jobs.events.spool import pages
 
@@ -48,6 +53,7 @@ class Insert:
         self.can_return = connection.features.can_return_rows_from_bulk_insert
         if not (self.can_return or is_mysql):
             raise NotSupportedError("Events from bulk_create() need SQLite 3.35 or later.")
+        # Whether the database numbers these rows itself.
         self.is_numbered = model._meta.auto_field not in (None, *options["fields"])
         self.update_fields: Any = options.get("update_fields")
         self.updates = options.get("on_conflict") is OnConflict.UPDATE
@@ -59,7 +65,7 @@ class Insert:
             self.unique_keys = unique_keys(model)[:1]
 
     def run(
-        self, statement: Callable[[], Any], on_locked: Callable[[list[Any]], None]
+        self, statement: Callable[[], Any], on_locked: Callable[[list[Key]], None]
     ) -> tuple[Any, Rows]:
         """Return its result and the new rows. `on_locked` first gets the keys it may overwrite."""
         if not self.unique_keys:
@@ -68,7 +74,7 @@ class Insert:
         # No lock keeps another transaction from inserting a row that we then run into. The
         # database's own count of new rows gives that away, and the next attempt locks the row.
         using = self.connection.alias
-        written: list[Any] = []
+        written: list[Key] = []
         for _ in range(ATTEMPTS):
             with transaction.atomic(using=using):
                 known = lock(self.model, using, sorted({*self._colliding(), *written}))
@@ -92,13 +98,14 @@ class Insert:
             names = (self.model._meta.db_table, self.update_fields[0].column)
             count = count.format(column=".".join(map(self.connection.ops.quote_name, names)))
             self._select(reset)
-        with Returning(self.model, self.connection, keys=True, then=count) as returning:
+        own = reader(self.model, self.connection)
+        with Returning(own, keys=True, then=count) as returning:
             result = statement()
         if read:
             return result, returning, len(self.objs) - int(self._select(read)[0])
         return result, returning, None if self.can_return else returning.row_count
 
-    def _written(self, returning: Returning, inserted: int | None) -> list[Any]:
+    def _written(self, returning: Returning, inserted: int | None) -> list[Key]:
         if self.can_return:
             return returning.keys
         keys = list(self._colliding())
@@ -107,22 +114,26 @@ class Insert:
             step = self._select("SELECT @@auto_increment_increment")[0]
             keys += range(returning.first_id, returning.first_id + step * len(self.objs), step)
         elif not (self.is_numbered or self.unique_keys):
-            keys += (key_of(obj, self.model) for obj in self.objs)
+            keys += (key_of(obj, self.model, self.connection) for obj in self.objs)
         return list(dict.fromkeys(keys))
 
-    def _read(self, returning: Returning, keys: list[Any]) -> Rows:
+    def _read(self, returning: Returning, keys: list[Key]) -> Rows:
         if returning.is_whole:
             return {key: returning.rows[key] for key in keys}
-        return returning.reader.read(keys, lock=False)
+        if self.unique_keys and not self.can_return:
+            # These keys are candidates: MySQL also reserves ids for the rows that it skips.
+            return returning.reader.read(keys, lock=False)
+        return returning.reader.read_written(keys)
 
-    def _colliding(self) -> Iterator[Any]:
-        keys: Any = QuerySet(self.model, using=self.connection.alias).order_by()
+    def _colliding(self) -> Iterator[Key]:
+        """The keys of the stored rows that equal one of the objects on a unique key."""
+        keys = select_keys(rows_of(self.model, self.connection.alias))
         if has_stale_reads(self.connection):
             keys = locking(keys, self.connection)
         for unique in self.unique_keys:
             for objs in pages(self.objs):
                 if condition := _same_values(unique, objs):
-                    yield from keys.filter(condition).values_list("pk", flat=True)
+                    yield from fetch_keys(keys.filter(condition))
 
     def _select(self, sql: str) -> Any:
         with self.connection.cursor() as cursor:

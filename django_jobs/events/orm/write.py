@@ -1,8 +1,8 @@
-"""One write: its transaction, its rows before and after, and the events that follow."""
+"""One write: its transaction, and its rows before and after."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -14,26 +14,37 @@ from django.db.transaction import TransactionManagementError
 from django_jobs.db.connection import write_transaction
 from django_jobs.events.dispatch import Dispatcher, RowChange
 from django_jobs.events.handlers import Handler
-from django_jobs.events.orm.reading import Rows, is_broken, reader
+from django_jobs.events.orm.keys import Key
+from django_jobs.events.orm.reading import Reader, Rows, reader
 from django_jobs.events.orm.returning import commit_clause
 from django_jobs.events.spool import pages
 
-# Rows by their model's label, which can be spooled where a class cannot.
+# The rows of each watched model, by its label, which can be spooled where a class cannot.
 Snapshot = dict[str, Rows]
 
 
 class Write:
-    """Holds the rows still, compares them before and after, and fires these handlers."""
+    """Holds the rows still, compares them before and after, and fires these handlers.
+
+    With multi-table inheritance, a row of `model` is part of records of its parents and children,
+    so several models may be watching one write.
+    """
 
     def __init__(self, model: type[Model], using: str, handlers: Sequence[Handler]) -> None:
         self.model = model
         self.using = using
         self.connection = connections[using]
         self.dispatcher = Dispatcher(handlers, using)
+        self.readers: dict[str, Reader] = {}
         self.models = {handler.table: handler.model for handler in handlers}
         # Where user code may raise, the caller's transaction must outlive the write.
         self.has_savepoint = any(handler.runs_user_code for handler in handlers)
         self.has_written = False
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether Django will refuse every statement. Which error it raises is then up to it."""
+        return self.connection.needs_rollback and self.connection.in_atomic_block
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
@@ -43,12 +54,13 @@ class Write:
                 try:
                     yield self
                 except Exception as error:
-                    # Django refuses bad arguments without breaking the caller's transaction.
-                    broken = isinstance(error, OperationalError) or is_broken(self.connection)
+                    # Django refuses bad arguments without breaking the caller's transaction, so
+                    # our block must not break it either.
+                    broken = isinstance(error, OperationalError) or _is_broken(self.connection)
                     harmless = not (broken or self.has_written or self.has_savepoint)
                     raise
                 self.dispatcher.finish()
-                if self.has_savepoint and is_broken(self.connection):
+                if self.has_savepoint and _is_broken(self.connection):
                     raise TransactionManagementError(
                         f"The write to {self.model._meta.label} was undone, because a handler went "
                         "on after a database error. Give the query that may fail its own atomic()."
@@ -57,32 +69,44 @@ class Write:
             if harmless:
                 self.connection.needs_rollback = False
 
-    def lock(self, keys: dict[type[Model], list[Any]]) -> Snapshot:
-        """The watched records of which these tables' rows are a part."""
+    def reader(self, table: str) -> Reader:
+        if table not in self.readers:
+            self.readers[table] = reader(self.models[table], self.connection)
+        return self.readers[table]
+
+    def lock(self, keys: dict[type[Model], list[Key]]) -> Snapshot:
+        """Lock and read the watched records of which these tables' rows are a part."""
         snapshot: Snapshot = {}
         for table, model in self.models.items():
             rows = snapshot[table] = {}
             for part, part_keys in keys.items():
                 if issubclass(model, part):
-                    rows.update(reader(model, self.connection).read(part_keys, by=part))
+                    rows.update(self.reader(table).read(part_keys, by=part))
         return snapshot
 
-    def reread(self, keys: dict[str, Any]) -> Snapshot:
+    def reread(self, keys: Mapping[str, Iterable[Key]]) -> Snapshot:
+        """Read records after the write. All of them must be there."""
         self.has_written = True
-        return {
-            table: reader(self.models[table], self.connection).read(list(pks), lock=False)
-            for table, pks in keys.items()
-        }
+        return {table: self.reader(table).read_written(list(keys[table])) for table in keys}
 
     def report(self, before: Snapshot, after: Snapshot, *, is_last: bool = False) -> None:
-        """`is_last` says that this is one record, and that the write ends with it."""
+        """Fire for what differs. `is_last` says that the write ends with this one record."""
         self.has_written = True
         if is_last:
             self.dispatcher.commit_clause = partial(commit_clause, self.connection)
         for table in self.models:
-            old, new = before.get(table, {}), after.get(table, {})
-            for pks in pages(old | new):
-                self.fire(table, [(pk, old.get(pk), new.get(pk)) for pk in pks])
+            old, new, pk = before.get(table, {}), after.get(table, {}), self.reader(table).pk
+            for page in pages((old | new).items()):
+                self.fire(table, [(pk(row), old.get(key), new.get(key)) for key, row in page])
 
     def fire(self, table: str, rows: Iterable[RowChange]) -> None:
-        self.dispatcher.dispatch(table, reader(self.models[table], self.connection), rows)
+        self.dispatcher.dispatch(table, self.reader(table), rows)
+
+
+def _is_broken(connection: Any) -> bool:
+    """Whether the transaction can only be rolled back. PostgreSQL would do that at a COMMIT."""
+    in_error = 3
+    return bool(connection.needs_rollback) or (
+        connection.vendor == "postgresql"
+        and connection.connection.info.transaction_status == in_error
+    )

@@ -39,3 +39,10 @@ class CodeField(models.CharField):
         if not getattr(instance, self.attname):
             setattr(instance, self.attname, secrets.token_hex(4))
         return super().pre_save(instance, add)
+
+
+class LowerField(models.CharField):
+    """Loads a value in another form than the one that it stores."""
+
+    def from_db_value(self, value, expression, connection):
+        return value and value.lower()

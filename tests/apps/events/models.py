@@ -2,10 +2,10 @@ import uuid
 from types import SimpleNamespace
 
 from django.db import models
-from django.db.models.functions import Lower
+from django.db.models.functions import Lower, Now
 
 from django_jobs import Events, On, watch
-from tests.apps.events.fields import CodeField, EncryptedField, PointField, SaltedField
+from tests.apps.events.fields import CodeField, EncryptedField, LowerField, PointField, SaltedField
 
 NOTE = "tests.apps.events.jobs.note"
 EVERYTHING = {"create": [NOTE], "update": [NOTE], "delete": [NOTE]}
@@ -184,6 +184,29 @@ class Visit(models.Model):
 
     class Meta:
         order_with_respect_to = "voucher"
+
+
+class Tick(models.Model):
+    at = models.DateTimeField(primary_key=True, db_default=Now())
+    n = models.IntegerField(default=0)
+
+    events = Events(**EVERYTHING)
+
+
+class Reading(models.Model):
+    pk = models.CompositePrimaryKey("sensor", "at")
+    sensor = models.IntegerField(default=1)
+    at = models.DateTimeField(db_default=Now())
+    n = models.IntegerField(default=0)
+
+    events = Events(**EVERYTHING)
+
+
+class Coupon(models.Model):
+    code = LowerField(max_length=8, primary_key=True, default="SPRING")
+    n = models.IntegerField(default=0)
+
+    events = Events(**EVERYTHING)
 
 
 def family(prefix):
