@@ -28,6 +28,13 @@ class NextJob(NamedTuple):
     last_group: int = 0
 
 
+class Floor(NamedTuple):
+    """A poll may pass over the queued jobs below this id, and what wakes before this moment."""
+
+    id: int
+    moment: datetime
+
+
 class Marks(NamedTuple):
     """What a claim writes on its jobs."""
 
@@ -124,9 +131,9 @@ class Dialect:
             " queue_name, crashes, was_started, group_hash, limit_hash"
         )
 
-    def next_wakes(self) -> str:
+    def next_wakes(self, condition: str = "IS NOT NULL") -> str:
         return ", ".join(
-            f"(SELECT {self.moment(at)} FROM {table} WHERE {at} IS NOT NULL ORDER BY {at} LIMIT 1)"
+            f"(SELECT {self.moment(at)} FROM {table} WHERE {at} {condition} ORDER BY {at} LIMIT 1)"
             for table, at in ((JOBS, "wake_at"), ("django_jobs_gatetimer", "due_at"))
         )
 
@@ -161,7 +168,7 @@ class Dialect:
             AND queue_name = next_job.queue_name AND priority_rank = next_job.priority_rank
             ORDER BY group_hash DESC LIMIT 1)"""
 
-    def poll(self) -> tuple[list[NextJob], list[Any]]:
+    def poll(self, floor: Floor | None = None) -> tuple[list[NextJob], list[Any]]:
         """The next job of each queue that is not paused, and the next moments to wake at."""
         next_jobs: list[NextJob] = []
         sql = f"""

@@ -17,6 +17,7 @@ from django_jobs.db.base import (
     Columns,
     Dialect,
     Finished,
+    Floor,
     Group,
     Line,
     Marks,
@@ -29,7 +30,7 @@ from django_jobs.db.connection import CHUNK_BYTES, CHUNK_ROWS, JOBS, current, fe
 from django_jobs.models import Job
 from django_jobs.serialization.codec import to_json
 
-_PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
+PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
 
 
 def _array(numbers: Iterable[int]) -> str:
@@ -86,9 +87,12 @@ class PostgreSQL(Dialect):
             params.append(to_json(dict(zip(ids, records, strict=True))))
         run(f"UPDATE {JOBS} AS job SET {', '.join(changes)} WHERE {self.has_id(ids)}", params)
 
-    def poll(self) -> tuple[list[NextJob], list[Any]]:
+    def poll(self, floor: Floor | None = None) -> tuple[list[NextJob], list[Any]]:
+        # An index entry that fails its own condition costs no visit to the table.
+        above = "AND id >= (SELECT %s::bigint)" if floor else ""
+        wakes = self.next_wakes(">= %s") if floor else self.next_wakes()
         first = (
-            f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {{}}"
+            f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {above} {{}}"
             " ORDER BY queue_name, priority_rank, group_hash, id LIMIT 1"
         )
         sql = f"""
@@ -97,9 +101,10 @@ class PostgreSQL(Dialect):
                 SELECT following.* FROM next_job,
                     LATERAL ({first.format("AND queue_name > next_job.queue_name")}) AS following
             )
-            SELECT next_job.*, {self.last_group()}, {self.next_wakes()} FROM (SELECT) AS always
-            LEFT JOIN next_job ON queue_name <> ALL ({_PAUSED})"""
-        rows = prepared.fetch("poll", sql)
+            SELECT next_job.*, {self.last_group()}, {wakes} FROM (SELECT) AS always
+            LEFT JOIN next_job ON queue_name <> ALL ({PAUSED})"""
+        params = self.values([floor.id, floor.id, floor.moment, floor.moment]) if floor else []
+        rows = prepared.fetch("poll_above" if floor else "poll", sql, params)
         return [NextJob(*row[:4]) for row in rows if row[1] is not None], rows[0][4:]
 
     def groups(self, line: Line, after: int, count: int) -> list[Group]:
@@ -151,7 +156,7 @@ class PostgreSQL(Dialect):
                     ORDER BY priority_rank, group_hash, id
                     LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
                 ) AS front
-                WHERE queue <> ALL ({_PAUSED})
+                WHERE queue <> ALL ({PAUSED})
             ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.claimed_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:

@@ -16,6 +16,7 @@ from django_jobs.api.keys import KEY, LIMIT
 from django_jobs.concurrency import admission, keys, limits
 from django_jobs.concurrency.admission import TIMERS, Hurry, Pass
 from django_jobs.db import clock
+from django_jobs.db.base import Floor
 from django_jobs.db.connection import (
     CHUNK_ROWS,
     JOBS,
@@ -40,29 +41,31 @@ logger = logging.getLogger("django_jobs")
 _LOCK_ID = -1
 
 
-def promote_due(hurry: Hurry | None = None) -> bool:
+def promote_due(hurry: Hurry | None = None, floor: Floor | None = None) -> bool:
     """Make one pass, and say whether it found anything. It leaves if another is under way.
 
     With `hurry`, it also treats the next job to wake as due.
     """
     try:
-        return _make_pass(hurry, _admit)
+        return _make_pass(hurry, floor, _admit)
     except Error:
         raise
     except Exception:
         # One key's trouble must not stop admission for all, so find out whose it is.
-        return _make_pass(hurry, _admit_one_by_one)
+        return _make_pass(hurry, floor, _admit_one_by_one)
 
 
-def _make_pass(hurry: Hurry | None, admit: Callable[[Pass, set[str]], None]) -> bool:
+def _make_pass(
+    hurry: Hurry | None, floor: Floor | None, admit: Callable[[Pass, set[str]], None]
+) -> bool:
     # In a caller's transaction, a savepoint is what lets the pass be made again.
     with write_transaction() if current().in_atomic_block else short_transaction():
         if not _take_turn():
             return False
         now = clock.now()
         # Jobs that fall due together come in the order of their ids, which `ordered` relies on.
-        ids = [job_id for (job_id,) in _due("id", JOBS, "wake_at", now, then=", id")]
-        timers = _due("id, kind, gate_hash, job_id", TIMERS, "due_at", now)
+        ids = [job_id for (job_id,) in _due("id", JOBS, "wake_at", floor, now, then=", id")]
+        timers = _due("id, kind, gate_hash, job_id", TIMERS, "due_at", floor, now)
         early = _next_to_wake(hurry) if hurry and not (ids or timers) else []
         locked = rows.lock(ids + early, wait=False)
         woken = [row for row in locked if row.wake_at and (early or row.wake_at <= now)]
@@ -139,10 +142,13 @@ def _take_turn() -> bool:
     return _take_turn()
 
 
-def _due(columns: str, table: str, moment: str, now: datetime, then: str = "") -> list[Any]:
+def _due(
+    columns: str, table: str, moment: str, floor: Floor | None, now: datetime, then: str = ""
+) -> list[Any]:
     sql = dialect()
-    query = f"SELECT {columns} FROM {table} WHERE {moment} <= %s ORDER BY {moment}{then}"
-    return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", sql.values([now]))
+    due, moments = ("BETWEEN %s AND %s", [floor.moment, now]) if floor else ("<= %s", [now])
+    query = f"SELECT {columns} FROM {table} WHERE {moment} {due} ORDER BY {moment}{then}"
+    return fetch(f"{query} {sql.limit(CHUNK_ROWS)}", sql.values(moments))
 
 
 def _next_to_wake(hurry: Hurry) -> list[int]:

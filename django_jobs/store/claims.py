@@ -22,6 +22,7 @@ from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
 from django_jobs.store import rows
 from django_jobs.store.fairness import Rotation
+from django_jobs.store.floors import Poller
 
 LAST_RANK = 100
 # A claim is split over queues only as far as each can give this many.
@@ -72,13 +73,15 @@ class QueueCursor:
         # The next job of each queue, the most deserving first. Poll again once none is left.
         self.next_jobs: list[NextJob] = []
         self.wake_at: datetime | None = None
+        self.poller = Poller()
         self._queues_compete = False
         self._seen = set(order)
         self._has_seen_groups = False
         self._rotations: dict[tuple[str, int], Rotation] = {}
 
-    def poll(self) -> None:
-        next_jobs, wakes = dialect().poll()
+    def poll(self, is_full: bool = True) -> None:
+        """Unless `is_full`, it may miss an old job for a moment. See `floors`."""
+        next_jobs, wakes = self.poller.poll(self.serves, is_full)
         self.next_jobs = sorted(
             (next_job for next_job in next_jobs if self.serves(next_job.queue_name)),
             key=lambda next_job: (self.order.get(next_job.queue_name), next_job),

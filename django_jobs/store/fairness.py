@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from django_jobs.db.base import Group
-from django_jobs.db.connection import JOBS, fetch
+from django_jobs.store import rows
 
 # Given a group's hash and a count, lists at most so many of the groups that follow it.
 Finder = Callable[[int, int], list[Group]]
@@ -34,18 +34,14 @@ class Rotation:
         groups = find(_BEFORE_ALL, wanted + 1)
         if len(groups) <= wanted:
             return groups, jobs // (len(groups) or 1)
-        self.last_group, self.horizon = groups[wanted - 1].hash, _highest_id()
+        self.last_group, self.horizon = groups[wanted - 1].hash, rows.highest_id()
         return groups[:wanted], 1
 
     def _rest_of_lap(self, find: Finder, wanted: int) -> list[Group]:
         groups: list[Group] = []
         while self.last_group is not None and (missing := wanted - len(groups)):
-            self.horizon = self.horizon or _highest_id()
+            self.horizon = self.horizon or rows.highest_id()
             found = find(self.last_group, missing)
             groups += [group for group in found if group.first_id <= self.horizon]
             self.last_group = found[-1].hash if len(found) == missing else None
         return groups
-
-
-def _highest_id() -> int:
-    return int(fetch(f"SELECT MAX(id) FROM {JOBS}")[0][0] or 0)

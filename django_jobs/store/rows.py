@@ -139,6 +139,10 @@ def remove(ids: Collection[int]) -> int:
     return count
 
 
+def highest_id() -> int:
+    return int(fetch(f"SELECT MAX(id) FROM {JOBS}")[0][0] or 0)
+
+
 def ids_of(found: QuerySet[Any]) -> array[int]:
     """The ids that match now, ascending and each once, whatever the queryset's order and joins."""
     ids = sorted(found.values_list("pk", flat=True).iterator(10 * CHUNK_ROWS))

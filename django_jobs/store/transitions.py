@@ -35,6 +35,7 @@ MOVES = {
     ("scheduled", "failed"): "refused",
     ("scheduled", "cancelled"): "cancelled",
     ("blocked", "queued"): "admitted",
+    ("blocked", "running"): "handed a key or a place",
     ("blocked", "scheduled"): "a delayed link is reached",
     ("blocked", "failed"): "refused",
     ("blocked", "cancelled"): "cancelled or merged",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.db.connection import current
+from django_jobs.store import floors
 from django_jobs.store.rows import Row
 
 # The drivers stand above the store, so the app's `ready()` puts theirs here.
@@ -30,6 +31,8 @@ def notify(counts: Mapping[str, int], db: BaseDatabaseWrapper | None = None) -> 
 
 def notify_rows(rows: Iterable[Row]) -> None:
     counts: Counter[str] = Counter()
+    rows = list(rows)
+    floors.note_queued(row.id for row in rows if row.state == "queued")
     for row in rows:
         counts[row.queue_name] += row.state == "queued"
     if counts:

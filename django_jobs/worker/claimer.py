@@ -20,7 +20,6 @@ from django_jobs.engine import promote
 from django_jobs.engine.liveness import CLAIM_UNTIL
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
-from django_jobs.store.outcomes import UNSTARTED, Report
 from django_jobs.worker import logs
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
@@ -28,8 +27,6 @@ from django_jobs.worker.screening import Screen
 
 # While jobs keep coming, one poll serves for this long. A more urgent job may wait as much.
 FRESH = 0.05
-# Once the database answers again, a statement that was under way ends within this time.
-DOUBT_FOR = 5
 
 
 class Claimer(Service):
@@ -54,12 +51,6 @@ class Claimer(Service):
         self.admission_error: tuple[Exception, float] | None = None
         self._polled_at = self._woken_at = self._notified_at = self._poll_by = 0.0
         self._expects_job = False
-        # Claims whose statement failed, and may yet have been committed, with when to give up.
-        self._doubtful: dict[int, float] = {}
-
-    @property
-    def has_doubts(self) -> bool:
-        return bool(self._doubtful)
 
     def wake(self) -> None:
         """Something has changed in the job table, so poll."""
@@ -81,7 +72,7 @@ class Claimer(Service):
     def step(self) -> float:
         if self.pool.silence > CLAIM_UNTIL:
             return 0.25
-        self._release_doubtful()
+        self.screen.release_doubtful()
         if self.recorder.is_failing or logs.is_behind():
             return 0.02
         was_idle = self.pool.plan.burst and self._is_idle()
@@ -92,8 +83,8 @@ class Claimer(Service):
         if may_guess and self.cursor.guess() and self._claim(count):
             return 0 if self.cursor.next_jobs else COALESCE
         if was_idle or time.monotonic() >= self._next_poll(count):
-            is_due = self._poll()
-            is_empty = was_idle and not (self.cursor.next_jobs or is_due or self._doubtful)
+            is_due = self._poll(is_full=was_idle)
+            is_empty = was_idle and not (self.cursor.next_jobs or is_due or self.screen.has_doubts)
             self.is_exhausted = is_empty and not (self._refill and self._refill())
         if count and self.cursor.next_jobs and self._claim(count):
             return 0
@@ -120,13 +111,13 @@ class Claimer(Service):
             return min(self._polled_at + FRESH, self._poll_by)
         return soonest if count else min(max(soonest, self._polled_at + FRESH), self._poll_by)
 
-    def _poll(self) -> bool:
+    def _poll(self, is_full: bool) -> bool:
         """Poll, and promote whatever is due. Returns whether more is due."""
         self._polled_at, self._poll_by = time.monotonic(), 0
-        self.cursor.poll()
+        self.cursor.poll(is_full)
         has_moved = self._promote()
         if has_moved:
-            self.cursor.poll()
+            self.cursor.poll(is_full)
         until_due = float("inf") if self.admission_error else self._until_due()
         patience = min(listener.patience for listener in self.listeners.values())
         # If something is due and nothing moved, another worker is promoting it.
@@ -137,7 +128,9 @@ class Claimer(Service):
     def _promote(self) -> bool:
         """If admission fails, the jobs that are already queued must still be claimed."""
         try:
-            has_moved = self._until_due() <= 0 and promote.promote_due()
+            has_moved = self._until_due() <= 0 and promote.promote_due(
+                floor=self.cursor.poller.floor
+            )
         except Exception as error:
             if is_outage(error):
                 raise
@@ -154,29 +147,15 @@ class Claimer(Service):
         return wake_at.timestamp() - clock.timestamp() if wake_at else float("inf")
 
     def _claim(self, count: int) -> bool:
-        claim, start_by = claims.new_claim(), self.pool.in_touch_until
-        self._doubtful[claim] = float("inf")
-        claimed_jobs = self.cursor.claim(count, claim, self.screen.worker.pk)
-        if not self.cursor.next_jobs:
+        worker_id = self.screen.worker.pk
+        claimed_jobs = self.screen.claim(lambda claim: self.cursor.claim(count, claim, worker_id))
+        if claimed_jobs and claimed_jobs[-1].stage:
+            # Its key or place is only handed over if no other job is queued, so find that out.
+            self._poll_by = 0
+        elif not self.cursor.next_jobs:
             # If the poll found jobs and the claim did not, others have locked or taken them.
             self._poll_by = min(self._poll_by, time.monotonic() + (0 if claimed_jobs else 0.02))
-        if claimed_jobs:
-            self.screen.assign(claim, claimed_jobs, start_by)
-        del self._doubtful[claim]
         for queue_name, taken in Counter(map(attrgetter("queue_name"), claimed_jobs)).items():
             if listener := self.listeners.get(conf.get().driver_of(queue_name)):
                 listener.claimed(queue_name, taken)
         return bool(claimed_jobs)
-
-    def _release_doubtful(self) -> None:
-        if not self._doubtful:
-            return
-        found, now = claims.held_under(self._doubtful), time.monotonic()
-        if found:
-            self.pool.report([Report(job_id, claim, 0, 0, UNSTARTED) for job_id, claim in found])
-        settled = {claim for _, claim in found}
-        self._doubtful = {
-            claim: min(until, now + DOUBT_FOR)
-            for claim, until in self._doubtful.items()
-            if until > now and claim not in settled
-        }

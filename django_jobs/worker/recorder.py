@@ -20,8 +20,10 @@ from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.steps import ProgressById
 from django_jobs.store.tally import Tally
 from django_jobs.worker import outcome_log
+from django_jobs.worker.handover import FEW, Handover
 from django_jobs.worker.heartbeat import Heartbeat
-from django_jobs.worker.pool import Pool, size_of
+from django_jobs.worker.pool import size_of
+from django_jobs.worker.screening import Screen
 
 logger = logging.getLogger("django_jobs")
 
@@ -34,7 +36,7 @@ MOST_REFUSED = 10
 class Recorder(Service):
     def __init__(
         self,
-        pool: Pool,
+        screen: Screen,
         heartbeat: Heartbeat,
         *,
         on_change: Callable[[], None],
@@ -46,7 +48,8 @@ class Recorder(Service):
         outcome is recorded. `has_backlog` says whether more jobs wait to be claimed.
         """
         super().__init__("recorder")
-        self.pool, self.heartbeat, self.worker = pool, heartbeat, heartbeat.worker
+        self.pool, self.heartbeat, self.worker = screen.pool, heartbeat, heartbeat.worker
+        self._handover = Handover(screen, has_backlog)
         self._on_change, self._on_idle, self._on_restart = on_change, on_idle, on_restart
         self._has_backlog = has_backlog
         # By job id, why its outcome could not be written, and since when.
@@ -77,6 +80,8 @@ class Recorder(Service):
         self._progress |= progressed
         if self._progress and (reports or self._is_time("progress", 0.25)):
             self._save_progress()
+        if len(reports) <= FEW:
+            reports = [report for report in reports if not self._hand_over(report)]
         # Refused outcomes alone are not worth trying many times a second.
         gather = GATHER if len(self._pending) > len(self.refused) else 0.5
         if self._pending and (self._is_pressing(reports) or self._is_time("record", gather)):
@@ -120,6 +125,16 @@ class Recorder(Service):
                 raise
             self._tally = Tally()
             self.complain(error)
+
+    def _hand_over(self, report: Report) -> bool:
+        if not (report.linked and self._handover.record(report)):
+            return False
+        self._pending.remove(report)
+        self.pool.recorded([report], [])
+        self._tally.add_attempts([report])
+        if logger.isEnabledFor(logging.INFO):
+            outcome_log.write([report], [])
+        return True
 
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.

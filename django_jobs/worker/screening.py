@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from time import monotonic_ns
 
@@ -11,6 +12,7 @@ from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import START_WITHIN
 from django_jobs.engine import record, refusals
 from django_jobs.models import Job, Worker
+from django_jobs.store import claims
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.crashes import SUSPECT_FROM
 from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Kind, Outcome, Report
@@ -22,6 +24,8 @@ from django_jobs.workflows import batches
 STANDS_BACK = Outcome(Kind.UNSTARTED, delay=0.5)
 # How far into its queue a crashed job looks for others that have waited longer.
 LOOK_AHEAD = 100
+# Once the database answers again, a statement that was under way ends within this time.
+DOUBT_FOR = 5
 
 
 class Screen:
@@ -29,13 +33,40 @@ class Screen:
         self.pool, self.worker = pool, worker
         # When the last job that stood back is due again.
         self.standing_back_until = 0
+        # Claims that failed, and may yet have been committed, with when to stop looking for them.
+        self._doubtful: dict[int, float] = {}
 
-    def assign(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int) -> None:
-        """Give the pool the jobs that may start, and put the others back.
+    @property
+    def has_doubts(self) -> bool:
+        return bool(self._doubtful)
 
-        `start_by` is the pool's `in_touch_until` from before the claim. If this worker freezes
-        until others have taken the jobs, they must not start here as well.
-        """
+    def claim(self, take: Callable[[int], list[ClaimedJob]]) -> list[ClaimedJob]:
+        """Call `take` with a new claim's number, and see to the jobs that it returns."""
+        # If this worker freezes until others have taken the jobs, they must not start here too.
+        claim, start_by = claims.new_claim(), self.pool.in_touch_until
+        try:
+            if jobs := take(claim):
+                self._assign(claim, jobs, start_by)
+        except BaseException:
+            self._doubtful[claim] = float("inf")
+            raise
+        return jobs
+
+    def release_doubtful(self) -> None:
+        """Put back the jobs of claims that were committed although their answer was lost."""
+        if not (doubtful := dict(self._doubtful)):
+            return
+        found, now = claims.held_under(doubtful), time.monotonic()
+        if found:
+            self.pool.report([Report(job_id, claim, 0, 0, UNSTARTED) for job_id, claim in found])
+        for claim, until in doubtful.items():
+            if until > now and all(claim != held for _, held in found):
+                self._doubtful[claim] = min(until, now + DOUBT_FOR)
+            else:
+                del self._doubtful[claim]
+
+    def _assign(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int) -> None:
+        """Give the pool the jobs that may start, and put the others back."""
         # Putting back a member of a failed batch cancels it.
         jobs = self._without(claim, jobs, dict.fromkeys(batches.must_not_start(jobs), UNSTARTED))
         # The supervisor needs a job's options, even if a child on newer code could run it.

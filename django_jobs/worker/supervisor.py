@@ -71,16 +71,16 @@ class Supervisor:
         self.heartbeat: Heartbeat = Heartbeat(
             self.pool, self.worker, listeners.values(), on_contact=self._wake_both
         )
+        self.screen = Screen(self.pool, self.worker)
         self.recorder: Recorder = Recorder(
-            self.pool,
+            self.screen,
             self.heartbeat,
             on_change=lambda: self.claimer.wake(),
             on_idle=self._wake_both,
             on_restart=self.request_restart,
             has_backlog=lambda: bool(self.claimer.cursor.next_jobs),
         )
-        screen = Screen(self.pool, self.worker)
-        self.claimer: Claimer = Claimer(self.pool, screen, self.recorder, listeners, refill)
+        self.claimer: Claimer = Claimer(self.pool, self.screen, self.recorder, listeners, refill)
         self.health = Health(self.pool, self.heartbeat, self.claimer, self.recorder)
 
     def request_restart(self) -> None:
@@ -178,7 +178,7 @@ class Supervisor:
 
     def _leave(self) -> None:
         # A worker that may still hold jobs stays on the list, so that its silence is noticed.
-        if self.pool.held or self.claimer.has_doubts:
+        if self.pool.held or self.screen.has_doubts or self.claimer.is_alive():
             self.heartbeat.stop()
         else:
             self.heartbeat.leave()

@@ -32,7 +32,11 @@ def test_sql_sets_a_state_only_in_the_claim_and_the_finish():
     setting = re.compile(r"SET\s+state\b|Job\.objects[^\n]*\.update\([^)]*\bstate=")
     assert [path.name for path in SOURCES if setting.search(path.read_text())] == []
     claimed, finished = (re.match(r"state = '(\w+)'", sql)[1] for sql in (CLAIM, FINISH))
-    assert {("queued", claimed), (claimed, finished)} <= transitions.MOVES.keys()
+    assert {
+        ("queued", claimed),
+        ("blocked", claimed),
+        (claimed, finished),
+    } <= transitions.MOVES.keys()
 
 
 def test_the_diagram_shows_exactly_the_legal_moves():

@@ -1,0 +1,69 @@
+"""Giving a finished job's key or place to the next job, in the statement that records its end.
+
+The usual way is to record the outcome, run admission, poll and claim, which takes about as long as
+a job of 5 ms. Without this shortcut, the benchmark's "two places" and "one ordered key" run at half
+their rate. It is taken only where admission would plainly choose the same job.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from django_jobs.api import registry
+from django_jobs.db import clock, handover
+from django_jobs.db.base import Marks
+from django_jobs.db.dialects import dialect
+from django_jobs.store.claims import ClaimedJob
+from django_jobs.store.outcomes import Kind, Report
+from django_jobs.worker import logs
+from django_jobs.worker.screening import Screen
+
+# With more outcomes than this at once, recording them as a set is quicker.
+FEW = 4
+# Places go through admission once in so many seconds, so that other queues get their share.
+ADMIT_EVERY = 0.25
+
+
+class Handover:
+    def __init__(self, screen: Screen, has_backlog: Callable[[], bool]) -> None:
+        self.screen, self._has_backlog = screen, has_backlog
+        self._admit_at = 0.0
+
+    def record(self, report: Report) -> bool:
+        """Record the outcome and start the next job, or return False having done neither."""
+        if not (what := self._freed_by(report)) or not self._may_take_a_job():
+            return False
+        offset = clock.monotonic_offset()
+        started_at, finished_at = (
+            datetime.fromtimestamp((moment + offset) / 1e9, UTC)
+            for moment in (report.started, report.ended)
+        )
+        result = report.outcome.result_json
+        done = handover.Done(report.id, report.claim, started_at, finished_at, result)
+
+        def claim_next(claim: int) -> list[ClaimedJob]:
+            marks = Marks(claim, self.screen.worker.pk, clock.now())
+            return list(map(ClaimedJob._make, handover.hand_over(what, done, marks)))
+
+        return bool(self.screen.claim(claim_next))
+
+    def _freed_by(self, report: Report) -> str | None:
+        outcome = report.outcome
+        if outcome.kind is not Kind.DONE or outcome.recorded or outcome.has_hook:
+            return None
+        options = registry.options_of(report.name)
+        if not (limit := options.limit):
+            return "key" if options.ordered else None
+        if limit.rate or limit.breaker or options.keyed:
+            return None
+        if time.monotonic() > self._admit_at:
+            self._admit_at = time.monotonic() + ADMIT_EVERY
+            return None
+        return "place"
+
+    def _may_take_a_job(self) -> bool:
+        # Queued jobs may have a better right to the free thread.
+        is_idle = dialect().writes_alone and not self._has_backlog() and not logs.is_behind()
+        return is_idle and self.screen.pool.wanted() > 0

@@ -1,0 +1,69 @@
+"""The statement that passes a key or a place on acts only where admission would do the same."""
+
+import pytest
+
+from django_jobs import enqueue_many
+from django_jobs.db import clock, handover
+from django_jobs.db.base import Marks
+from django_jobs.models import Job, Timer
+from django_jobs.store.queues import pause
+from tests.apps.keys import jobs
+from tests.concurrency.support import admit_all, start, states
+
+pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.usefixtures("ran")]
+
+
+def hand_over(what, row, claim=None):
+    """Returns the id of the job that was claimed, if any."""
+    now = clock.now()
+    done = handover.Done(row.pk, claim or row.claim, now, now, '"%s"')
+    return next((found[1] for found in handover.hand_over(what, done, Marks(7, None, now))), None)
+
+
+def test_a_key_goes_to_the_oldest_job_and_is_held_once():
+    rows = [jobs.ordered.using(priority=priority).enqueue() for priority in (0, -1, 1)]
+    [first] = start()
+    assert hand_over("key", first) == rows[1].pk
+    assert (states(), start()) == (["done", "running", "blocked"], [])
+    assert Job.objects.get(pk=first.pk).result == "%s"
+
+
+def test_a_place_goes_to_the_most_urgent_job():
+    enqueue_many(jobs.pair.prepare() for _ in range(4))
+    running, urgent = start(), jobs.pair.using(priority=1).enqueue()
+    assert hand_over("place", running[0]) is None
+    admit_all()
+    assert hand_over("place", running[0]) == urgent.pk
+    assert start() == []
+
+
+@pytest.mark.parametrize("why", ["nobody waits", "paused", "another queue", "cancelled", "fenced"])
+def test_nothing_changes_where_admission_has_to_decide(why):
+    jobs.ordered.enqueue()
+    if why != "nobody waits":
+        jobs.ordered.using(queue_name="other" if why == "another queue" else None).enqueue()
+        jobs.ordered.enqueue()
+    [first] = start()
+    if why == "paused":
+        pause("default")
+    elif why == "cancelled":
+        first.cancel()
+    before = states()
+    assert hand_over("key", first, claim=1 if why == "fenced" else None) is None
+    assert states() == before
+
+
+def test_a_place_that_groups_share_is_left_to_their_rotation():
+    enqueue_many(jobs.fair_alone.prepare(key=key) for key in "aabb")
+    [first] = start()
+    assert hand_over("place", first) is None
+
+
+def test_a_worker_hands_a_key_on_without_admission(transactional_db, worker):
+    enqueue_many(jobs.timed_ordered.prepare(1, 0.02) for _ in range(30))
+    admit_all()
+    last_timer = Timer.objects.create(subject="probe").pk
+    assert worker("--burst", "--processes", "1", "--no-scheduler").wait(90) == 0
+    assert set(states()) == {"done"}
+    # Each outcome that is recorded the usual way leaves a timer.
+    assert Timer.objects.create(subject="probe").pk - last_timer < 10
