@@ -116,6 +116,10 @@ def sections():
             "django_jobs, 2 ms away": ("side_by_side", "distant_events"),
             "django-lifecycle with django-ox, 2 ms away": ("side_by_side", "distant_events", "ox"),
         },
+        "celery": {
+            "runworker": ("celery_tasks", "drains", "ours", {"BENCH_CELERY": "1"}),
+            "Celery on Redis": ("celery_tasks", "drains", "celery"),
+        },
         "memory": {"Worker": ("side_by_side", "memory")},
         **{
             database: {
