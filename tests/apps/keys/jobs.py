@@ -97,8 +97,9 @@ def recount(event: Event):
 
 @job(limit=held.options.limit)
 async def hold_from_async(key):
-    held.options.limit.hold(120, key=key)
-    raise ValueError
+    if current_job().attempt == 1:
+        held.options.limit.hold(120, key=key)
+        raise ValueError
 
 
 @job(limit=Limit("api", breaker=10))
