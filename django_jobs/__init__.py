@@ -6,6 +6,7 @@ from django_jobs.api.definitions import enqueue, enqueue_many, job
 from django_jobs.api.limits import Limit
 from django_jobs.api.workflows import batch, chain
 from django_jobs.events import Events, On, suppress_events, watch
+from django_jobs.events.declarations import At
 from django_jobs.exceptions import (
     Fail,
     JobFailed,
@@ -21,6 +22,7 @@ from django_jobs.signals import job_failed
 
 __all__ = [
     "OMITTED",
+    "At",
     "Call",
     "Event",
     "Events",

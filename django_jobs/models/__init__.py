@@ -6,6 +6,7 @@ from django_jobs.models.mail import MailChunk
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
 from django_jobs.models.statistics import Statistic, Watermark
+from django_jobs.models.timer_scans import TimerRules, TimerScan
 from django_jobs.models.timers import Timer
 from django_jobs.models.workers import PausedQueue, Worker
 from django_jobs.models.workflows import Signal, Step
@@ -26,6 +27,8 @@ __all__ = [
     "Statistic",
     "Step",
     "Timer",
+    "TimerRules",
+    "TimerScan",
     "Watermark",
     "Worker",
 ]
