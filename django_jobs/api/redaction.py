@@ -52,8 +52,9 @@ class JobRedactor(Redactor):
         """The masked arguments by name, or None if the payload cannot be read."""
         if self._named is None:
             return None
-        is_safe = self._is_harmless and not self.has_secrets
-        shown = self._named if is_safe else self._masked(self._named)
+        shown = self._named
+        if self.has_secrets or not self._is_harmless:
+            shown = {name: self._masked(value, name) for name, value in shown.items()}
         return shown | dict.fromkeys(self._unnamed, MASK)
 
     def result(self, text: str, step: str | None = None) -> Any:

@@ -219,3 +219,8 @@ def test_a_value_that_contains_itself_is_cut_short():
 def test_a_change_from_a_secret_word_is_not_taken_for_a_name_and_its_secret():
     event = Event("update", "core.note", 1, {}, {"text": ("token", "sso"), "pin": (12, 34)})
     assert Redactor().value(event).changes == {"text": ("token", "sso"), "pin": (MASK, MASK)}
+
+
+def test_a_secret_that_equals_a_parameters_name_leaves_that_name_alone():
+    call = log_in.prepare("ada", "password")
+    assert JobRedactor(call.name, call.payload).arguments == {"user": "ada", "password": MASK}
