@@ -7,26 +7,19 @@ read as placeholders, which the reader decides whether to load.
 
 from __future__ import annotations
 
-import base64
-import ipaddress
 import json
-import pathlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from functools import partial
 from typing import Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 from django.db import models, router
 from django.utils.functional import LazyObject, Promise, empty
 from django.utils.safestring import SafeString
 
 from django_jobs.exceptions import PayloadError
-from django_jobs.serialization import classes, objects, subclasses
+from django_jobs.serialization import classes, objects, scalars, subclasses
 from django_jobs.serialization.event import OMITTED, Event
 from django_jobs.serialization.placeholders import Placeholder, StoredObject
 from django_jobs.serialization.placeholders import Reference as Reference
@@ -58,14 +51,14 @@ class Packer:
         if kind is str:
             if value.isascii() or _is_plain(value):
                 return value
-            return _tag("str", _to_base64(value.encode(errors="surrogatepass")))
+            return _tag("str", scalars.to_base64(value.encode(errors="surrogatepass")))
         if kind is int:
             # Python refuses to write or read an integer of thousands of decimal digits.
             return value if value.bit_length() < 2000 else _tag("int", hex(value))
         if value is None or kind is bool or kind is float:
             return value
-        if kind in _SCALARS:
-            return {"$": kind.__name__.lower(), "v": _SCALARS[kind](value)}
+        if kind in scalars.WRITERS:
+            return {"$": kind.__name__.lower(), "v": scalars.WRITERS[kind](value)}
         if depth >= MAX_DEPTH:
             raise PayloadError(f"it contains itself or is nested over {MAX_DEPTH} levels deep")
         return self._pack_compound(value, depth + 1)
@@ -105,7 +98,7 @@ class Packer:
             return self.pack(_evaluate(value), depth)
         if kind is SafeString:
             return _tag("safe", self.pack(str.__str__(value), depth))
-        if _BUILT_FROM_TEXT.get(kind.__name__) is kind:
+        if scalars.BUILT_FROM_TEXT.get(kind.__name__) is kind:
             return _tag(kind.__name__, self.pack(str(value), depth))
         if name := objects.kind_of(kind):
             path, signature = classes.name_of(kind)
@@ -219,7 +212,7 @@ def _refer_to(record: models.Model) -> Reference:
     if record._state.adding:
         raise PayloadError(f"this {meta.object_name} is not saved, so no worker could load it")
     pk = record.pk
-    if not isinstance(pk, (int, str, tuple, *_SCALARS)):
+    if not isinstance(pk, (int, str, tuple, *scalars.WRITERS)):
         pk = meta.pk.value_to_string(record)
     elif subclasses.base_of(type(pk)) not in (type(pk), None):
         pk = subclasses.as_base(pk)
@@ -235,21 +228,6 @@ def _evaluate(lazy: Any) -> Any:
     return lazy._proxy____cast() if hasattr(lazy, "_proxy____cast") else str(lazy)
 
 
-def _to_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
-def _write_clock(value: datetime | time) -> list[Any]:
-    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
-    return [value.isoformat(), zone, value.fold]
-
-
-def _read_clock(kind: type[datetime | time], parts: list[Any]) -> datetime | time:
-    text, zone, fold = parts
-    value = kind.fromisoformat(text)
-    return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
-
-
 def _read_event(parts: list[Any]) -> Event:
     action, label, pk, data, changes, omitted, using = parts
     return Event(action, label, pk, data, changes, tuple(omitted), using)
@@ -262,40 +240,7 @@ def _read_object(parts: list[Any]) -> StoredObject:
     return stored
 
 
-def _read_path(kind: type[pathlib.PurePath], text: str) -> pathlib.PurePath:
-    try:
-        return kind(text)
-    except NotImplementedError:
-        raise PayloadError(f"A {kind.__name__} cannot be used on this system.") from None
-
-
-_PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
-_ADDRESSES = [f"IPv{v}{what}" for v in "46" for what in ("Address", "Network", "Interface")]
-# The standard library's classes that `str()` and the constructor take there and back.
-_BUILT_FROM_TEXT: dict[str, type] = {
-    kind.__name__: kind for kind in (*_PATHS, *(getattr(ipaddress, name) for name in _ADDRESSES))
-}
-
-_SCALARS: dict[type, Callable[[Any], Any]] = {
-    datetime: _write_clock,
-    date: date.isoformat,
-    time: _write_clock,
-    timedelta: lambda value: [value.days, value.seconds, value.microseconds],
-    Decimal: str,
-    UUID: str,
-    bytes: _to_base64,
-}
-
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "datetime": lambda parts: _read_clock(datetime, parts),
-    "date": date.fromisoformat,
-    "time": lambda parts: _read_clock(time, parts),
-    "timedelta": lambda parts: timedelta(*parts),
-    "decimal": Decimal,
-    "uuid": lambda text: UUID(str(text)),
-    "bytes": base64.b64decode,
-    "str": lambda text: base64.b64decode(text).decode(errors="surrogatepass"),
-    "int": lambda text: int(text, 16),
     "dict": dict,
     "tuple": tuple,
     "set": set,
@@ -304,7 +249,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "event": _read_event,
     "record": lambda parts: Reference(*parts),
     "object": _read_object,
-    "safe": SafeString,
-    **_BUILT_FROM_TEXT,
-    **{kind.__name__: partial(_read_path, kind) for kind in _PATHS},
+    **scalars.READERS,
 }
