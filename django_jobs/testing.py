@@ -7,6 +7,7 @@ from collections import Counter
 from django_jobs.db import clock
 from django_jobs.drivers import sync
 from django_jobs.engine.inline import most_runs, run_due
+from django_jobs.events import catching_up
 from django_jobs.scheduler.service import advance_stored
 
 
@@ -27,6 +28,7 @@ def run_jobs(
     now = clock.now()
     runs: Counter[str] = Counter()
     with sync.held_back():
+        catching_up.follow_changes()
         while advance_stored(now):
             pass
         most = most_runs(max_follow_ups)

@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from django_jobs.admin import RecordJobsMixin
+from django_jobs.admin import RecordJobsMixin, is_resent
 from shop import jobs
 from shop.models import ExchangeRate, Lead, Order, Product
 
@@ -15,7 +15,13 @@ class LeadAdmin(RecordJobsMixin, admin.ModelAdmin):
 
 @admin.register(Order)
 class OrderAdmin(RecordJobsMixin, admin.ModelAdmin):
-    list_display = ["__str__", "product", "email", "total", "payment", "invoice"]
+    list_display = ["__str__", "product", "email", "total", "payment", "invoice", "status"]
+    actions = ["ship"]
+
+    @admin.action(description="Mark as shipped", permissions=["change"])
+    def ship(self, request, queryset):
+        queryset.update(status=Order.Status.SHIPPED)  # Its events signal each order's workflow.
+        self.message_user(request, "They are shipped, and their workflows go on.")
 
 
 @admin.register(Product)
@@ -25,7 +31,8 @@ class ProductAdmin(RecordJobsMixin, admin.ModelAdmin):
 
     @admin.action(description="Publish to the marketplace", permissions=["change"])
     def sync(self, request, queryset):
-        jobs.sync_catalogue(queryset)
+        if not is_resent(request):
+            jobs.sync_catalogue(queryset)
         self.message_user(request, "A batch is publishing them, one a second.")
 
 

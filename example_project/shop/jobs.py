@@ -5,6 +5,7 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from django_jobs import Event, Limit, batch, chain, current_job, job
+from django_jobs.models import Job
 from shop import services
 from shop.models import Order, Product
 
@@ -54,6 +55,35 @@ def build_invoice(order: Order) -> str:
 def send_receipt(order: Order) -> None:
     body = f"We received €{order.total} for one bag of {order.product}."
     send_mail(f"Your receipt {order.invoice}", body, None, [order.email])
+
+
+# After the sale: a workflow, which `Order.events` starts and drives.
+
+
+@job
+def follow_order(event: Event) -> None:
+    """Waits for days, with no worker. Its page in the admin shows how far it has come."""
+    run, email = current_job(), event.data["email"]
+    try:
+        run.wait_for("shipped", timeout=timedelta(days=2))
+    except TimeoutError:
+        run.step("chase", send_mail, f"Order {event.pk} is late", "Please ship it.", None, STAFF)
+        run.wait_for("shipped")
+    tracking = run.call("book courier", book_courier.prepare(event.pk))
+    run.step("tell", send_mail, f"Order {event.pk} is on its way", tracking, None, [email])
+    run.sleep("time to taste", timedelta(days=7))
+    run.step("ask", send_mail, f"How was order {event.pk}?", "Tell us.", None, [email])
+
+
+@job(atomic=True)
+def signal_status(event: Event) -> None:
+    workflows = Job.objects.about(Order, event.pk).filter(name=follow_order.name)
+    workflows.signal(event.data["status"])
+
+
+@job
+def book_courier(order_id: int) -> str:
+    return services.book_courier(order_id)
 
 
 # The catalogue: a debounced job, and a batch under a rate limit.

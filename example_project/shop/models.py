@@ -49,12 +49,22 @@ class Product(models.Model):
 
 
 class Order(models.Model):
+    class Status(models.TextChoices):
+        PLACED = "placed"
+        SHIPPED = "shipped"
+
     product = models.ForeignKey(Product, models.PROTECT)
     email = models.EmailField()
     total = models.DecimalField(max_digits=8, decimal_places=2)
     payment = models.CharField(max_length=40, blank=True)
     invoice = models.CharField(max_length=20, blank=True)
     placed_at = models.DateTimeField(auto_now_add=True)
+    status = models.CharField(max_length=10, choices=Status, default=Status.PLACED)
+
+    events = Events(
+        create=["shop.jobs.follow_order"],
+        update=[On("shop.jobs.signal_status", fields=["status"])],
+    )
 
     def __str__(self):
         return f"Order {self.pk}"

@@ -21,6 +21,11 @@ def render_invoice(order, attempt):
     return f"INV-{order.pk:05}"
 
 
+def book_courier(order_id):
+    time.sleep(0.3)
+    return f"Tracking number QC{order_id:06}"
+
+
 def open_trade_account(company, vat_number):
     if not vat_number:
         raise RejectedError(f"{company} has no VAT number. Add it to the lead, then retry.")
