@@ -3,10 +3,10 @@
 from typing import Any
 
 from django_jobs.events import declarations
-from django_jobs.events.declarations import Events, On, watch
+from django_jobs.events.declarations import At, Events, On, watch
 from django_jobs.events.suppression import suppress_events
 
-__all__ = ["Events", "On", "install", "suppress_events", "watch"]
+__all__ = ["At", "Events", "On", "install", "suppress_events", "watch"]
 
 _has_declarations = _is_ready = False
 
@@ -14,19 +14,25 @@ _has_declarations = _is_ready = False
 def install() -> None:
     """Start seeing writes: now if a model is watched, or else as soon as one is."""
     global _is_ready
-    _is_ready = True
-    if _has_declarations:
-        # The wrappers need our tables, and users import this package before those have loaded.
-        from django_jobs.events.orm import patches
+    # These modules need our tables, and users import this package before those have loaded.
+    from django_jobs.events import catching_up
 
-        patches.install()
+    catching_up.install()
+    _is_ready = True
+    _patch_if_needed()
 
 
 def _on_declaration(**kwargs: Any) -> None:
     global _has_declarations
     _has_declarations = True
-    if _is_ready:
-        install()
+    _patch_if_needed()
+
+
+def _patch_if_needed() -> None:
+    if _is_ready and _has_declarations:
+        from django_jobs.events.orm import patches
+
+        patches.install()
 
 
 declarations.changed.connect(_on_declaration)

@@ -18,6 +18,7 @@ from django_jobs.events.orm.matching import split_update
 from django_jobs.events.orm.upserts import Insert
 from django_jobs.events.orm.write import Snapshot, Write
 from django_jobs.events.spool import Spool, pages
+from django_jobs.events.suppression import is_silent
 
 
 def bulk_create(call: Intercepted) -> Any:
@@ -110,6 +111,9 @@ def _updating(
     fields: list[Any] = [model._meta.get_field(name) for name in names]
     for field in fields:
         if field in field.model._meta.pk_fields:
+            # Timers still listen inside suppress_events(), but must not stand in its way.
+            if is_silent():
+                return None
             raise ValueError(
                 f"update() cannot change {field}: events follow a record by its primary key. "
                 "Create a new record and delete the old one, or use suppress_events()."

@@ -18,7 +18,7 @@ from django.db.models.deletion import Collector
 from django_jobs.events.handlers import Handler
 from django_jobs.events.orm import bulk, delete, save
 from django_jobs.events.orm.intercepted import Intercepted
-from django_jobs.events.suppression import listening, suppress_events
+from django_jobs.events.suppression import listening, unwatched
 
 
 def _of_instance(instance: Model) -> tuple[Handler, ...]:
@@ -108,7 +108,7 @@ def _wrap(patch: Patch) -> Callable[..., Any]:
     original: Callable[..., Any] = getattr(patch.owner, patch.name)
     wrapper, find_handlers = patch.wrapper, patch.find_handlers
     if wrapper is None:
-        return suppress_events()(original)
+        return unwatched()(original)
     positions = {name: index for index, name in enumerate(_parameters(patch))}
 
     @functools.wraps(original)

@@ -221,6 +221,7 @@ def family(prefix):
         code=models.CharField(max_length=10, unique=True),
         n=models.IntegerField(default=0),
         meta=models.JSONField(default=list),
+        due=models.DateTimeField(null=True),
         owner=models.ForeignKey(group, models.SET_NULL, null=True, related_name="owned"),
         backup=models.ForeignKey(
             group, models.SET_DEFAULT, null=True, default=None, related_name="+"
