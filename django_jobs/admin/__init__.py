@@ -3,8 +3,11 @@
 from django.contrib import admin
 
 from django_jobs.admin.batches import BatchAdmin
+from django_jobs.admin.failures import Failure, FailureAdmin
+from django_jobs.admin.job_types import JobType, JobTypeAdmin
 from django_jobs.admin.jobs import JobAdmin
-from django_jobs.admin.overview import Failure, FailureAdmin, Overview, OverviewAdmin
+from django_jobs.admin.limits import Limit, LimitAdmin
+from django_jobs.admin.overview import Overview, OverviewAdmin
 from django_jobs.admin.records import RecordJobsMixin
 from django_jobs.admin.resending import is_resent
 from django_jobs.admin.schedules import ScheduleAdmin
@@ -19,6 +22,8 @@ def register(site: admin.AdminSite) -> None:
         (Overview, OverviewAdmin),
         (Job, JobAdmin),
         (Failure, FailureAdmin),
+        (JobType, JobTypeAdmin),
+        (Limit, LimitAdmin),
         (Schedule, ScheduleAdmin),
         (Batch, BatchAdmin),
     ):

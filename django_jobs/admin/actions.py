@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,15 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.admin import waits
 from django_jobs.admin.base import log, may, require
+from django_jobs.admin.selection import Part
+from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
-from django_jobs.models import Job
-from django_jobs.models.job import RETRIABLE, UNFINISHED
+from django_jobs.models import Job, State
+from django_jobs.models.job import RETRIABLE, UNFINISHED, WAITS
 from django_jobs.scheduler.declarations import UnknownScheduleError
+from django_jobs.store import rows
 
 
 @dataclass(frozen=True)
@@ -27,41 +31,79 @@ class Action:
     name: str
     label: Any
     permission: str
-    states: frozenset[str] | None
+    states: frozenset[str]
     perform: Callable[[QuerySet[Job]], int]
     report: Any
 
+    def permitted(self, request: HttpRequest, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        """Running a workflow now skips its sleep, which takes a permission of its own."""
+        if self is RUN_NOW and not may(request, "signal_job"):
+            return jobs.exclude(reason__in=WAITS)
+        return jobs
+
     def suits(self, state: str) -> bool:
-        return not state or self.states is None or state in self.states
+        return not state or state in self.states
 
     def on_each(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
         """For jobs that were picked by hand. Each gets its own entry in the history."""
-        subjects = {job.pk: str(job) for job in jobs if self.suits(job.state)}
-        if self.run(request, [jobs]):
+        picked = [job for job in self.permitted(request, jobs) if self.suits(job.state)]
+        if self.run(request, [Part([job.pk for job in picked], self.states)]):
+            subjects = {job.pk: f"{self.label}: {job}" for job in picked}
             log(request, Job, subjects, self.describe(1), self._flag)
 
-    def on_all(self, request: HttpRequest, parts: Iterable[QuerySet[Job]], which: str) -> None:
+    def on_all(self, request: HttpRequest, parts: Iterable[Part], which: str) -> None:
         """For any number of jobs, which share one entry."""
         if count := self.run(request, parts):
             subject = f"{self.describe(count)} {which}"
             log(request, Job, {None: subject}, subject, self._flag)
 
-    def run(self, request: HttpRequest, parts: Iterable[QuerySet[Job]]) -> int:
-        if count := sum(map(self.perform, parts)):
-            messages.success(request, self.describe(count))
+    def run(self, request: HttpRequest, parts: Iterable[Part]) -> int:
+        """Act on the jobs that are still in their part's states, and tell the user."""
+        count = stopping = 0
+        unchanged: list[int] = []
+        for part in parts:
+            for chunk in chunks(part.ids):
+                ids = [pk for pk, state in rows.select("id, state", chunk) if state in part.states]
+                if self is CANCEL:
+                    changed = controls.cancel(controls.exactly(ids), part.states & self.states)
+                    stopping += min(changed, len(ids) - _count_in("cancelled", ids))
+                else:
+                    changed = self.perform(controls.exactly(ids))
+                count, unchanged = count + changed, unchanged if changed else ids
+        self.tell(request, count, stopping, unchanged)
+        return count
+
+    def tell(
+        self, request: HttpRequest, count: int, stopping: int = 0, unchanged: Sequence[int] = ()
+    ) -> None:
+        """`stopping` of the `count` jobs were running, and may finish before they stop."""
+        if count > stopping:
+            messages.success(request, self.describe(count - stopping))
+        if stopping:
+            messages.success(request, _with_count(_ASKED_TO_STOP, stopping))
+        if count:
+            return
+        first = Job.objects.filter(pk__in=unchanged[:1]).only(*waits.CHAIN_FIELDS).first()
+        if self is RETRY and first and (link := waits.stopped_link(first)):
+            text = gettext("Nothing changed: its chain stopped earlier. Retry %s instead.")
+            messages.warning(request, text % link)
         else:
             text = gettext("Nothing changed: no job was in a state that allows “%s”.")
             messages.warning(request, text % self.label)
-        return count
 
     def describe(self, count: int) -> str:
-        return str(self.report % {"n": count, "count": number_format(count, force_grouping=True)})
+        return _with_count(self.report, count)
 
     @property
     def _flag(self) -> int:
         return DELETION if self.name == "delete" else CHANGE
 
 
+_ASKED_TO_STOP = ngettext_lazy(
+    "Asked %(count)s running job to stop. It may finish first.",
+    "Asked %(count)s running jobs to stop. They may finish first.",
+    "n",
+)
 RETRY = Action(
     "retry",
     _("Retry"),
@@ -90,7 +132,7 @@ DELETE = Action(
     "delete",
     _("Delete"),
     "delete_job",
-    None,
+    frozenset(State.values),
     controls.delete,
     ngettext_lazy("Deleted %(count)s job.", "Deleted %(count)s jobs.", "n"),
 )
@@ -128,3 +170,11 @@ def on_named(
     if changed is not False:
         log(request, model, {name: report % name}, report % name)
     messages.success(request, report % name)
+
+
+def _with_count(text: Any, count: int) -> str:
+    return str(text % {"n": count, "count": number_format(count, force_grouping=True)})
+
+
+def _count_in(state: str, ids: list[int]) -> int:
+    return rows.select("state", ids).count((state,))

@@ -7,11 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import django
+from django.apps import apps
+from django.apps.registry import Apps
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.core.exceptions import PermissionDenied
 from django.db import Error, models, transaction
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
@@ -19,6 +22,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import resending
+from django_jobs.api.access import Viewer
 from django_jobs.db import clock
 from django_jobs.engine import liveness
 from django_jobs.models import Job
@@ -35,9 +39,23 @@ SECTIONS = {
     "overview": _("Overview"),
     "job": _("Jobs"),
     "failure": _("Failures"),
+    "jobtype": _("Job types"),
+    "limit": _("Limits"),
     "schedule": _("Schedules"),
     "batch": _("Batches"),
 }
+
+
+# The admin's menu lists only models. In a registry of their own, ours need no migration.
+_menu = Apps(())
+_menu.app_configs["django_jobs"] = apps.get_app_config("django_jobs")
+
+
+def menu_entry(name: str, singular: Any, plural: Any) -> type[Job]:
+    """A model that exists only to give a page its URL and its place in the menu."""
+    options = {"apps": _menu, "app_label": "django_jobs", "proxy": True}
+    options |= {"verbose_name": singular, "verbose_name_plural": plural}
+    return type(name, (Job,), {"__module__": __name__, "Meta": type("Meta", (), options)})
 
 
 class PageAdmin(ModelAdmin):
@@ -68,7 +86,7 @@ class PageAdmin(ModelAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
-            raise PermissionDenied
+            return self.refuse(request, self.view_permission)
         if request.method == "POST":
             return act_once(request, self.post)
         return self.get(request)
@@ -78,7 +96,7 @@ class PageAdmin(ModelAdmin):
     ) -> HttpResponse:
         """The admin links here from its history, and from any form with a foreign key to us."""
         if request.method == "POST" or not self.has_view_permission(request):
-            raise PermissionDenied
+            return self.refuse(request, self.view_permission)
         return self.get_one(request, object_id)
 
     def get_one(self, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -89,6 +107,24 @@ class PageAdmin(ModelAdmin):
 
     def post(self, request: HttpRequest) -> HttpResponse | None:
         raise NotImplementedError
+
+    def refuse(self, request: HttpRequest, codename: str) -> HttpResponse:
+        """Tell someone who has followed a link, as from an alert, which permission they lack."""
+        if request.method == "POST" or not self.admin_site.is_registered(Job):
+            raise PermissionDenied
+        title, permission = _("Permission needed"), f"django_jobs.{codename}"
+        response = self.render(
+            request, "refused.html", title=title, permission=permission, problems=[]
+        )
+        response.status_code = 403
+        return response
+
+    def viewer(self, request: HttpRequest) -> Viewer:
+        return Viewer(request, self.admin_site)
+
+    def jobs(self, request: HttpRequest) -> QuerySet[Job]:
+        """The jobs that this user gets to see, which a project's own JobAdmin may narrow."""
+        return self.admin_site.get_model_admin(Job).get_queryset(request)
 
     def url(self, name: str) -> str:
         return reverse(f"admin:django_jobs_{name}", current_app=self.admin_site.name)
@@ -108,6 +144,7 @@ class PageAdmin(ModelAdmin):
             "sections": [
                 (name, SECTIONS[name], listed[name]) for name in SECTIONS if name in listed
             ],
+            "page_urls": listed,
             "problems": [] if liveness.live().exists() else [no_worker()],
             "drawn": clock.now().isoformat(),
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
@@ -164,7 +201,10 @@ def act_once(
 
 
 def go_back(request: HttpRequest) -> HttpResponse:
-    target = request.GET.get("next", "")
-    if not url_has_allowed_host_and_scheme(target, allowed_hosts=None):
-        target = request.get_full_path()
-    return HttpResponseRedirect(target)
+    return HttpResponseRedirect(local_url(request, request.GET.get("next", "")))
+
+
+def local_url(request: HttpRequest, wanted: str) -> str:
+    """The wanted address if it is on this site, and otherwise the request's own."""
+    is_local = url_has_allowed_host_and_scheme(wanted, allowed_hosts=None)
+    return wanted if is_local else request.get_full_path()

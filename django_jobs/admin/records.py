@@ -10,6 +10,8 @@ from django.template.response import TemplateResponse
 from django_jobs.admin import display
 from django_jobs.admin.base import may
 from django_jobs.admin.filters import NEWEST_FIRST
+from django_jobs.api import scopes
+from django_jobs.api.access import Viewer
 from django_jobs.models import Job
 
 if TYPE_CHECKING:
@@ -33,10 +35,13 @@ class RecordJobsMixin(Base):
         if site.is_registered(Job) and may(request, "view_job"):
             jobs = site.get_model_admin(Job).get_queryset(request) & Job.objects.about(record)
             ids = list(jobs.order_by(NEWEST_FIRST).values_list("pk", flat=True)[: self.jobs_shown])
+            rows = display.load(ids, Viewer(request, site))
             # Extending whichever template was chosen keeps a project's own change form.
             response.context_data = (response.context_data or {}) | {
                 "jobs_parent": response.resolve_template(response.template_name),
-                "jobs_rows": display.load(ids, site),
+                "jobs_rows": rows,
+                "jobs_refresh": min((row.refresh for row in rows if row.refresh), default=None),
+                "jobs_scope": scopes.to_text(scope) if (scope := scopes.current()) else "",
             }
             response.template_name = "admin/django_jobs/record.html"
         return response

@@ -1,128 +1,82 @@
-"""Searching the job table, newest first, for a bounded time, in what the pages show."""
+"""Going through the job table where no index helps: newest first, and for a bounded time."""
 
 from __future__ import annotations
 
-import json
-import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
 
-from django.apps import apps
-from django.db.models import Max, Q, QuerySet
+from django.db.models import F, Max, QuerySet
 
-from django_jobs.admin.display import arguments_of
-from django_jobs.api import registry
-from django_jobs.exceptions import PayloadError
+from django_jobs.admin.search_terms import TEXT_COLUMNS, Query
+from django_jobs.db.connection import chunks
 from django_jobs.models import Job
-from django_jobs.serialization import codec
-from django_jobs.serialization.masking import MASK, is_secret
 
-SECONDS = 1.0
+# How long one request searches. The page then asks for more by itself.
+SECONDS = 0.12
 BLOCK = 1000
-WIDEST_WINDOW = 128 * BLOCK
-# Finds every name that `is_secret`, and more, in the syntax that all of the databases share.
-SECRET_NAME = 'password|secret|token|credential|otp|key[^a-z]*["\\\\]'
-_TEXT_COLUMNS = ("name", "last_error", "cause")
-
-
-def words_of(query: str) -> list[str]:
-    """Words and "quoted phrases", all of which a job must contain."""
-    return [(phrase or word).lower() for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query)]
+WIDEST_WINDOW = 64 * BLOCK
+# How many of the candidates are decoded between two looks at the clock.
+DECODED = 200
 
 
 def first(
-    jobs: QuerySet[Job], words: list[str], before: int | None, wanted: int
+    jobs: QuerySet[Job], query: Query, before: int | None, wanted: int
 ) -> tuple[list[int], int | None]:
-    """Up to `wanted` matches, and the id to go on from if the table is not exhausted."""
-    found: list[int] = []
+    """Up to `wanted` matches after any indexed ones, and the id to go on from if there is more."""
     deadline = time.monotonic() + SECONDS
-    for ids, reached in scan(jobs, words, before):
-        found += ids
+    indexed, is_all = _indexed(jobs, query, wanted)
+    ahead, found = [] if before else indexed, list[int]()
+    for ids, reached in () if is_all else _scan(jobs, query, before):
+        found += [pk for pk in ids if pk not in indexed]
         if len(found) > wanted:
-            return found[:wanted], found[wanted - 1]
-        if reached and time.monotonic() > deadline:
-            return found, reached
-    return found, None
+            return ahead + found[:wanted], found[wanted - 1]
+        if time.monotonic() > deadline and _highest_id(reached):
+            return ahead + found, reached
+    return ahead + found, None
 
 
-def scan(
-    jobs: QuerySet[Job], words: list[str], before: int | None
-) -> Iterator[tuple[list[int], int]]:
+def every(jobs: QuerySet[Job], query: Query) -> Iterator[list[int]]:
+    """All matches, each once, however long that takes."""
+    indexed, is_all = _indexed(jobs, query, BLOCK // 2)
+    yield indexed
+    for ids, _ in () if is_all else _scan(jobs, query, None):
+        yield from chunks(pk for pk in ids if pk not in indexed)
+
+
+def _indexed(jobs: QuerySet[Job], query: Query, most: int) -> tuple[list[int], bool]:
+    """The matches that an index leads to, and whether the query means only those."""
+    if (condition := query.by_index()) is None:
+        return [], False
+    newest = jobs.filter(condition).order_by((F("pk") + 0).desc())
+    ids = _matching(list(newest.values_list("pk", flat=True)[:most]), query)
+    return ids, query.is_only_an_id or bool(ids and query.job_id)
+
+
+def _scan(jobs: QuerySet[Job], query: Query, before: int | None) -> Iterator[tuple[list[int], int]]:
     """Yield the matches of one window of ids after another, each with the window's lowest id.
 
     A window bounds the work of one statement, on any database and whatever plan it picks.
     """
-    candidates = jobs.filter(_may_hold_secret() | Q(*map(_may_contain, words))) if words else jobs
-    width = BLOCK
+    candidates, width = jobs.filter(query.candidates()), BLOCK
     while top := _highest_id(before):
         started, low = time.monotonic(), max(0, top + 1 - width)
         window = candidates.filter(pk__range=(low, top))
         ids = sorted(window.values_list("pk", flat=True), reverse=True)
-        if len(ids) > BLOCK:
-            ids, low, width = ids[:BLOCK], ids[BLOCK - 1], BLOCK
-        elif len(ids) < BLOCK / 2 and time.monotonic() - started < SECONDS / 10:
+        if len(ids) < BLOCK / 2 and time.monotonic() - started < SECONDS / 4:
             width = min(2 * width, WIDEST_WINDOW)
-        if words:
-            rows = Job.objects.filter(pk__in=ids).only("payload", *_TEXT_COLUMNS).iterator(100)
-            ids = sorted((job.pk for job in rows if _shows(job, words)), reverse=True)
-        yield ids, low
+        while query and len(ids) > DECODED:
+            yield _matching(ids[:DECODED], query), ids[DECODED - 1]
+            ids = ids[DECODED:]
+        yield _matching(ids, query) if query else ids, low
         before = low
+
+
+def _matching(ids: list[int], query: Query) -> list[int]:
+    jobs = Job.objects.filter(pk__in=ids).only("payload", *TEXT_COLUMNS).iterator(100)
+    return sorted((job.pk for job in jobs if query.matches(job)), reverse=True)
 
 
 def _highest_id(before: int | None) -> int | None:
     older = Job.objects.all() if before is None else Job.objects.filter(pk__lt=before)
     highest: int | None = older.filter(pk__gt=0).aggregate(id=Max("pk"))["id"]
     return highest
-
-
-def _may_hold_secret() -> Q:
-    """These jobs are read whatever the words are.
-
-    If a word's being in a secret decided that, the time that a search takes would spell the secret.
-    """
-    harmless = [
-        name
-        for name, definition in list(registry.definitions.items())
-        if not any(map(is_secret, definition.signature.parameters))
-    ]
-    labels = [m._meta.label_lower for m in apps.get_models() if is_secret(m._meta.pk.name)]
-    return ~Q(name__in=harmless) | Q(payload__iregex="|".join([SECRET_NAME, *labels]))
-
-
-def _may_contain(word: str) -> Q:
-    """True of every match. SQL cannot ignore the case of an escaped or non-ASCII letter."""
-    in_text, in_payload = dict.fromkeys(_TEXT_COLUMNS, Q()), Q()
-    for piece in dict.fromkeys(re.findall(r"[\x00-\x7f]+|.", word)):
-        forms = {piece} if piece.isascii() else {piece, piece.upper()}
-        in_payload &= _any_of("payload", {json.dumps(form)[1:-1] for form in forms})
-        in_text = {column: so_far & _any_of(column, forms) for column, so_far in in_text.items()}
-    return Q(*in_text.values(), in_payload, _connector=Q.OR)
-
-
-def _any_of(column: str, forms: set[str]) -> Q:
-    return Q(*((f"{column}__icontains", form) for form in forms), _connector=Q.OR)
-
-
-def _shows(job: Job, words: list[str]) -> bool:
-    """The stored payload holds secrets, so a match there must also be one after masking.
-
-    Only text that the payload has too may count. If a parameter's name or the mask did, a search
-    for a part of it would tell whether the secret has that part.
-    """
-    texts = [getattr(job, column) for column in _TEXT_COLUMNS]
-    with suppress(PayloadError, TypeError):
-        texts += _leaves(codec.Packer().pack(list((arguments_of(job) or {}).values())))
-    shown = "\0".join(texts).lower()
-    return all(word in shown for word in words)
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from _leaves(value["v"] if "$" in value else list(value.items()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    elif value != MASK:
-        yield value if isinstance(value, str) else json.dumps(value)

@@ -43,10 +43,6 @@ def roll_up() -> bool:
     return False
 
 
-def counted() -> tuple[datetime, set[int]]:
-    return clock.now(), set()
-
-
 def _fold(pending: list[Statistic]) -> None:
     sums: dict[Key, Figures] = defaultdict(Figures)
     for row in pending:

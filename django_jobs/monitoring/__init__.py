@@ -1,18 +1,10 @@
-"""How things stand, for the admin, the commands, the metrics and the alerts. It only reads."""
+"""How things stand, for the admin, the commands, the metrics and the alerts."""
 
+from django_jobs.monitoring.counting import Count
 from django_jobs.monitoring.diagnosis import Problem, problems
+from django_jobs.monitoring.failure_groups import FailureGroup, failures
 from django_jobs.monitoring.links import Record, admin_url, record_of
-from django_jobs.monitoring.results import Results
-from django_jobs.monitoring.status import (
-    CAP,
-    Count,
-    FailureGroup,
-    QueueStatus,
-    count,
-    counts,
-    failures,
-    queues,
-)
+from django_jobs.monitoring.status import CAP, QueueStatus, count, counts, queues
 from django_jobs.monitoring.workers import WorkerStatus
 from django_jobs.monitoring.workers import worker_statuses as workers
 
@@ -23,7 +15,6 @@ __all__ = [
     "Problem",
     "QueueStatus",
     "Record",
-    "Results",
     "WorkerStatus",
     "admin_url",
     "count",

@@ -1,7 +1,7 @@
 """Counting jobs in bounded time, however many there are.
 
-Each query sorts the way the state index does. Without that, a LIMIT tempts the planner into
-scanning the table from its start, which is where the done jobs are.
+Each query sorts the way an index does. Without that, a LIMIT tempts the planner into scanning the
+table from its start, which is where the done jobs are.
 """
 
 from __future__ import annotations
@@ -9,22 +9,64 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
+
+from django.utils.formats import number_format
 
 from django_jobs.db import clock
+from django_jobs.db.base import commas
 from django_jobs.db.connection import JOBS, fetch
 from django_jobs.db.dialects import dialect
+from django_jobs.models.job import CLAIM_ORDER, WAITS
+from django_jobs.store import rows
 
-_IN_ORDER = "ORDER BY queue_name, priority_rank, group_hash, id"
+_IN_ORDER = f"ORDER BY {', '.join(CLAIM_ORDER)}"
 # A retried job keeps its place, so the first in line need not have waited longest.
 _FRONT = 200
+# Retries are due within the hour unless a job says otherwise, so they are among the first to wake.
+_SOONEST = 10_000
 
 
-def count(state: str, most: int, queue_name: str | None = None) -> int:
-    """Not for done jobs, which are not in the index."""
+class Count(int):
+    """A number of jobs. Unless it is `exact`, there are at least that many."""
+
+    exact = True
+
+    @classmethod
+    def of(cls, found: int, cap: int | None = None, exact: bool = True) -> Count:
+        count = cls(found if cap is None else min(found, cap))
+        count.exact = exact and count == found
+        return count
+
+    @property
+    def text(self) -> str:
+        return f"{self:,}" if self.exact else f"{self:,}+"
+
+    @property
+    def localized(self) -> str:
+        return number_format(int(self), force_grouping=True) + ("" if self.exact else "+")
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Retries(NamedTuple):
+    """The jobs of one queue and name that wait for their next attempt."""
+
+    queue_name: str
+    name: str
+    jobs: Count
+    # The earliest start of one of their failed attempts, and the earliest enqueue.
+    started_at: datetime
+    enqueued_at: datetime
+
+
+def count(state: str, most: int, queue_name: str | None = None) -> tuple[int, int | None]:
+    """How many jobs are in a state other than done, and the lowest of their ids."""
     where, params = ("AND queue_name = %s", [queue_name]) if queue_name else ("", [])
-    found = f"SELECT 1 AS one {_in_state(state)} {where} {_IN_ORDER} {dialect().limit(most)}"
-    return int(fetch(f"SELECT COUNT(*) FROM ({found}) AS found", params)[0][0])
+    found = f"SELECT id {_in_state(state)} {where} {_IN_ORDER} {dialect().limit(most)}"
+    [(number, first_id)] = fetch(f"SELECT COUNT(*), MIN(id) FROM ({found}) AS found", params)
+    return int(number), first_id
 
 
 def count_done(most: int) -> tuple[int, int]:
@@ -37,8 +79,8 @@ def count_done(most: int) -> tuple[int, int]:
     return int(found[0]), int(found[1])
 
 
-def tally(states: Iterable[str]) -> dict[str, Counter[str]]:
-    """Exact counts by state and queue. Unlike the rest, it takes longer the more jobs there are."""
+def exact_counts(states: Iterable[str]) -> dict[str, Counter[str]]:
+    """Counts by state and queue. Unlike the rest, it takes longer the more jobs there are."""
     query = "SELECT queue_name, COUNT(*) FROM {} WHERE state = '{}' GROUP BY queue_name"
     return {state: Counter(dict(fetch(query.format(JOBS, state)))) for state in states}
 
@@ -49,29 +91,36 @@ def queue_names(state: str) -> Iterator[str]:
         yield (name := found[0][0])
 
 
-def front(queue_name: str) -> Iterator[tuple[datetime, bool]]:
-    """For the first queued jobs of each priority: when it fell due, and if a gate held it."""
-    query = f"""SELECT priority_rank, {dialect().moment("run_after")}, stage
-        {_in_state("queued")} AND queue_name = %s AND priority_rank > %s
-        ORDER BY priority_rank, group_hash, id {dialect().limit(_FRONT)}"""
-    rank = -(2**15)
-    while found := fetch(query, [queue_name, rank]):
-        yield from ((clock.read(due), bool(stage)) for _, due, stage in found)
-        if len(found) < _FRONT:
-            return
-        rank = found[-1][0]
+def longest_waiting(state: str, queue_name: str, first_id: int) -> Iterator[tuple[datetime, int]]:
+    """When the likeliest jobs fell due, with their stages: the oldest, and each priority's next."""
+    columns = f"priority_rank, {dialect().moment('run_after')}, stage"
+    query = f"""SELECT {columns} {_in_state(state)} AND queue_name = %s AND priority_rank > %s
+        ORDER BY {", ".join(CLAIM_ORDER[1:])} {dialect().limit(_FRONT)}"""
+    found = fetch(query, [queue_name, -(2**15)])
+    if len(found) == _FRONT:
+        yield from ((clock.read(due), stage) for _, due, stage in rows.select(columns, [first_id]))
+    while found:
+        yield from ((clock.read(due), stage) for _, due, stage in found)
+        found = fetch(query, [queue_name, found[-1][0]]) if len(found) == _FRONT else []
 
 
-def failure_groups(most: int) -> list[Any]:
-    """Name, cause, count, first time, last time and last id, over at most `most` failed jobs."""
-    moment = dialect().moment
+def retries() -> list[Retries]:
+    sql = dialect()
     groups = fetch(f"""
-        SELECT name, cause, COUNT(*), {moment("MIN(at)")}, {moment("MAX(at)")}, MAX(id) FROM (
-            SELECT name, cause, COALESCE(finished_at, enqueued_at) AS at, id {_in_state("failed")}
-            ORDER BY queue_name DESC, priority_rank DESC, group_hash DESC, id DESC
-            {dialect().limit(most)}
-        ) AS failed GROUP BY name, cause""")
-    return [(*row[:3], clock.read(row[3]), clock.read(row[4]), row[5]) for row in groups]
+        SELECT queue_name, name, is_retry, COUNT(*),
+            {sql.moment("MIN(started_at)")}, {sql.moment("MIN(enqueued_at)")}
+        FROM (
+            SELECT queue_name, name, COALESCE(started_at, enqueued_at) AS started_at, enqueued_at,
+                (state = 'scheduled' AND attempts > 0 AND last_error <> ''
+                    AND reason NOT IN ({commas(WAITS)})) AS is_retry
+            FROM {JOBS} WHERE wake_at IS NOT NULL ORDER BY wake_at {sql.limit(_SOONEST)}
+        ) AS soonest GROUP BY queue_name, name, is_retry""")
+    exact = sum(group[3] for group in groups) < _SOONEST
+    return [
+        Retries(queue_name, name, Count.of(jobs, exact=exact), *map(clock.read, moments))
+        for queue_name, name, is_retry, jobs, *moments in groups
+        if is_retry
+    ]
 
 
 def _in_state(state: str) -> str:

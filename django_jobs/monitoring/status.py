@@ -1,9 +1,9 @@
-"""Counts, workers, queues and failures."""
+"""How many jobs are in each state, and how each queue stands."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,115 +13,129 @@ from django.db.models import QuerySet
 from django_jobs.api import registry
 from django_jobs.db import clock
 from django_jobs.models import Job, PausedQueue, State
+from django_jobs.models.job import Stage
 from django_jobs.monitoring import counting
+from django_jobs.monitoring.counting import Count, Retries
 from django_jobs.monitoring.workers import WorkerStatus, worker_statuses
 
 CAP = 50_000
-# Higher, since a group beyond it would not show at all.
-MOST_FAILURES = 250_000
+_WAITING = ("queued", "blocked", "scheduled")
 
 
-class Count(int):
-    """A number of jobs. Unless it is `exact`, there are at least that many."""
-
-    exact = True
-
-    @classmethod
-    def of(cls, found: int, cap: int, exact: bool = True) -> Count:
-        count = cls(min(found, cap))
-        count.exact = exact and found <= cap
-        return count
-
-    @property
-    def text(self) -> str:
-        return f"{self:,}" if self.exact else f"{self:,}+"
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class QueueStatus:
     name: str
+    # The jobs that are ready for a worker, and the seconds that the oldest of them has waited.
     depth: Count
-    running: int
     oldest_wait: float
+    running: int
     paused: bool
     served: bool
+    # The jobs that wait for a key, a limit or their chain, and the longest wait for the first two.
+    blocked: Count
+    key_wait: float
+    limit_wait: float
+    # The jobs that wait for a time or a signal, and those of them that wait for another attempt.
+    scheduled: Count
+    retrying: Count
+    retry_wait: float
 
+    @property
+    def due(self) -> Count:
+        """The jobs that would have started by now if nothing stood in their way."""
+        return Count.of(self.depth + self.blocked, exact=self.depth.exact and self.blocked.exact)
 
-@dataclass(frozen=True)
-class FailureGroup:
-    name: str
-    cause: str
-    count: Count
-    first_at: datetime
-    last_at: datetime
-    last_id: int
-    last_error: str
+    @property
+    def longest_wait(self) -> float:
+        return max(self.oldest_wait, self.key_wait, self.limit_wait, self.retry_wait)
 
 
 def count(rows: QuerySet[Any]) -> Count:
     return Count.of(rows.order_by().values("pk")[: CAP + 1].count(), CAP)
 
 
+def count_in(state: str) -> Count:
+    """Not for done jobs, which are not in the index."""
+    return Count.of(counting.count(state, CAP + 1)[0], CAP)
+
+
 def counts() -> dict[str, Count]:
-    found = {state: counting.count(state, CAP + 1) for state in State.values if state != "done"}
+    found = {state: count_in(state) for state in State.values if state != "done"}
     most = CAP + 1 + found["failed"] + found["cancelled"]
-    found["done"], ended = counting.count_done(most)
-    return {
-        state: Count.of(found[state], CAP, exact=state != "done" or ended < most)
-        for state in State.values
-    }
+    done, ended = counting.count_done(most)
+    found["done"] = Count.of(done, CAP, exact=ended < most)
+    return {state: found[state] for state in State.values}
+
+
+def queue_names() -> list[str]:
+    """The queues that the project names, that are paused, or that have unfinished jobs."""
+    used = [name for state in (*_WAITING, "running") for name in counting.queue_names(state)]
+    paused = PausedQueue.objects.values_list("name", flat=True)
+    return sorted(registry.queue_names().union(used, paused))
 
 
 def queues(
     workers: Sequence[WorkerStatus] | None = None, names: Iterable[str] | None = None
 ) -> list[QueueStatus]:
-    staff = worker_statuses() if workers is None else workers
+    workers = worker_statuses() if workers is None else workers
     paused = set(PausedQueue.objects.values_list("name", flat=True))
-    running, waiting = _running("queue_name"), set(counting.queue_names("queued"))
+    running = Counter(Job.objects.filter(state="running").values_list("queue_name", flat=True))
+    used = {state: set(counting.queue_names(state)) for state in _WAITING}
     if names is None:
-        names = registry.queue_names().union(
-            *(paused, running, waiting),
-            *map(counting.queue_names, ("scheduled", "blocked")),
-            *(worker.queue_names for worker in staff if worker.alive),
-        )
+        served = (worker.queue_names for worker in workers if worker.alive)
+        names = registry.queue_names().union(paused, running, *used.values(), *served)
     # Many deep queues share the time that a few would take.
-    cap = min(CAP, max(2 * CAP // (len(waiting) or 1) // 1000, 1) * 1000)
-    found = []
-    for name in sorted(names):
-        servers = [worker for worker in staff if worker.serves(name)]
-        depth = counting.count("queued", cap + 1, name) if name in waiting else 0
-        has_room = name not in paused and any(w.running < w.slots for w in servers)
-        wait = _oldest_wait(name, has_room) if depth else 0
-        found.append(
-            QueueStatus(
-                name, Count.of(depth, cap), running[name], wait, name in paused, bool(servers)
-            )
-        )
-    return found
-
-
-def failures(limit: int = 100) -> list[FailureGroup]:
-    groups = sorted(
-        counting.failure_groups(MOST_FAILURES), key=lambda group: group[4:], reverse=True
-    )
-    exact = sum(group[2] for group in groups) < MOST_FAILURES
-    latest = Job.objects.filter(pk__in=[group[5] for group in groups[:limit]])
-    errors = dict(latest.values_list("pk", "last_error"))
+    cap = min(CAP, max(2 * CAP // (sum(map(len, used.values())) or 1) // 1000, 1) * 1000)
+    retries = counting.retries() if used["scheduled"] else []
     return [
-        FailureGroup(name, cause, Count.of(size, size, exact), first, last, pk, errors.get(pk, ""))
-        for name, cause, size, first, last, pk in groups[:limit]
+        _queue(
+            name,
+            states=[state for state in _WAITING if name in used[state]],
+            cap=cap,
+            running=running[name],
+            paused=name in paused,
+            servers=[worker for worker in workers if worker.serves(name)],
+            retries=[each for each in retries if each.queue_name == name],
+        )
+        for name in sorted(names)
     ]
 
 
-def _running(column: str) -> Counter[Any]:
-    return Counter(Job.objects.filter(state="running").values_list(column, flat=True))
+def _queue(
+    name: str,
+    *,
+    states: Collection[str],
+    cap: int,
+    running: int,
+    paused: bool,
+    servers: Sequence[WorkerStatus],
+    retries: Sequence[Retries],
+) -> QueueStatus:
+    sizes = dict.fromkeys(_WAITING, Count(0))
+    dues: dict[str, list[tuple[datetime, int]]] = {"queued": [], "blocked": []}
+    for state in states:
+        found, first_id = counting.count(state, cap + 1, name)
+        sizes[state] = Count.of(found, cap)
+        if first_id and state in dues:
+            dues[state] += counting.longest_waiting(state, name, first_id)
+    # Where a worker has room, a queued job with a key or a limit has spent its wait on those.
+    has_room = not paused and any(worker.running < worker.slots for worker in servers)
+    return QueueStatus(
+        name=name,
+        depth=sizes["queued"],
+        oldest_wait=_since(due for due, stage in dues["queued"] if not (stage and has_room)),
+        running=running,
+        paused=paused,
+        served=bool(servers),
+        blocked=sizes["blocked"],
+        key_wait=_since(due for due, stage in dues["blocked"] if stage == Stage.WAITS_FOR_KEY),
+        limit_wait=_since(due for due, stage in dues["blocked"] if stage == Stage.WAITS_FOR_LIMIT),
+        scheduled=sizes["scheduled"],
+        retrying=Count.of(sum(r.jobs for r in retries), exact=all(r.jobs.exact for r in retries)),
+        retry_wait=_since(each.started_at for each in retries),
+    )
 
 
-def _oldest_wait(queue_name: str, has_room: bool) -> float:
-    # Where a worker has room, a job with a key or a limit was waiting for that, and is let go now.
-    dues = (due for due, gated in counting.front(queue_name) if not (gated and has_room))
+def _since(moments: Iterable[datetime]) -> float:
     now = clock.now()
-    return max((now - min(dues, default=now)).total_seconds(), 0)
+    return max((now - min(moments, default=now)).total_seconds(), 0)

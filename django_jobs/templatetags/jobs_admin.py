@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime
 from typing import Any
 
 from django import template
 from django.utils import dateformat, timezone
-from django.utils.formats import number_format
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from django_jobs.db import clock
 from django_jobs.models.fields import to_utc
-from django_jobs.monitoring import Count
+from django_jobs.monitoring import Count, Problem
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import printable
 
@@ -35,8 +35,28 @@ def took(run: Any) -> str:
 
 
 @register.filter
-def counted(count: Count) -> str:
-    return number_format(int(count), force_grouping=True) + ("" if count.exact else "+")
+def counted(count: int, is_exact: bool = True) -> str:
+    return Count.of(count, exact=is_exact and getattr(count, "exact", True)).localized
+
+
+@register.filter
+def problem_url(problem: Problem, page_urls: dict[str, str]) -> str:
+    """Where the problem is mended, unless the user may not open that page."""
+    name, *rest = re.split("(?=[?#])", problem.page, maxsplit=1)
+    return "".join([page_urls[name], *rest]) if name in page_urls else ""
+
+
+@register.filter
+def problem_link(problem: Problem) -> str:
+    labels = {
+        "failure": _("See why, and retry"),
+        "job": _("See the jobs"),
+        "limit": _("See the limits"),
+        "schedule": _("See the schedules"),
+        "overview#dj-queues": _("See the queues"),
+        "overview#dj-workers": _("See the workers"),
+    }
+    return labels[problem.page.partition("?")[0]]
 
 
 @register.filter
@@ -60,5 +80,6 @@ def ago(moment: Any) -> str:
 @register.filter
 def job_name(name: str) -> str:
     """A dotted path whose last part stands out."""
-    module, dot, last = printable(name).rpartition(".")
-    return format_html('<span class="dj-module">{}{}</span><wbr>{}', module, dot, last)
+    *modules, last = printable(name).split(".")
+    path = format_html_join("", "{}.<wbr>", ((module,) for module in modules))
+    return format_html('<span class="dj-module">{}</span>{}', path, last)

@@ -10,9 +10,11 @@ from django_jobs.models import Job
 from tests.apps.backoffice.admin import RecordAdmin
 from tests.apps.backoffice.models import Customer
 
-JOBS, OVERVIEW, FAILURES, SCHEDULES, BATCHES = PAGES = [
-    f"/admin/django_jobs/{name}/" for name in ("job", "overview", "failure", "schedule", "batch")
+JOBS, OVERVIEW, FAILURES, TYPES, LIMITS, SCHEDULES, BATCHES = PAGES = [
+    f"/admin/django_jobs/{name}/"
+    for name in ("job", "overview", "failure", "jobtype", "limit", "schedule", "batch")
 ]
+ENQUEUE = f"{JOBS}enqueue/"
 
 site = admin.AdminSite(name="ops")
 site.register(Customer, RecordAdmin, change_form_template="admin/change_form.html")

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs import batch
 from django_jobs.db import clock
-from django_jobs.engine import controls
+from django_jobs.engine import selection
 from django_jobs.models import Job, PausedQueue, Schedule
 from django_jobs.testing import run_jobs
 from tests.admin.support import (
@@ -69,12 +69,12 @@ def test_viewing_needs_a_permission(staff):
         assert Client().get(url).url.startswith("/admin/login/")
 
 
-def test_not_even_a_superuser_creates_or_edits_a_job(admin_client):
+def test_not_even_a_superuser_edits_a_job(admin_client):
     (job,) = stored()
 
     assert admin_client.post(page_of(job), {"name": "os.system"}).status_code == 403
+    assert admin_client.post(f"{JOBS}add/", {"name": "os.system"}).status_code == 404
     for url in PAGES:
-        assert admin_client.post(f"{url}add/", {"name": "os.system"}).status_code == 404
         assert admin_client.post(url, {"action": "add"}).status_code == 400
     assert Job.objects.get().name == job.name
 
@@ -134,9 +134,9 @@ def test_everything_spares_what_the_page_did_not_count(admin_client, url, action
 @pytest.mark.django_db(transaction=True)
 def test_each_chunk_commits_under_atomic_requests(admin_client, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    held, chunks = [], controls.chunks
+    held, chunks = [], selection.chunks
     monkeypatch.setattr(
-        controls, "chunks", lambda ids: held.append(connection.in_atomic_block) or chunks(ids)
+        selection, "chunks", lambda ids: held.append(connection.in_atomic_block) or chunks(ids)
     )
     (job,) = stored()
 

@@ -127,8 +127,8 @@ def test_the_page_says_what_a_job_waits_for(admin_client):
         return admin_client.get(page_of(job)).text.partition("dj-headline")[2].partition("dj-b")[2]
 
     for definition, arguments, stage, reason in (
-        (jobs.in_turn, ["k"], Stage.WAITS_FOR_KEY, "the same key"),
-        (jobs.limited, [], Stage.WAITS_FOR_LIMIT, "under its limit"),
+        (jobs.in_turn, ["k"], Stage.WAITS_FOR_KEY, "for its key"),
+        (jobs.limited, [], Stage.WAITS_FOR_LIMIT, "a place under the limit “backoffice”"),
     ):
         holder, waiter = definition.enqueue(*arguments), definition.enqueue(*arguments)
         Job.objects.filter(pk=holder.pk).update(state="running", stage=Stage.ADMITTED)

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_jobs.admin import search
+from django_jobs.admin.search_terms import Query
 from django_jobs.models import Job
-from django_jobs.serialization.masking import is_secret
+from django_jobs.serialization.secret_names import PAYLOAD_PATTERN, is_secret
 from tests.admin.support import JOBS, listed, stored
 from tests.apps.backoffice import jobs
 from tests.apps.backoffice.models import Customer, Invitation
@@ -40,13 +41,14 @@ def test_a_secret_changes_neither_what_is_found_nor_what_is_read(admin_client, m
     jobs.echo.enqueue(Invitation.objects.create(token="hunter2"))
     stored(name="gone.job", payload='[["hunter2"],{}]')
     jobs.echo.enqueue("plain")
-    read, shows = [], search._shows
-    monkeypatch.setattr(search, "_shows", lambda job, words: read.append(job) or shows(job, words))
+    read, matches = [], Query.matches
+    monkeypatch.setattr(Query, "matches", lambda self, job: read.append(job) or matches(self, job))
 
-    for guess in ("hunter2", "hunter3", "pass", "*"):
+    for guess in ("hunter2", "hunter3", "pass"):
         read.clear()
         assert listed(admin_client, q=guess) == []
         assert len(read) == 4
+    assert listed(admin_client, q="*") == []
     assert listed(admin_client, q="ada") == [job.pk]
     assert len(listed(admin_client, payload__contains="hunter2")) == 5
 
@@ -56,7 +58,7 @@ def test_a_secret_changes_neither_what_is_found_nor_what_is_read(admin_client, m
 @given(st.lists(st.sampled_from([*"_-2é Xs", "api", "key", "Key", "OTP", "Token"]), max_size=4))
 def test_every_secret_name_is_noticed_in_a_payload(parts):
     name = "".join(parts)
-    assert not is_secret(name) or re.search(search.SECRET_NAME, json.dumps(name), re.IGNORECASE)
+    assert not is_secret(name) or re.search(PAYLOAD_PATTERN, json.dumps(name), re.IGNORECASE)
 
 
 @pytest.mark.parametrize("seconds", [0, 60])

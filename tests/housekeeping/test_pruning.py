@@ -10,7 +10,7 @@ from django_jobs import batch, chain
 from django_jobs.db import clock
 from django_jobs.db.connection import dedicate
 from django_jobs.housekeeping import ended as walk
-from django_jobs.housekeeping import pruning, statistics, tasks
+from django_jobs.housekeeping import pruning, tasks
 from django_jobs.models import Attempt, Batch, Job, Schedule, Statistic, Step, Worker
 from django_jobs.scheduler import controls, status
 from django_jobs.scheduler.maintenance import MaintenanceService
@@ -52,15 +52,6 @@ def test_old_jobs_go_with_their_history_and_failed_ones_stay(later):
     assert Attempt.objects.count() == Step.objects.count() == 3
     assert later(days=500) == ["failed", "queued"]
     assert not Statistic.objects.exists()
-
-
-def test_no_job_goes_before_it_is_counted(later, settings):
-    settings.DJANGO_JOBS = {"KEEP_DONE": 0}
-    ended(3, ago=60)
-    ended(2, ago=1)
-    assert later() == ["done"] * 2
-    assert later(seconds=10) == []
-    assert statistics.totals("hour").done == 5
 
 
 @pytest.mark.parametrize("apart", [0, 0.001])
@@ -224,5 +215,5 @@ def test_idle_housekeeping_is_rare_however_many_workers_there_are(request):
             request.getfixturevalue("time").pass_(seconds=10)
             for service in services:
                 service.step()
-    assert sum("django_jobs_job" in query["sql"] for query in queries) == 3
+    assert sum("django_jobs_job" in query["sql"] for query in queries) == 1
     assert not Schedule.objects.filter(next_run_at__lte=clock.now()).exists()

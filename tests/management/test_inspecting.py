@@ -18,7 +18,9 @@ def test_status_leads_with_what_is_wrong(monkeypatch):
     make_worker(silent_for=60)
     text, data = jobs("status"), jobs_json("status")
     assert text.startswith("! No worker is alive.")
-    assert ["default", "2", "0", "1.5", "min", "no", "no"] in map(str.split, text.splitlines())
+    assert ["default", "2", "0", "0", "0", "1.5", "min", "no", "no"] in map(
+        str.split, text.splitlines()
+    )
     counts = {state: count for state, count in data["counts"].items() if count}
     assert counts == {"queued": 2, "done": 1, "failed": 1}
     assert [worker["alive"] for worker in data["workers"]] == [False]

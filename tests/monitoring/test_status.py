@@ -22,7 +22,6 @@ def queue(name="default"):
 
 def test_counts_are_exact_up_to_the_cap_and_say_so_beyond(monkeypatch):
     monkeypatch.setattr("django_jobs.monitoring.status.CAP", 3)
-    monkeypatch.setattr("django_jobs.monitoring.status.MOST_FAILURES", 3)
     for state in [*State.values, "done", "done", "failed", "failed", *["queued"] * 3]:
         make(state)
     texts = {state: count.text for state, count in monitoring.counts().items()}
@@ -30,7 +29,7 @@ def test_counts_are_exact_up_to_the_cap_and_say_so_beyond(monkeypatch):
 
     make("done"), make("failed")
     assert (monitoring.counts()["done"].text, str(queue().depth)) == ("3+", "3+")
-    assert monitoring.failures()[0].count.text == monitoring.count(Job.objects.all()).text == "3+"
+    assert monitoring.count(Job.objects.all()).text == "3+"
 
 
 def test_dead_workers_come_first(settings):
@@ -45,13 +44,13 @@ def test_a_queue_is_unserved_only_if_jobs_wait_and_it_is_not_paused():
     make_worker(queues="mail", silent_for=25)
     make(), make(queue="mail"), make(queue="paused", age=400), make("scheduled", "later")
     pause("paused")
-    assert problems() == [("unserved_queue", "mail")]
+    assert problems() == [("unserved_queue", "mail"), ("paused_queue", "paused")]
     assert queue("paused").paused and queue("later").depth == 0
 
 
 def test_an_alert_that_cannot_be_mailed_is_a_problem():
     make_worker()
-    doomed().enqueue()
+    doomed().enqueue().delete()
     assert problems() == []
     Alert.objects.update(created_at=clock.after(-600))
     assert problems() == [("alerts_unsent", "")]
@@ -75,11 +74,11 @@ def test_time_behind_a_limit_is_no_long_wait_while_a_worker_has_room():
 
 
 def test_a_failure_group_has_its_first_and_last_time():
-    first, last = make("failed", age=60), make("failed", last_error="Last.")
+    first, last = make("failed", age=60, last_error="No 1."), make("failed", last_error="No 2.")
     (group,) = monitoring.failures()
     assert abs((group.first_at - first.finished_at).total_seconds()) < 0.001
     assert abs((group.last_at - last.finished_at).total_seconds()) < 0.001
-    assert (group.count, group.last_id, group.last_error) == (2, last.pk, "Last.")
+    assert (group.count, group.last_id, group.last_error) == (2, last.pk, "No 2.")
 
 
 @pytest.mark.urls("tests.monitoring.urls")

@@ -12,16 +12,23 @@ from typing import Any
 from django.core.management import CommandError
 
 from django_jobs import monitoring
+from django_jobs.api.redaction import JobRedactor
 from django_jobs.engine.liveness import name_of
 from django_jobs.exceptions import PayloadError
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import filters
 from django_jobs.management.subcommands.output import Options, Output, add, plain
-from django_jobs.models import Job, State
+from django_jobs.models import Job, State, Step
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import JobQuerySet
 from django_jobs.monitoring import counting
+from django_jobs.monitoring.limits import LimitStatus, limits
+from django_jobs.store.outcomes import UNSTORABLE
 from django_jobs.utils.durations import spell
+from django_jobs.utils.text import one_line
+from django_jobs.workflows import timeline
+
+LIMITS_SHOWN = 10
 
 _SUMMARY = ("id", "name", "queue_name", "state", "attempts", "last_error", "cause")
 _TIMES = ("enqueued_at", "run_after", "started_at", "finished_at")
@@ -43,34 +50,62 @@ def register(subparsers: Any) -> None:
 
 
 def status(out: Output, options: Options) -> None:
-    workers, tally = monitoring.workers(), counting.tally(State.values)
+    workers, tally = monitoring.workers(), counting.exact_counts(State.values)
     queues = [
-        replace(queue, depth=monitoring.Count(tally["queued"][queue.name]))
+        replace(
+            queue,
+            depth=monitoring.Count(tally["queued"][queue.name]),
+            blocked=monitoring.Count(tally["blocked"][queue.name]),
+            scheduled=monitoring.Count(tally["scheduled"][queue.name]),
+        )
         for queue in monitoring.queues(workers)
     ]
     counts = {state: by_queue.total() for state, by_queue in tally.items()}
     problems = monitoring.problems(workers, queues)
-    out.report({"problems": problems, "counts": counts, "queues": queues, "workers": workers})
+    busiest = limits(LIMITS_SHOWN)
+    report = {"problems": problems, "counts": counts, "queues": queues, "workers": workers}
+    out.report(report | {"limits": busiest})
 
-    for text in [f"! {p.message} {p.hint}" for p in problems] or ["No problems."]:
+    for text in [one_line(f"! {p.message} {p.hint}") for p in problems] or ["No problems."]:
         out.line(text)
     out.line()
     out.table([state.capitalize() for state in counts], [list(counts.values())])
     out.line()
-    waits = {q.name: spell(q.oldest_wait) for q in queues if q.depth}
+    waits = {q.name: spell(q.longest_wait) for q in queues if q.due or q.retrying}
     out.table(
-        ["Queue", "Queued", "Running", "Oldest wait", "Paused", "Served"],
-        ([q.name, q.depth, q.running, waits.get(q.name), q.paused, q.served] for q in queues),
+        ["Queue", "Queued", "Blocked", "Retrying", "Running", "Longest wait", "Paused", "Served"],
+        (
+            [
+                q.name,
+                q.depth,
+                q.blocked,
+                q.retrying,
+                q.running,
+                waits.get(q.name),
+                q.paused,
+                q.served,
+            ]
+            for q in queues
+        ),
     )
     out.line()
+    if busiest:
+        out.table(["Limit", "Waiting", "Running", "State"], map(_limit_row, busiest))
+        out.line()
     out.table(
-        ["Worker", "Alive", "Queues", "Slots", "Running", "Last heard from"],
+        ["Worker", "State", "Queues", "Slots", "Running", "Last heard from"],
         (
-            [w.name, w.alive, ", ".join(w.queue_names) or "all", w.slots, w.running, w.heartbeat_at]
+            [w.name, w.state, ", ".join(w.queue_names) or "all", w.slots, w.running, w.heartbeat_at]
             for w in workers
         ),
         empty="No workers.",
     )
+
+
+def _limit_row(limit: LimitStatus) -> list[object]:
+    state = "tripped" if limit.tripped_at else "on hold" if limit.held_until else "open"
+    waiting = monitoring.Count.of(limit.waiting, exact=limit.is_exact)
+    return [limit.name, waiting, limit.running, state]
 
 
 def list_jobs(out: Output, options: Options) -> None:
@@ -78,10 +113,16 @@ def list_jobs(out: Output, options: Options) -> None:
 
 
 def failed(out: Output, options: Options) -> None:
-    groups = monitoring.failures(options["limit"])
+    groups = monitoring.failures(options["limit"], patience=5)
+    latest = Job.objects.only("name", "payload").in_bulk([group.last_id for group in groups])
+    groups = [
+        replace(group, last_error=latest[group.last_id].redactor.text(group.last_error))
+        for group in groups
+        if group.last_id in latest
+    ]
     out.table(
         ["Failed", "Job", "Cause", "First", "Last"],
-        ([g.count, g.name, g.cause, g.first_at, g.last_at] for g in groups),
+        ([g.count, g.name, f"{g.cause}: {g.last_error}", g.first_at, g.last_at] for g in groups),
         empty="No failed jobs.",
     )
     jobs = []
@@ -95,19 +136,19 @@ def show(out: Output, options: Options) -> None:
     job = Job.objects.filter(pk=options["id"]).first()
     if job is None:
         raise CommandError(f"There is no job {options['id']}. It may have been pruned.")
-    record, results = monitoring.record_of(job), monitoring.Results(job)
-    facts = _read(job, *_SUMMARY, *_TIMES, *_LINKS) | {
+    record, redactor = monitoring.record_of(job), job.redactor
+    facts = _read(job, redactor, *_SUMMARY, *_TIMES, *_LINKS) | {
+        "waits_for": timeline.waiting_for([job.pk]).get(job.pk) if job.is_waiting else None,
         "worker": name_of(job.worker_id),
         "record": record and str(record),
-        "arguments": job.shown_arguments,
+        "arguments": redactor.arguments or {},
+        "contexts": redactor.value(redactor.envelope.get("context", {})),
+        "meta": redactor.value(redactor.envelope.get("meta", {})),
         "progress": job.progress and job.progress._asdict(),
-        "result": _stored(results, job.result_json),
-        "steps": [
-            {"name": step.name, "result": _stored(results, step.result_json, step.name)}
-            for step in job.steps.all()
-        ],
+        "result": _stored(redactor, job.result_json),
+        "steps": [_step(redactor, entry) for entry in timeline.entries(job.pk)],
     }
-    history = [_read(attempt, *_ATTEMPT) for attempt in job.history.all()]
+    history = [_read(attempt, redactor, *_ATTEMPT) for attempt in job.history.all()]
     out.report(facts | {"history": history})
 
     shown = ((name, value) for name, value in facts.items() if value not in (None, "", [], {}))
@@ -119,8 +160,8 @@ def show(out: Output, options: Options) -> None:
 
 
 def _print_jobs(out: Output, jobs: JobQuerySet, limit: int, columns: list[str]) -> list[Options]:
-    newest = jobs.only(*_SUMMARY, *_TIMES).order_by("-pk")[: min(limit, 2**31) + 1]
-    found = [_read(job, *_SUMMARY, *_TIMES) for job in newest]
+    newest = jobs.only("payload", *_SUMMARY, *_TIMES).order_by("-pk")[: min(limit, 2**31) + 1]
+    found = [_read(job, job.redactor, *_SUMMARY, *_TIMES) for job in newest.iterator(100)]
     out.table(
         ["Id", "Job", *map(_label, columns)],
         ([str(job["id"]), job["name"], *map(job.get, columns)] for job in found[:limit]),
@@ -131,21 +172,26 @@ def _print_jobs(out: Output, jobs: JobQuerySet, limit: int, columns: list[str]) 
     return found[:limit]
 
 
-def _read(row: object, *names: str) -> dict[str, Any]:
+def _read(row: object, redactor: JobRedactor, *names: str) -> dict[str, Any]:
     values = {name: getattr(row, name) for name in names}
+    for name in values.keys() & {"last_error", "error", "traceback"}:
+        values[name] = redactor.text(values[name])
     return {name: to_utc(v) if isinstance(v, datetime) else v for name, v in values.items()}
 
 
-def _stored(results: monitoring.Results, text: str | None, step: str | None = None) -> Any:
-    def scrubbed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {results.scrub(key): scrubbed(item) for key, item in value.items()}
-        return list(map(scrubbed, value)) if isinstance(value, list) else results.scrub(value)
+def _step(redactor: JobRedactor, entry: timeline.Entry) -> dict[str, Any]:
+    step = entry.step
+    facts = {"name": step.name, "result": _stored(redactor, entry.result_json, step.name)}
+    if step.kind != Step.Kind.STEP:
+        facts |= {"kind": step.kind, "state": step.state}
+    return facts
 
+
+def _stored(redactor: JobRedactor, text: str | None, step: str | None = None) -> Any:
+    if text and text.startswith(UNSTORABLE):
+        return f"Not stored: {redactor.text(text.removeprefix(UNSTORABLE))}"
     with suppress(PayloadError):
-        value = results.load(text or "null", step)
-        safe = scrubbed(as_json := plain(value))
-        return value if safe == as_json else safe
+        return redactor.result(text or "null", step)
 
 
 def _label(name: str) -> str:
