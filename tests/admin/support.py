@@ -1,5 +1,7 @@
 """Helpers, and a project with a second admin site and a strict content security policy."""
 
+import re
+
 from django.contrib import admin
 from django.http import HttpResponse
 from django.urls import path
@@ -57,3 +59,13 @@ def listed(client, **query):
 
 def states():
     return list(Job.objects.order_by("pk").values_list("state", flat=True))
+
+
+def token_of(client, url):
+    """What the page's forms carry, which makes two requests the same form."""
+    token = re.search('name="csrfmiddlewaretoken" value="(.*?)"', client.get(url).text)[1]
+    return {"csrfmiddlewaretoken": token}
+
+
+def confirm(client, url, question):
+    return client.post(url, dict(question.context["posted"], confirmed="yes"), follow=True)

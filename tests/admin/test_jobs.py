@@ -5,6 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_jobs import batch, chain
+from django_jobs.db import clock
 from django_jobs.models import Job, State
 from django_jobs.models.job import Stage
 from django_jobs.store.queues import pause
@@ -159,3 +160,16 @@ def test_a_member_leads_to_its_batch(admin_client):
 @pytest.mark.parametrize("job_id", ["12345", "x", "²", "9" * 30])
 def test_a_job_that_is_gone_leads_to_the_list(admin_client, job_id):
     assert "There is no job #" in admin_client.get(f"{JOBS}{job_id}/change/", follow=True).text
+
+
+def test_the_list_says_what_each_job_waits_for(admin_client):
+    retrying, waiting = jobs.flaky.enqueue(), jobs.approve.enqueue()
+    run_jobs(raise_errors=False)
+    later = stored(50, "scheduled", wake_at=clock.after(86400))
+
+    first, second = (admin_client.get(JOBS, {"state": "scheduled", "p": p}) for p in (1, 2))
+
+    assert "Waits for its next attempt" in first.text
+    assert "Waits for the signal “approved”" in second.text
+    ids = [row.job.pk for page in (first, second) for row in page.context["rows"]]
+    assert (ids[0], ids[-1], len(set(ids))) == (retrying.pk, waiting.pk, len(later) + 2)

@@ -1,5 +1,7 @@
 import json
 import re
+from datetime import date
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
@@ -86,3 +88,46 @@ def test_everything_that_matches_a_search_is_what_it_lists(admin_client, monkeyp
     admin_client.post(f"{JOBS}?state=failed&q=needle", {"action": "retry", "everything": "on"})
 
     assert list(Job.objects.filter(state="failed")) == [hidden]
+
+
+def test_what_a_page_or_an_alert_shows_can_be_pasted(admin_client):
+    two, twenty = (Customer.objects.create(pk=pk, name="Ada") for pk in (2, 20))
+    record, _ = jobs.bill.enqueue(two), jobs.bill.enqueue(twenty)
+    number, _ = jobs.echo.enqueue(987654), jobs.echo.enqueue(9876543)
+    city = jobs.echo.enqueue("İstanbul")
+    values = jobs.echo.enqueue({"due": date(2031, 5, 6), "price": Decimal("1.50"), "note": None})
+    (failed,) = stored(last_error=f'Order #{number.pk}0 is "on hold", see: café ' + "x" * 400)
+
+    for query, job in {
+        "Customer 2": record,
+        "Record:   backoffice.Customer 2": record,
+        f"{record.name} #{record.pk}": record,
+        f"Job:      {record.name} #{record.pk}": record,
+        f"{record.name} #{record.pk} Customer 2": record,
+        "value=987654": number,
+        "İstanbul": city,
+        "istanbul": city,
+        "value=İSTANBUL": city,
+        "'due': datetime.date(2031, 5, 6), 'price': Decimal('1.50'), 'note': None": values,
+        failed.last_error[:299] + "…": failed,
+    }.items():
+        assert listed(admin_client, q=query) == [job.pk], query
+    assert listed(admin_client, q=f"other.job #{record.pk}") == []
+
+
+def test_an_id_is_found_from_the_wrong_tab(admin_client):
+    (job,) = stored()
+
+    response = admin_client.get(JOBS, {"state": "done", "q": f"#{job.pk}"}, follow=True)
+
+    assert [row.job.pk for row in response.context["rows"]] == [job.pk]
+    assert "outside the filters" in response.text
+
+
+def test_a_record_is_found_however_old_its_job_is(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", 0)
+    monkeypatch.setattr(search, "BLOCK", 5)
+    job = jobs.bill.enqueue(Customer.objects.create(pk=7, name="Ada"))
+    stored(20)
+
+    assert listed(admin_client, q="customer 7") == [job.pk]

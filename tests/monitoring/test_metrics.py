@@ -4,8 +4,12 @@ from django.core.management import CommandError
 from prometheus_client.parser import text_string_to_metric_families
 
 from django_jobs.db import clock
+from django_jobs.models import Job
+from django_jobs.scheduler.maintenance import MaintenanceService
+from django_jobs.testing import run_jobs
 from django_jobs.views import metrics
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
+from tests.apps.ops.jobs import greet
 
 pytestmark = [pytest.mark.django_db, pytest.mark.urls("tests.monitoring.urls")]
 
@@ -89,3 +93,23 @@ def test_cloudwatch_gets_failures_depth_and_wait(sqs_server):
     assert 7 <= published("OldestWait", "mail") < 100 <= published("OldestWait")
     with pytest.raises(CommandError, match="Namespace"):
         jobs("metrics", "--cloudwatch", " ")
+
+
+def test_attempts_and_their_times_outlast_jobs_and_roll_ups(settings):
+    def figures():
+        values = parse(jobs("metrics"))
+        return {key: value for key, value in values.items() if greet.name in key}
+
+    greet.enqueue("ada")
+    run_jobs(raise_errors=False)
+    before = figures()
+    Job.objects.all().delete()
+    MaintenanceService().run_round()
+
+    assert figures() == before
+    for outcome, count in {"done": 0, "retried": 1, "failed": 1}.items():
+        assert before["attempts_total", greet.name, outcome, "default"] == count
+    for name in ("run_seconds", "wait_seconds"):
+        assert before[f"{name}_count", greet.name, "default"] == 2
+        assert before[f"{name}_bucket", "600.0", greet.name, "default"] == 2
+        assert before[f"{name}_sum", greet.name, "default"] > 0

@@ -37,3 +37,23 @@ def in_turn(key):
 @job(limit=Limit("backoffice", concurrency=1))
 def limited():
     pass
+
+
+@job(backoff=3600)
+def flaky():
+    raise ConnectionError("The bank is down.")
+
+
+@job(limit=Limit("bank", breaker=1), backoff=0)
+def guarded():
+    raise ConnectionError("The bank is down.")
+
+
+@job(fair_by="{team}")
+def export(team):
+    pass
+
+
+@job
+def approve():
+    current_job().wait_for("approved")
