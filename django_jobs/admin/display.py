@@ -31,6 +31,7 @@ _MOMENTS = [f.name for f in Job._meta.fields if isinstance(f, models.DateTimeFie
 _NUMBERS = [
     f.attname for f in Job._meta.fields if isinstance(f, models.IntegerField | models.ForeignKey)
 ]
+_TRACE_HEADERS = ("sentry", "opentelemetry")
 _LONGEST = 20_000
 
 
@@ -114,7 +115,8 @@ class JobDisplay:
 
     @property
     def meta(self) -> list[tuple[str, Value]]:
-        return self._named_values(self.redactor.envelope.get("meta"))
+        values = self._named_values(self.redactor.envelope.get("meta"))
+        return [(name, value) for name, value in values if name not in _TRACE_HEADERS]
 
     @property
     def scope(self) -> str:

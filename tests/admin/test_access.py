@@ -34,7 +34,7 @@ def test_an_error_that_was_stored_with_a_secret_is_masked_and_not_found(admin_cl
 
 
 def test_a_jobs_page_shows_its_tenant_and_leads_to_that_tenants_jobs(admin_client, settings):
-    settings.DJANGO_JOBS = {"CONTEXTS": {"tenant": "tests.apps.keys.jobs.Tenant"}}
+    settings.DJANGO_JOBS = {"CONTEXTS": [Tenant]}
     made = {}
     for name in ("acme", "globex"):
         with Tenant().restore(name):

@@ -132,7 +132,9 @@ def test_the_page_says_what_a_job_waits_for(admin_client):
         (jobs.limited, [], Stage.WAITS_FOR_LIMIT, "a place under the limit “backoffice”"),
     ):
         holder, waiter = definition.enqueue(*arguments), definition.enqueue(*arguments)
-        Job.objects.filter(pk=holder.pk).update(state="running", stage=Stage.ADMITTED)
+        Job.objects.filter(pk=holder.pk).update(
+            state="running", stage=Stage.ADMITTED, started_at=clock.now(), claim=1
+        )
         assert Job.objects.get(pk=waiter.pk).stage == stage
         assert reason in says(waiter)
         assert page_of(holder) in says(waiter)

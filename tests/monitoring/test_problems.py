@@ -18,8 +18,7 @@ from tests.monitoring.test_metrics import parse
 
 
 @pytest.fixture(autouse=True)
-def healthy(db, monkeypatch):
-    monkeypatch.setattr("django_jobs.scheduler.declarations.declared", {})
+def healthy(db):
     MaintenanceService().run_round()
     make_worker()
 

@@ -146,7 +146,7 @@ def show(out: Output, options: Options) -> None:
         "meta": redactor.value(redactor.envelope.get("meta", {})),
         "progress": job.progress and job.progress._asdict(),
         "result": _stored(redactor, job.result_json),
-        "steps": [_step(redactor, entry) for entry in timeline.entries(job.pk)],
+        "steps": [_step(redactor, step) for step in job.steps.exclude(kind=Step.Kind.DELETED_CHILD)],
     }
     history = [_read(attempt, redactor, *_ATTEMPT) for attempt in job.history.all()]
     out.report(facts | {"history": history})
@@ -179,9 +179,10 @@ def _read(row: object, redactor: JobRedactor, *names: str) -> dict[str, Any]:
     return {name: to_utc(v) if isinstance(v, datetime) else v for name, v in values.items()}
 
 
-def _step(redactor: JobRedactor, entry: timeline.Entry) -> dict[str, Any]:
-    step = entry.step
-    facts = {"name": step.name, "result": _stored(redactor, entry.result_json, step.name)}
+def _step(redactor: JobRedactor, step: Step) -> dict[str, Any]:
+    has_answer = step.state == Step.State.DONE and step.kind in (Step.Kind.STEP, Step.Kind.SIGNAL)
+    result = _stored(redactor, step.result_json, step.name) if has_answer else None
+    facts = {"name": step.name, "result": result}
     if step.kind != Step.Kind.STEP:
         facts |= {"kind": step.kind, "state": step.state}
     return facts
