@@ -47,7 +47,8 @@ def test_retrying_jobs_that_the_page_could_not_count_asks_first(admin_client):
 @pytest.mark.once
 def test_a_large_selection_fits_in_a_form_and_an_altered_one_is_refused(admin_client):
     selection = Selection({"failed": list(range(1, 400_000, 4))})
-    assert len(text := selection.dumps()) < 10_000
+    text = selection.dumps()
+    assert len(text) < 10_000
     assert Selection.loads(text) == selection
 
     data = {"action": "delete", "everything": "on", "confirmed": "yes", "selection": text[:-1]}

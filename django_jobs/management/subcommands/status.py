@@ -146,7 +146,9 @@ def show(out: Output, options: Options) -> None:
         "meta": redactor.value(redactor.envelope.get("meta", {})),
         "progress": job.progress and job.progress._asdict(),
         "result": _stored(redactor, job.result_json),
-        "steps": [_step(redactor, step) for step in job.steps.exclude(kind=Step.Kind.DELETED_CHILD)],
+        "steps": [
+            _step(redactor, step) for step in job.steps.exclude(kind=Step.Kind.DELETED_CHILD)
+        ],
     }
     history = [_read(attempt, redactor, *_ATTEMPT) for attempt in job.history.all()]
     out.report(facts | {"history": history})
