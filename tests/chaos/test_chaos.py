@@ -3,46 +3,73 @@
 The seed fixes the jobs and the order of the faults, but not the moment at which each lands.
 """
 
+import fcntl
 import json
 import os
 import random
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import accumulate
+from unittest.mock import patch
 
 import pytest
 from django.db import Error, connection
 from django.db.models import Count, Max, Sum
 
 from django_jobs.models import Attempt, Batch, Job
-from tests.apps.worker import chaos
+from tests.apps.worker import chaos, mischief
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import directory, notes
 from tests.chaos.producers import COUNTERS, Producer
 from tests.chaos.storm import Storm
 from tests.support import wait_for
+from tests.support.failover import Account, Pair, Standby
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
-JOBS = int(os.environ.get("CHAOS_JOBS", 1100))
-FAULTS = int(os.environ.get("CHAOS_FAULTS", 11))
+JOBS = int(os.environ.get("CHAOS_JOBS", 1600))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", 16))
 WORKERS = int(os.environ.get("CHAOS_WORKERS", 2))
 PATIENCE = 240 + JOBS / 100
 
 
+@pytest.fixture
+def surroundings(request, db_name):
+    """What the storm can do to the database, and the settings with which workers reach it."""
+    if db_name == "sqlite":
+        yield {}, {}
+        return
+    database = request.getfixturevalue("private_db")
+    parts, address = {"database": database}, {}
+    with ExitStack() as stack:
+        if db_name == "postgresql":
+            parts["pair"] = pair = Pair(database, stack.enter_context(Standby(database)))
+            address = pair.address
+            stack.enter_context(patch.dict(connection.settings_dict, address))
+            stack.callback(connection.close)
+        execute = (lambda sql: pair.primary.execute(sql)) if address else database.execute
+        parts["account"] = account = Account("worker", connection.vendor, execute)
+        account.limit_connections(None)
+        yield parts, {"DATABASES": {"default": address | {"USER": account.name}}}
+
+
 @pytest.mark.timeout(PATIENCE + 20 * FAULTS)
-def test_no_job_is_lost_or_stuck_and_every_promise_holds(request, db_name, worker):
-    database = None if db_name == "sqlite" else request.getfixturevalue("private_db")
+def test_no_job_is_lost_or_stuck_and_every_promise_holds(surroundings, worker):
+    parts, settings = surroundings
     names = [*COUNTERS, "rolled back", "callbacks", "early callbacks"]
     Tally.objects.bulk_create(Tally(name=name) for name in names)
     connection.close()
 
     def start_worker(number):
         threads = "3" if number % 2 else "1"
-        return worker("--processes", "1", "--threads", threads, "--grace", "2", "-v", "0")
+        flags = ["--processes", "1", "--threads", threads, "--grace", "2"]
+        process = worker(*flags, settings=settings, piped=True)
+        # The smallest pipe there is, so that a few lines are enough to fill it.
+        fcntl.fcntl(process.popen.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        return process
 
     began, dice = time.monotonic(), random.Random(SEED)
-    storm = Storm(dice, start_worker, WORKERS, database)
+    storm = Storm(dice, start_worker, WORKERS, **parts)
     round_size = -(-JOBS // FAULTS)
     producers = [Producer(name, SEED, round_size) for name in "ab"]
     for producer in producers:
@@ -60,10 +87,17 @@ def test_no_job_is_lost_or_stuck_and_every_promise_holds(request, db_name, worke
     for producer in producers:
         producer.join()
     unfinished = Job.objects.filter(finished_at=None)
-    wait_for(lambda: time.sleep(0.5) or not unfinished.exists(), PATIENCE, "Jobs are stuck")
+    wait_for(
+        lambda: time.sleep(0.5) or storm.revive() or not unfinished.exists(),
+        PATIENCE,
+        "Jobs are stuck",
+    )
 
-    assert all(process.alive for process in storm.workers)
     assert not any("met an error" in process.output for process in storm.everyone)
+    assert not any("makes no progress" in process.output for process in storm.everyone)
+    killers = Job.objects.filter(name=mischief.kill_the_worker.name)
+    assert list(killers.values_list("state", "attempts")) == [("failed", 5)] * len(storm.killers)
+    killers.delete()
     runs = read_runs()
     check_nothing_is_lost(producers, runs)
     check_keys_and_limits(producers, runs, storm.long_freezes)
@@ -106,7 +140,8 @@ def check_nothing_is_lost(producers, runs):
     enqueued = sum((producer.enqueued for producer in producers), Counter())
     assert dict(Job.objects.values_list("name").annotate(Count("id"))) == enqueued
     merged = {"name": chaos.unique.name, "state": "cancelled", "merged_into__isnull": False}
-    assert not Job.objects.exclude(state="done").exclude(**merged).exists()
+    others = Job.objects.exclude(state="done").exclude(**merged)
+    assert not list(others.values_list("name", "state", "attempts", "crashes", "last_error"))
     ran = {run.id for of_a_kind in runs.values() for run in of_a_kind if run.has_ended}
     atomic = [chaos.increment.name, chaos.after_batch.name]
     done = Job.objects.filter(state="done").exclude(name__in=atomic)
@@ -164,6 +199,6 @@ def figures(storm, runs, began, calm_from):
         "plain jobs that started more than once": sum(count > 1 for count in starts.values()),
         "plain jobs that ran to their end more than once": sum(n > 1 for n in ends.values()),
         "failed attempts": Attempt.objects.count(),
-        "jobs that needed over 5 attempts": Job.objects.filter(attempts__gt=5).count(),
+        "workers killed by jobs": len(notes("kill")),
         **Job.objects.aggregate(most_attempts=Max("attempts"), refunds=Sum("refunds")),
     }

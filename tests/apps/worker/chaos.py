@@ -1,4 +1,4 @@
-"""The jobs of the chaos run. They have attempts to spare, since it may hit one many times."""
+"""The jobs of the chaos run. They have the default five attempts."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import note
 
 CONCURRENCY = 2
-hardy = partial(job, max_attempts=100, backoff=0.1)
+chaotic = partial(job, backoff=0.1)
 
 
 def work(kind, key=None, number=None, seconds=0.005):
@@ -21,37 +21,37 @@ def work(kind, key=None, number=None, seconds=0.005):
         note("end", run=run)
 
 
-@hardy()
+@chaotic()
 def plain(seconds):
     work("plain", seconds=seconds)
 
 
-@hardy(atomic=True)
+@chaotic(atomic=True)
 def increment(name):
     Tally.add(name)
 
 
-@hardy(ordered=True, key="{key}")
+@chaotic(ordered=True, key="{key}")
 def ordered(key, number):
     work("ordered", key, number)
 
 
-@hardy(unique=True, key="{key}")
+@chaotic(unique=True, key="{key}")
 def unique(key, number):
     work("unique", key, number)
 
 
-@hardy(limit=Limit("chaos:{key}", concurrency=CONCURRENCY))
+@chaotic(limit=Limit("chaos:{key}", concurrency=CONCURRENCY))
 def limited(key):
     work("limited", key)
 
 
-@hardy()
+@chaotic()
 def link(key, number):
     work("link", key, number)
 
 
-@hardy(atomic=True)
+@chaotic(atomic=True)
 def after_batch():
     batch = current_job().batch
     Tally.add("callbacks" if batch.done == batch.total else "early callbacks")

@@ -13,7 +13,7 @@ from django.db import connection
 
 from django_jobs import job
 from tests.apps.worker.models import Tally
-from tests.apps.worker.stage import note
+from tests.apps.worker.stage import cue, note
 
 
 def ask(query):
@@ -105,7 +105,8 @@ def crash_the_process():
 @job
 def kill_the_worker():
     """As a container's memory limit does. The children die with their supervisor."""
-    note("kill", supervisor=os.getppid())
+    note("kill")
+    cue(f"killed {os.getppid()}")
     psutil.Process().parent().kill()
     time.sleep(60)
 
