@@ -12,6 +12,8 @@ from django.db import Error, connections, reset_queries
 from django_jobs.db import connection, sessions  # noqa: F401  # It sets up our connections.
 from django_jobs.db.errors import refuses_writes
 from django_jobs.db.sharing import Role
+from django_jobs.serialization import stand_ins
+from django_jobs.serialization.redactor import Redactor
 from django_jobs.utils.text import one_line
 
 logger = logging.getLogger("django_jobs")
@@ -78,14 +80,14 @@ class Service(threading.Thread):
 
     def complain(self, error: BaseException) -> None:
         """Log an error that the service will go on after, but the same one only once a minute."""
-        message, now = one_line(str(error), 300), time.monotonic()
+        message, now = one_line(Redactor().text(str(error)), 300), time.monotonic()
         if message == self._complaint[0] and now - self._complaint[1] < 60:
             return
         self._complaint = (message, now)
         if isinstance(error, Error):
             logger.warning("The %s will keep trying the database: %s", self.name, message)
         else:
-            logger.error("The %s met an error, and goes on.", self.name, exc_info=error)
+            logger.error("The %s met an error, and goes on.", self.name, exc_info=for_log(error))
 
     def _recover(self, error: BaseException) -> float:
         """Start afresh with the database, and return how long to wait first."""
@@ -102,3 +104,8 @@ class Service(threading.Thread):
             return 0.02
         self.complain(error)
         return 0.25 if isinstance(error, Error) else 1
+
+
+def for_log(error: BaseException) -> BaseException:
+    """A copy without the variables of its frames, which hold the arguments of claimed jobs."""
+    return stand_ins.copy(error, Redactor().text)

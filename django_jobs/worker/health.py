@@ -16,6 +16,7 @@ from django_jobs.db.sharing import is_waiting_for_database
 from django_jobs.engine.liveness import DEAD_AFTER
 from django_jobs.engine.service import Service
 from django_jobs.models.workers import WorkerState
+from django_jobs.serialization.redactor import Redactor
 from django_jobs.utils.text import one_line
 from django_jobs.worker import logs
 from django_jobs.worker.claimer import Claimer
@@ -94,4 +95,4 @@ def _stuck(reason: str, awaits_database: bool = False) -> Status:
 
 
 def _describe(error: BaseException) -> str:
-    return one_line(f"{type(error).__name__}: {error}", 300)
+    return one_line(f"{type(error).__name__}: {Redactor().text(str(error))}", 300)

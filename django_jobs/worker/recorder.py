@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable
 from itertools import filterfalse
 
+from django_jobs import logs
 from django_jobs.db import clock, connection
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.engine import liveness, record
-from django_jobs.engine.service import Service
+from django_jobs.engine.service import Service, for_log
 from django_jobs.store import claims, crashes, steps
 from django_jobs.store.outcomes import UNWANTED, Kind, Report, is_plain
 from django_jobs.store.steps import ProgressById
@@ -117,14 +118,20 @@ class Recorder(Service):
         self._saved_progress, self._progress = self._progress, {}
 
     def _save_tally(self) -> None:
-        """Statistics that cannot be saved are dropped, since they must not hold up any job."""
+        """Statistics that cannot be saved are dropped."""
+        if not self._carry_on_after(self._tally.save):
+            self._tally = Tally()
+
+    def _carry_on_after(self, task: Callable[[], None]) -> bool:
+        """Do something whose failure must not stop the recording, and say whether it worked."""
         try:
-            self._tally.save()
+            task()
         except Exception as error:
             if is_outage(error):
                 raise
-            self._tally = Tally()
             self.complain(error)
+            return False
+        return True
 
     def _hand_over(self, report: Report) -> bool:
         if not (report.linked and self._handover.record(report)):
@@ -194,7 +201,10 @@ class Recorder(Service):
         self.refused = self.refused | {report.id: (error, since)}
         if self._is_time("complaint", 10):
             logger.error(
-                "The outcome of job #%s cannot be recorded yet.", report.id, exc_info=error
+                "The outcome of job #%s cannot be recorded yet.",
+                report.id,
+                exc_info=for_log(error),
+                extra=logs.about(report.id, report.name, report.queue_name, report.attempt),
             )
         texts = {name: getattr(report.outcome, name) for name in ("cause", "error", "traceback")}
         plain = {name: text.encode("ascii", "replace").decode() for name, text in texts.items()}
@@ -218,7 +228,7 @@ class Recorder(Service):
             self._on_restart()
         if someone_is_silent or not self._has_rescued or self._is_time("sweep", 60):
             if cutoff := self.heartbeat.dead_before():
-                liveness.rescue(cutoff)
+                self._carry_on_after(lambda: liveness.rescue(cutoff))
                 self._has_rescued = True
             else:
                 self._has_rescued = not liveness.orphans(clock.after(-liveness.DEAD_AFTER))

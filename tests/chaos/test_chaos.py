@@ -189,6 +189,8 @@ def by_key(runs):
 def figures(storm, runs, began, calm_from):
     starts = Counter(run.id for run in runs["plain"])
     ends = Counter(run.id for run in runs["plain"] if run.has_ended)
+    last = {run.id: run for run in runs["plain"]}
+    repeats = Counter(run.pid for run in runs["plain"] if run.has_ended and run is not last[run.id])
     return {
         "seconds": round(time.monotonic() - began),
         "plain jobs started before the last fault": len(
@@ -198,6 +200,7 @@ def figures(storm, runs, began, calm_from):
         "faults": storm.dealt,
         "plain jobs that started more than once": sum(count > 1 for count in starts.values()),
         "plain jobs that ran to their end more than once": sum(n > 1 for n in ends.values()),
+        "most finished jobs of one process that ran again": max(repeats.values(), default=0),
         "failed attempts": Attempt.objects.count(),
         "workers killed by jobs": len(notes("kill")),
         **Job.objects.aggregate(most_attempts=Max("attempts"), refunds=Sum("refunds")),

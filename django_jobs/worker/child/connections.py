@@ -14,6 +14,8 @@ from time import monotonic_ns
 
 from django.db import Error, InterfaceError, OperationalError, connections
 
+from django_jobs import logs
+from django_jobs.api.current_job import CurrentJob
 from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
 from django_jobs.models.base import alias
 from django_jobs.utils.text import one_line
@@ -84,12 +86,13 @@ class Connections:
         for session in list(self._sessions.values()):
             session.cancel_query()
 
-    def tidy(self, job_name: str) -> None:
+    def tidy(self, job: CurrentJob) -> None:
         for name, session in self._sessions.items():
             if not session.db.health_check_done:
                 continue
             if session.is_in_transaction():
-                logger.warning("%s left a transaction open, which is rolled back.", job_name)
+                message = "%s left a transaction open, which is rolled back."
+                logger.warning(message, job.name, extra=logs.about_running(job))
                 session.close()
                 # Django's connection object cannot leave an atomic block that was never exited.
                 del connections[name]

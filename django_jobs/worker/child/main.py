@@ -22,6 +22,7 @@ from typing import Any
 
 from django.core.cache import caches
 
+from django_jobs import logs
 from django_jobs.api import registry
 from django_jobs.engine import execute
 from django_jobs.engine.liveness import CHILD_WATCHDOG_AFTER, WATCHDOG_EVERY, needs_contact
@@ -99,11 +100,11 @@ class Child:
             del self.running[slot]
             now = monotonic_ns()
             if outcome is not DONE or now - job.started > leftovers.AT_ONCE or name not in harmless:
-                self._clean_up_after(name)
+                self._clean_up_after(job)
             if connects_first and self._connects_first.get(name) and not databases.was_used:
                 self._connects_first[name] = False
                 databases.disconnect()
-            databases.tidy(name)
+            databases.tidy(job)
             if outcome is DONE:
                 ended[slot] = now
             else:
@@ -144,15 +145,16 @@ class Child:
         with self._counting:
             self.shared.disconnected[0] -= 1
 
-    def _clean_up_after(self, name: str) -> None:
+    def _clean_up_after(self, job: ChildJob) -> None:
         if asyncio._get_running_loop():
             # As Playwright's sync API leaves it. Django would refuse every query in this thread.
             asyncio._set_running_loop(None)
-            logger.warning("%s left an event loop running, so its process is replaced.", name)
+            message = "%s left an event loop running, so its process is replaced."
+            logger.warning(message, job.name, extra=logs.about_running(job))
             self.is_tainted = True
             self.supervisor.send("spoiled")
         if not self.running:
-            self._leftovers.undo(name)
+            self._leftovers.undo(job.claimed.name)
 
     def _listen(self) -> None:
         while message := self.supervisor.receive():

@@ -42,6 +42,7 @@ _STATEFUL = {
     "postgresql": ("advisory_lock", "set_config", "into temp", ";"),
     "mysql": ("get_lock", "@", ";"),
 }
+_FRAMEWORK = ("django.db.", "django_jobs.")
 _ORM = ("django.db.models.sql.compiler", "django.db.backends.", "django_jobs.")
 
 
@@ -70,6 +71,7 @@ class Session:
         db.close()
         self._connect, self._ping, self._cursor = db.connect, db.is_usable, db.cursor
         db.connect, db.is_usable = self._connect_and_note, self._is_usable
+        self._ensure_connection, db.ensure_connection = db.ensure_connection, self._note_direct_use
         db.wrap_database_errors = _NotingErrors(db, self.errors)
         db.execute_wrappers.insert(0, self._note_statement)
         if db.vendor == "postgresql":
@@ -164,7 +166,8 @@ class Session:
         db, now = self.db, monotonic()
         if db.health_check_done:
             return bool(self._ping())
-        if self._connected_at < self._shared.outage[0]:
+        # A transaction that an earlier job began behind our back would swallow this one's writes.
+        if self._connected_at < self._shared.outage[0] or self.is_in_transaction():
             return False
         if db.vendor == "postgresql" and now - self._pinged_at < 1:
             if now - self._peeked_at < IN_FLIGHT:
@@ -181,6 +184,14 @@ class Session:
         if not self._may_have_state and _may_change_session(sql, self.db.vendor):
             self._may_have_state = True
         return execute(sql, *details)
+
+    def _note_direct_use(self) -> None:
+        """A job asks for the connection itself in order to use the driver, where we see nothing."""
+        is_direct = not sys._getframe(1).f_globals.get("__name__", "").startswith(_FRAMEWORK)
+        if is_direct:
+            self.db.close_if_health_check_failed()
+        self._ensure_connection()
+        self._may_have_state |= is_direct
 
     def _note_cursor(self) -> Any:
         """On PostgreSQL any function may change the session, so hand-written SQL always counts."""
