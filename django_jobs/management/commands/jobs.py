@@ -10,7 +10,7 @@ from django.db import Error
 
 from django_jobs.management.commands import runworker
 from django_jobs.management.startup import require_database
-from django_jobs.management.subcommands import actions, health, schedule, status, workers
+from django_jobs.management.subcommands import actions, health, schedule, signal, status, workers
 from django_jobs.management.subcommands.output import Output
 from django_jobs.worker.child import bootstrap
 
@@ -20,7 +20,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
-        for module in (status, actions, workers, health, schedule):
+        for module in (status, actions, signal, workers, health, schedule):
             module.register(subparsers)
 
     def get_check_kwargs(self, options: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ from django.utils import timezone
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.models.fields import to_utc
 from django_jobs.monitoring import Count
-from django_jobs.serialization.codec import Reference
+from django_jobs.serialization.placeholders import Placeholder
 from django_jobs.utils.text import one_line, printable
 
 Options = dict[str, Any]
@@ -117,7 +117,7 @@ def plain(value: Any) -> Any:
         return hex(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    if is_dataclass(value) and not isinstance(value, Reference):
+    if is_dataclass(value) and not isinstance(value, Placeholder):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
