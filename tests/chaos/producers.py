@@ -14,6 +14,7 @@ from tests.apps.worker import chaos
 from tests.apps.worker.models import Tally
 
 COUNTERS = [f"counter {number}" for number in range(10)]
+WORKFLOWS = 4
 
 
 class Producer(threading.Thread):
@@ -46,11 +47,20 @@ class Producer(threading.Thread):
                     enqueue_many(calls)
                     callback = chaos.after_batch.prepare()
                     batch([chain(*links), *members], then=callback, finally_=callback).enqueue()
+                    self.start_workflows(dice)
         except Error:
             return False
         self.enqueued.update(call.name for call in [*calls, *links, *members])
         self.enqueued[chaos.after_batch.name] += 2
+        self.enqueued.update([chaos.workflow.name, chaos.send_signal.name] * WORKFLOWS)
+        self.enqueued[chaos.child.name] += WORKFLOWS * chaos.CHILDREN
         return True
+
+    def start_workflows(self, dice):
+        for number in range(WORKFLOWS):
+            row = chaos.workflow.enqueue(number)
+            row.signal("go", "early")
+            chaos.send_signal.using(run_after=dice.uniform(0, 3)).enqueue(row.pk)
 
     def plan(self, dice, number):
         def plain():

@@ -17,7 +17,7 @@ import pytest
 from django.db import Error, connection
 from django.db.models import Count, Max, Sum
 
-from django_jobs.models import Attempt, Batch, Job
+from django_jobs.models import Attempt, Batch, Job, Signal
 from tests.apps.worker import chaos, mischief
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import directory, notes
@@ -102,6 +102,7 @@ def test_no_job_is_lost_or_stuck_and_every_promise_holds(surroundings, worker):
     check_nothing_is_lost(producers, runs)
     check_keys_and_limits(producers, runs, storm.long_freezes)
     check_chains_and_batches(runs)
+    check_workflows()
     print(json.dumps(figures(storm, runs, began, calm_from), indent=2))
 
 
@@ -143,8 +144,8 @@ def check_nothing_is_lost(producers, runs):
     others = Job.objects.exclude(state="done").exclude(**merged)
     assert not list(others.values_list("name", "state", "attempts", "crashes", "last_error"))
     ran = {run.id for of_a_kind in runs.values() for run in of_a_kind if run.has_ended}
-    atomic = [chaos.increment.name, chaos.after_batch.name]
-    done = Job.objects.filter(state="done").exclude(name__in=atomic)
+    silent = [chaos.increment, chaos.after_batch, chaos.workflow, chaos.send_signal]
+    done = Job.objects.filter(state="done").exclude(name__in=[job.name for job in silent])
     assert set(done.values_list("id", flat=True)) == ran
     assert sum(map(Tally.of, COUNTERS)) == enqueued[chaos.increment.name]
     assert Tally.of("rolled back") == 0
@@ -173,10 +174,19 @@ def check_chains_and_batches(runs):
         for run in links:
             before = [one for one in links if one.number == run.number - 1 and one.has_ended]
             assert run.number == 0 or min(one.until for one in before) < run.at
-    counts = Batch.objects.values_list("total", "done", "failed", "cancelled")
+    counts = Batch.objects.filter(parent_id=None).values_list(
+        "total", "done", "failed", "cancelled"
+    )
     assert list(counts) == [(11, 11, 0, 0)] * FAULTS
     assert not Batch.objects.filter(finished_at=None).exists()
     assert (Tally.of("callbacks"), Tally.of("early callbacks")) == (2 * FAULTS, 0)
+
+
+def check_workflows():
+    for row in Job.objects.filter(name=chaos.workflow.name):
+        [number] = row.args
+        assert row.result == [*range(number, number + chaos.CHILDREN), "early", "late"]
+    assert not Signal.objects.exists()
 
 
 def by_key(runs):
