@@ -48,9 +48,16 @@ PATCHES = [
     # save(), create(), get_or_create(), update_or_create()
     Patch(
         Model,
+        "save",
+        "force_insert, force_update, using, update_fields",
+        save.spare_transaction,
+        _of_instance,
+    ),
+    Patch(
+        Model,
         "save_base",
         "raw, force_insert, force_update, using, update_fields",
-        save.save_base,
+        save.spare_transaction,
         _of_instance,
     ),
     Patch(

@@ -34,7 +34,8 @@ class SavePlan(NamedTuple):
     only_jobs: bool
 
 
-def save_base(call: Intercepted) -> Any:
+def spare_transaction(call: Intercepted) -> Any:
+    """Wraps both save() and save_base(), as a library may hold on to either from before we did."""
     try:
         return call.proceed()
     except Exception:
