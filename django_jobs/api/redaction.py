@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -56,6 +56,12 @@ class JobRedactor(Redactor):
         if self.has_secrets or not self._is_harmless:
             shown = {name: self._masked(value, name) for name, value in shown.items()}
         return shown | dict.fromkeys(self._unnamed, MASK)
+
+    def learn_steps(self, steps: Iterable[tuple[str, str]]) -> None:
+        """Learn the secrets in steps' names and stored results, which the rest may repeat."""
+        for name, text in steps:
+            with suppress(PayloadError):
+                self.result(text, name)
 
     def result(self, text: str, step: str | None = None) -> Any:
         """The job's stored result or a step's, masked. Raises PayloadError if it cannot be read.
