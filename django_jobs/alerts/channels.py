@@ -15,6 +15,7 @@ from django.core import mail
 from django.db import Error
 from django.dispatch import receiver
 
+from django_jobs import logs
 from django_jobs.alerts import email, leases, loop_guard, outbox
 from django_jobs.api import conf
 from django_jobs.db.connection import chunks, release
@@ -173,7 +174,12 @@ def _call_receivers(job: Job) -> None:
         djangos_log.removeFilter(is_elsewhere)
     for _receiver, answer in answers:
         if isinstance(answer, Exception):
-            logger.error("A receiver of job_failed raised for job %s.", job.pk, exc_info=answer)
+            logger.error(
+                "A receiver of job_failed raised for job %s.",
+                job.pk,
+                exc_info=job.redactor.exception(answer),
+                extra=logs.about(job.pk, job.name, job.queue_name, job.attempts),
+            )
 
 
 def _failed_job(alert: Alert) -> Job:
