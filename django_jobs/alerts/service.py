@@ -14,7 +14,7 @@ from django_jobs.alerts.channels import LEASE_FOR, Channel, Mail, Signal
 from django_jobs.db import clock, connection
 from django_jobs.engine.service import Service
 from django_jobs.models import Alert
-from django_jobs.monitoring import counting, diagnosis, queues
+from django_jobs.monitoring import diagnosis
 from django_jobs.utils.text import digest, printable
 
 logger = logging.getLogger("django_jobs")
@@ -53,12 +53,8 @@ class AlertService(Service):
 
 
 def look_for_problems() -> None:
-    """Store an alert for each late schedule and long wait that is new, and drop old alerts."""
-    waiting = list(counting.queue_names("queued"))
-    found = [
-        *diagnosis.long_waits(queues(names=waiting) if waiting else []),
-        *diagnosis.late_schedules(),
-    ]
+    """Store an alert for each problem that is new, and delete old alerts."""
+    found = diagnosis.to_mail()
     now = clock.now()
     outbox.track_episodes(
         {

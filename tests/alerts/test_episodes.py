@@ -71,6 +71,13 @@ def test_a_burst_reports_a_queue_that_nobody_drains(transactional_db, smtp_serve
     assert '"forgotten"' in mail["Subject"] and '"default"' not in mail.get_content()
 
 
+def test_an_alert_without_a_job_is_mailed_and_not_signalled(mailoutbox, signalled):
+    text = "The breaker of crm has tripped.\nReset it."
+    Alert.objects.create(name="crm", cause="breaker", error=text, created_at=clock.now())
+    send_now()
+    assert mailoutbox[0].subject == "[Django] The breaker of crm has tripped." and not signalled
+
+
 def test_workers_that_notice_together_store_one_alert(transactional_db, no_schedules):
     make(age=600)
     for thread in [service._start(service.look_for_problems) for _ in range(4)]:
@@ -78,14 +85,14 @@ def test_workers_that_notice_together_store_one_alert(transactional_db, no_sched
     assert Alert.objects.count() == 1
 
 
-def test_an_idle_loop_writes_nothing_and_seldom_reads_jobs(no_schedules):
+def test_an_idle_loop_writes_nothing_and_reads_jobs_only_when_it_looks(no_schedules):
     alerter = AlertService()
     with CaptureQueriesContext(connection) as queries:
         for _ in range(5):
             alerter.step()
+        assert not any(Job._meta.db_table in query["sql"] for query in queries)
         service.look_for_problems()
     assert all("SELECT" in query["sql"] for query in queries)
-    assert sum(Job._meta.db_table in query["sql"] for query in queries) == 1
 
 
 @pytest.mark.once

@@ -119,9 +119,9 @@ def test_retry_runs_a_refused_request_only_once_its_job_is_external(monkeypatch)
 def test_a_message_is_deleted_only_after_its_row_is_committed(sqs, proxy, monkeypatch):
     real_insert, rows_at_delete = insert.insert_one, []
 
-    def fail_once(call):
+    def fail_once(*args):
         monkeypatch.setattr(insert, "insert_one", real_insert)
-        real_insert(call)
+        real_insert(*args)
         raise OperationalError("gone before the commit")
 
     def count_rows(request, forward):
