@@ -17,6 +17,7 @@ from django.conf import settings
 from django.core import checks
 
 SCHEME = "django-jobs"
+TRANSPORT = f"{__name__}.transport:Transport"
 
 
 def is_ours(url: object) -> bool:

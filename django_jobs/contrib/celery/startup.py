@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -13,7 +14,7 @@ from django.core import checks
 from kombu.transport import TRANSPORT_ALIASES
 
 from django_jobs.api import middleware, registry
-from django_jobs.contrib.celery import SCHEME, apps, is_ours, is_requested, migrating
+from django_jobs.contrib.celery import SCHEME, TRANSPORT, apps, is_ours, is_requested, migrating
 
 NO_CELERY_WORKER = (
     f'"celery worker" cannot consume from {SCHEME}://. Run "manage.py runworker" instead.'
@@ -21,10 +22,9 @@ NO_CELERY_WORKER = (
 NO_RPC = f"The result backend rpc:// needs an AMQP broker, and cannot work on {SCHEME}://."
 
 
+@cache
 def connect() -> None:
-    if SCHEME in TRANSPORT_ALIASES:
-        return
-    TRANSPORT_ALIASES[SCHEME] = f"{__package__}.transport:Transport"
+    TRANSPORT_ALIASES[SCHEME] = TRANSPORT
     if is_requested() and not apps.ours():
         _import_project_app()
     registry.adopters.append(_adopt)

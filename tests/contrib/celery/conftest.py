@@ -1,0 +1,12 @@
+import pytest
+
+from django_jobs.contrib import celery
+
+
+@pytest.fixture
+def app(db):
+    from tests.contrib.celery.tasks import app
+
+    # A project's app exists before Django starts, and so this is called for it.
+    celery.install()
+    return app
