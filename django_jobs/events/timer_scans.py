@@ -6,9 +6,11 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import timedelta
+from importlib import import_module
 from itertools import takewhile
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
 from django.db.models import Max, Min, QuerySet
@@ -137,7 +139,13 @@ def _tenants_with_own_rows(handler: Handler) -> Iterator[scopes.Scope]:
         with ExitStack() as stack:
             if not _enter(stack, scope):
                 continue
-            using = router.db_for_write(model)
+            try:
+                using = router.db_for_write(model)
+            except Exception:
+                # A router that chooses by tenant may refuse to choose for none.
+                if scope or not scopes.scoped_contexts():
+                    raise
+                continue
             copy = (using, scopes.of_record(scopes.fingerprint(scope), model, using))
             is_new = copy not in seen and _has_table(model._meta.db_table, using)
             seen.add(copy)
@@ -146,7 +154,13 @@ def _tenants_with_own_rows(handler: Handler) -> Iterator[scopes.Scope]:
 
 
 def _known_tenants() -> Iterator[scopes.Scope]:
-    """Those that a scoped context lists with `all()`, and those that have a job."""
+    """Those of django-tenants, those that a context lists in `all()`, and those with a job."""
+    if apps.is_installed("django_tenants"):
+        tenants = import_module("django_tenants.utils")
+        for schema in tenants.get_tenant_model().objects.values_list("schema_name", flat=True):
+            with tenants.schema_context(schema):
+                scope = scopes.current()
+            yield scope
     for name, context in (active := scopes.scoped_contexts()).items():
         yield from ({name: value} for value in getattr(context, "all", tuple)())
     if active:

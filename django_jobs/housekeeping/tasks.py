@@ -18,7 +18,7 @@ from django_jobs.api import conf
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
 from django_jobs.events import catching_up
-from django_jobs.housekeeping import ended, pruning, rollup
+from django_jobs.housekeeping import ended, failure_hashes, pruning, rollup
 from django_jobs.models import Job, Schedule, Statistic, Worker
 from django_jobs.scheduler import declarations, maintenance
 
@@ -47,6 +47,7 @@ def register() -> None:
 
 def prune() -> bool:
     has_more = pruning.prune(clock.after(-conf.get().keep_done), set())
+    has_more |= failure_hashes.fill_in()
     for period, kept_for in rollup.KEPT_FOR.items():
         old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))
         has_more |= _delete(old)

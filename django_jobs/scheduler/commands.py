@@ -25,7 +25,7 @@ OPTIONS = {*SHAREABLE, "limit"}
 OUTPUT_ON_FAILURE = 5000
 
 _LAUNCHER = re.compile(r"(.*[/\\])?(python[\d.]*|manage\.py|django-admin)(\.exe)?")
-_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?(&\d|/.*)?")
+_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|>>?[\w/.~-]*|[12&]>>?\S*")
 
 
 def split(command: str | Sequence[str]) -> list[str]:

@@ -1,4 +1,6 @@
-"""After any sequence of writes, the events rebuild the tables, and the tables are as without us."""
+"""After any sequence of writes, the events rebuild the tables, the tables are as without us, and
+each record has exactly the timers that its date calls for.
+"""
 
 from contextlib import ExitStack
 from random import Random
@@ -6,10 +8,18 @@ from random import Random
 import pytest
 from django.db import DatabaseError, transaction
 
+from django_jobs import At, watch
 from django_jobs.events import spool
+from django_jobs.models import Job
+from django_jobs.testing import run_jobs
 from tests.apps.events.models import twin, watched
+from tests.apps.scheduled.handlers import expire, remind
 from tests.events.replay import Replica, stored
-from tests.events.writes import WRITES
+from tests.events.test_timers import fired  # noqa: F401
+from tests.events.writes import DAY, WRITES
+from tests.scheduler.conftest import time  # noqa: F401
+
+# ruff: noqa: F811
 
 TABLES = ["Group", "Item", "Child", "Link"]
 
@@ -27,8 +37,20 @@ def rows(model):
     return [list(row.values()) for row in stored(model)]
 
 
+def wanted_timers():
+    return sorted(
+        (job.name, record.pk, record.due + offset)
+        for model, job, offset in ((watched.Item, expire, 0 * DAY), (watched.Child, remind, -DAY))
+        for record in model.objects.exclude(due=None)
+    )
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_events_rebuild_the_tables_and_the_tables_equal_their_twins(log, seed, monkeypatch):
+def test_events_rebuild_the_tables_and_the_tables_equal_their_twins(
+    log, seed, monkeypatch, time, fired
+):
+    watch(watched.Item, at=At("due", expire))
+    watch(watched.Child, at=At("due", remind, before=DAY))
     random, replica, blocks = Random(seed), Replica(), []
     monkeypatch.setattr(spool, "PAGE_SIZE", random.choice([2, 3]) if seed % 2 else spool.PAGE_SIZE)
 
@@ -50,9 +72,18 @@ def test_events_rebuild_the_tables_and_the_tables_equal_their_twins(log, seed, m
             while blocks:
                 leave_block()
         for event in log.take():
-            replica.apply(event)
+            if event.action != "due":
+                replica.apply(event)
+        timers = Job.objects.filter(event_action="due")
+        assert sorted((t.name, t.args[0].pk, t.run_after) for t in timers) == wanted_timers()
         for name in TABLES:
             model = getattr(watched, name)
             assert replica.rows(model) == stored(model)
             assert rows(model) == rows(getattr(twin, name))
-    assert replica.tables
+    assert replica.tables and wanted_timers()
+
+    Job.objects.exclude(event_action="due").delete()
+    time.pass_(days=400)
+    run_jobs()
+    expected = [(name.rpartition(".")[2], pk) for name, pk, _ in wanted_timers()]
+    assert sorted((name, event.pk) for name, event, _ in fired) == expected

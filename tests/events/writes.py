@@ -1,9 +1,13 @@
 """Random writes, each of which makes the same choices for any family of models and seed."""
 
+from datetime import UTC, datetime, timedelta
+
 from django.db import connection
 from django.db.models import F, Q
 
 WRITES = []
+DAY = timedelta(days=1)
+DATES = [None, *(datetime(2027, 4, day, tzinfo=UTC) for day in (1, 2, 3))]
 
 
 def write(function):
@@ -22,6 +26,7 @@ def values(models, random):
         "code": f"c{random.randrange(25)}",
         "n": random.randrange(4),
         "meta": random.choice([[], [1], {"a": None}]),
+        "due": random.choice(DATES),
         **{name: random.choice(groups) for name in ("owner", "backup", "home")},
     }
     return {n: v for n, v in everything.items() if n == "code" or random.random() < 0.6}
@@ -54,7 +59,7 @@ def save(models, random):
         for name, value in changes.items():
             setattr(row, name, value)
         row.extra = random.randrange(2)
-        row.save(update_fields=random.choice([None, None, ["n"], ["owner_id", "meta"]]))
+        row.save(update_fields=random.choice([None, None, ["n"], ["owner_id", "meta", "due"]]))
 
 
 @write
@@ -81,7 +86,11 @@ def bulk_create(models, random):
 
 def upsert(key="code"):
     target = [key] if connection.features.supports_update_conflicts_with_target else None
-    return {"update_conflicts": True, "update_fields": ["n", "owner"], "unique_fields": target}
+    return {
+        "update_conflicts": True,
+        "update_fields": ["n", "owner", "due"],
+        "unique_fields": target,
+    }
 
 
 @write
@@ -90,13 +99,15 @@ def bulk_update(models, random):
     rows = some(model, random)
     for row in rows:
         row.n = random.choice([0, 1, F("n") + 1])
-    return model.objects.bulk_update(rows, ["n"], random.choice([None, 2]))
+        row.due = random.choice(DATES)
+    return model.objects.bulk_update(rows, ["n", "due"], random.choice([None, 2]))
 
 
 @write
 def update(models, random):
     rows = selection(models, random)
     changes = random.choice([{"n": F("n") + 1}, {"n": 1, "owner": None}, {"meta": [2]}])
+    changes |= random.choice([{}, {"due": F("due") + DAY}, {"due": random.choice(DATES)}])
     return rows.update(**changes, **({"extra": 3} if rows.model is models.Child else {}))
 
 

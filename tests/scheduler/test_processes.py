@@ -120,3 +120,17 @@ def test_a_scheduler_rescues_jobs_only_after_it_has_long_seen_the_silence(time, 
     loop.step()
     job.refresh_from_db()
     assert job.state != "running" and "gone" in job.last_error
+
+
+def test_running_schedulers_share_stored_schedules_and_follow_their_changes(spawn):
+    for scheduler in [spawn("runscheduler") for _ in range(2)]:
+        scheduler.wait_for_output("The scheduler runs")
+    for number in range(20):
+        call = report.prepare(number)
+        Schedule.objects.set(f"r{number}", call, every=1, catch_up="all", overlap=True)
+    wait_for_runs(40)
+    Schedule.objects.set("r0", report.prepare("changed"), every=1, overlap=True)
+    wait_for(lambda: due_times(payload__contains="changed"))
+    for number in range(1, 20):
+        dues = due_times(payload__contains=f'"r{number}"')
+        assert {b - a for a, b in pairwise(dues)} <= {SECOND} and dues

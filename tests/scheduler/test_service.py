@@ -238,3 +238,19 @@ def test_routed_databases(time, settings, router):
     controls.run_now("housekeeping.prune")
     assert due_times() == [time.now] * 2
     assert status.of("housekeeping.prune").outcome == "done"
+
+
+@pytest.mark.parametrize("names_its_schedule", [True, False])
+@pytest.mark.parametrize(("environment", "state"), [("prod", "done"), ("staging", "cancelled")])
+def test_a_waiting_run_does_not_run_in_a_copy_for_another_environment(
+    time, settings, names_its_schedule, environment, state
+):
+    settings.DJANGO_JOBS = {"ENVIRONMENT": "prod"}
+    scheduler = start(every=HOUR, environments=["prod"])
+    time.pass_(hours=1)
+    scheduler.step()
+    if not names_its_schedule:
+        Job.objects.update(payload=report.prepare().with_envelope(scheduled_for=NOON).payload)
+    settings.DJANGO_JOBS = {"ENVIRONMENT": environment}
+    run_jobs()
+    assert Job.objects.get().state == state
