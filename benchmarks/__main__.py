@@ -40,6 +40,9 @@ FEATURES = """results failing atomic unique_keys ordered_keys one_ordered_key a_
 LIMITS = """two_places one_ordered_key one_attempt ten_groups ten_thousand_groups a_new_tenant
     keys_behind_a_snapshot"""
 
+TIMERS = """idle_with_stored_schedules schedules_due_at_once a_changed_schedule
+    catching_up_with_records writes_with_timers a_million_timers"""
+
 REDIS = {"BENCH_DJANGO_JOBS": json.dumps({"DRIVER": "redis"})}
 
 stack, numbers = ExitStack(), count()
@@ -133,6 +136,7 @@ def sections():
             case.replace("_", " "): ("features", case, "ours", REDIS if "redis" in case else {})
             for case in FEATURES.split()
         },
+        "timers": {case.replace("_", " "): ("timers", case) for case in TIMERS.split()},
         "limits": {case.replace("_", " "): ("limits", case) for case in LIMITS.split()},
         "pages": {
             f"{size:,} jobs": ("features", "pages", "ours", {"BENCH_ADMIN": str(size)})

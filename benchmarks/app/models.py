@@ -17,6 +17,10 @@ class Plain(SixFields):
     pass
 
 
+class Dated(SixFields):
+    due_at = models.DateTimeField()
+
+
 if settings.QUEUE == "ours":
     from django_jobs import Events
 
