@@ -17,6 +17,7 @@ MOST = 100
 def context(request: HttpRequest, row: JobDisplay) -> dict[str, Any]:
     job = row.job
     result = Job.objects.filter(pk=job.pk).values_list("result_json", flat=True).first()
+    row.redactor.learn_steps(job.steps.values_list("name", "result_json")[:MOST])
     stopped_link = waits.stopped_link(job)
     # A stranded link comes back with the one that stopped, and a workflow has buttons of its own.
     useless = (actions.RETRY if stopped_link else None, actions.RUN_NOW if job.is_waiting else None)

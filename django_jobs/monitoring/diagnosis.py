@@ -110,10 +110,6 @@ def long_waits(queues: Iterable[QueueStatus], longest: float = LONG_WAIT) -> Ite
             yield Problem("long_wait", queue.name, message % values, hint, page, is_mailed=True)
 
 
-def late_schedules() -> Iterator[Problem]:
-    return (problem for problem in _of_schedules() if problem.is_mailed)
-
-
 def unheard() -> Iterator[Problem]:
     if not conf.get().alert_emails:
         hint = _('Set ADMINS or DJANGO_JOBS["ALERT_EMAILS"].')

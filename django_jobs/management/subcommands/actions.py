@@ -12,6 +12,7 @@ from django.core.management import CommandError
 from django.db.models import Count
 
 from django_jobs.api import registry
+from django_jobs.api.querysets import has_filters
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
@@ -117,7 +118,7 @@ def _change(
         complaints += [
             f"Job {pk} is {states[pk]}, so it cannot be {verb}."
             if pk in states
-            else f"There is no job {pk}{' that matches' if jobs.query.has_filters() else ''}."
+            else f"There is no job {pk}{' that matches' if has_filters(jobs) else ''}."
             for pk in ids
             if states.get(pk) not in by_id
         ]

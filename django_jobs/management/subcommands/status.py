@@ -137,6 +137,7 @@ def show(out: Output, options: Options) -> None:
     if job is None:
         raise CommandError(f"There is no job {options['id']}. It may have been pruned.")
     record, redactor = monitoring.record_of(job), job.redactor
+    redactor.learn_steps(job.steps.values_list("name", "result_json").iterator(100))
     facts = _read(job, redactor, *_SUMMARY, *_TIMES, *_LINKS) | {
         "waits_for": timeline.waiting_for([job.pk]).get(job.pk) if job.is_waiting else None,
         "worker": name_of(job.worker_id),
