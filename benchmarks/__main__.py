@@ -123,6 +123,14 @@ def sections():
             "runworker": ("celery_tasks", "drains", "ours", {"BENCH_CELERY": "1"}),
             "Celery on Redis": ("celery_tasks", "drains", "celery"),
         },
+        "workflows": {
+            name: ("workflows", "peers", engine)
+            for name, engine in {"django_jobs": "ours", "Absurd": "absurd", "DBOS": "dbos"}.items()
+        },
+        "waits": {
+            case.replace("_", " "): ("workflows", case)
+            for case in ("delays", "a_million_waiting", "growth")
+        },
         "memory": {"Worker": ("side_by_side", "memory")},
         **{
             database: {
