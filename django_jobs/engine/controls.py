@@ -61,9 +61,8 @@ def flush(jobs: QuerySet[Job]) -> int:
 def signal(jobs: Job | QuerySet[Job], name: str, data: object) -> int:
     name = clean_name(name, "signal()")
     data_json = signals.encode(name, data)
-    with write_transaction(savepoint=False):
-        ids = [jobs.pk] if isinstance(jobs, Job) else selection.ids_in(jobs, UNFINISHED)
-        return signals.send(ids, name, data_json)
+    ids = [jobs.pk] if isinstance(jobs, Job) else selection.ids_in(jobs, UNFINISHED)
+    return signals.send(ids, name, data_json)
 
 
 def cancel_batch(batch: Batch) -> int:

@@ -24,6 +24,7 @@ from django_jobs.api.calls import Call
 from django_jobs.api.definitions import enqueue_many
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, write_transaction
+from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
 from django_jobs.models import Step
 from django_jobs.models.fields import to_utc
@@ -192,7 +193,10 @@ class Workflow:
             )
 
         due = None if timeout is None else _moment(timeout)
-        if signal := signals.oldest(self.claimed.id, name):
+        if step and dialect().writes_alone:
+            if data := signals.deliver_at_once(self.claimed.id, self.journal.claim, key, name):
+                return self.journal.keep(key, {"state": State.DONE, "result_json": data})
+        elif signal := signals.oldest(self.claimed.id, name):
             with write_transaction():
                 if not signals.remove(signal):
                     lose()

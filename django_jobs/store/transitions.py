@@ -2,7 +2,7 @@
 
 The functions change a locked `Row` in memory, and the caller saves it. Two moves are too hot for
 that and are made in SQL by `db/`: the claim, and the end of a job that is done. A test holds those
-statements, and the diagram in docs/architecture.md, to `MOVES`.
+statements, and the diagram in docs/architecture.md, to `MOVES`. A signal uses `MAKE_DUE`.
 
 An attempt is charged at the claim, so a job that kills its whole machine still runs out of
 attempts. `apply` refunds it if the job never started, or was stopped through no fault of its own.
@@ -99,6 +99,10 @@ OUTCOME = (
 )
 
 CANCELLED = Ending("cancelled", "Cancelled", "Cancelled before it could finish.", Reason.ON_REQUEST)
+
+# `make_due` in SQL, for a job with no key or limit: the rows that it applies to, and its changes.
+PLAINLY_SCHEDULED = "state = 'scheduled' AND key_hash IS NULL AND limit_hash IS NULL"
+MAKE_DUE = "state = 'queued', wake_at = NULL"
 
 _QUEUED = Position("queued", Stage.OUTSIDE, None)
 _WAITS_FOR_CHAIN = Position("blocked", Stage.OUTSIDE, None)

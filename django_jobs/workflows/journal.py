@@ -57,7 +57,7 @@ class Journal:
         # Whoever cancels the job locks it, and must then see all of its children.
         if not steps.insert(self.job_id, self.claim, row, lock="batch_id" in columns):
             lose()
-        return self._keep(key, row)
+        return self.keep(key, row)
 
     def add_result(self, key: str, name: str, result: Any, started_at: datetime) -> None:
         """Save what `step()` returned, even from a run that was given up: the work is done."""
@@ -67,7 +67,7 @@ class Journal:
             steps.insert(self.job_id, None, row)
             if not steps.is_claimed(self.job_id, self.claim):
                 lose()
-        self._keep(key, row)
+        self.keep(key, row)
         if current().in_atomic_block:
             self._doubtful.add(key)
 
@@ -77,7 +77,14 @@ class Journal:
             columns["finished_at"] = clock.now()
         if not steps.update(self.job_id, self.claim, key, columns):
             lose()
-        return self._keep(key, self.saved[key]._asdict() | columns)
+        return self.keep(key, self.saved[key]._asdict() | columns)
+
+    def keep(self, key: str, row: dict[str, Any]) -> Saved:
+        """Remember a step that has been written."""
+        step = Saved(row["state"], row["result_json"], row.get("due_at"), row.get("batch_id"))
+        is_long = len(step.result_json or "") > steps.SHORT
+        self.saved[key] = step._replace(result_json=None) if is_long else step
+        return step
 
     def dump(self, name: str, result: Any) -> str:
         try:
@@ -115,12 +122,6 @@ class Journal:
             "started_at": since,
             "finished_at": clock.now() if has_ended else None,
         }
-
-    def _keep(self, key: str, row: dict[str, Any]) -> Saved:
-        step = Saved(row["state"], row["result_json"], row.get("due_at"), row.get("batch_id"))
-        is_long = len(step.result_json or "") > steps.SHORT
-        self.saved[key] = step._replace(result_json=None) if is_long else step
-        return step
 
 
 def lose() -> NoReturn:

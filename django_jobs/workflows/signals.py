@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from django_jobs.api import conf
 from django_jobs.db import clock
-from django_jobs.db.connection import chunks, fetch, run
+from django_jobs.db.connection import JOBS, chunks, fetch, run, write_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
-from django_jobs.models import Signal
-from django_jobs.models.job import ENDED
+from django_jobs.models import Signal, Step, Timer
+from django_jobs.models.job import ENDED, Reason
 from django_jobs.serialization import codec
-from django_jobs.store import rows
+from django_jobs.store import rows, transitions
+from django_jobs.store.steps import STEPS
+from django_jobs.store.wakeups import notify
 from django_jobs.store.rows import Row
 from django_jobs.utils.text import digest, printable
 from django_jobs.workflows import waits
 
 SIGNALS = Signal._meta.db_table
+_INSERT = (
+    f"INSERT INTO {SIGNALS} (job_id, name, name_hash, data_json, sent_at) SELECT id{', %s' * 4}"
+)
 
 
 class Received(NamedTuple):
@@ -33,18 +38,42 @@ def encode(name: str, data: object) -> str:
         raise PayloadError(f"Cannot send the signal {name!r} with this data: {error}.") from None
 
 
-def send(ids: Iterable[int], name: str, data_json: str) -> int:
-    """In a transaction, signal those of the jobs that have not ended, and return how many."""
-    sql, count = dialect(), 0
-    for chunk in chunks(ids):
-        if reached := [i for i, state in rows.select("id, state", chunk) if state not in ENDED]:
-            count += run(
-                f"""INSERT INTO {SIGNALS} (job_id, name, name_hash, data_json, sent_at)
-                SELECT id, %s, %s, %s, %s FROM {sql.by_id} WHERE {sql.has_id(reached)}""",
-                sql.values([printable(name, 255), digest(name), data_json, clock.now()]),
-            )
-            waits.wake(reached)
+def send(ids: Collection[int], name: str, data_json: str) -> int:
+    """Signal those of the jobs that have not ended, all or none, and return how many."""
+    sql = dialect()
+    values = sql.values([printable(name, 255), digest(name), data_json, clock.now()])
+    if sql.writes_alone and len(ids) == 1:
+        return _send_at_once(min(ids), values)
+    count = 0
+    with write_transaction(savepoint=False):
+        for chunk in chunks(ids):
+            found = rows.select("id, state", chunk)
+            if reached := [job_id for job_id, state in found if state not in ENDED]:
+                count += run(f"{_INSERT} FROM {sql.by_id} WHERE {sql.has_id(reached)}", values)
+                waits.wake(reached)
     return count
+
+
+def deliver_at_once(job_id: int, claim: int, key: str, name: str) -> str | None:
+    """On PostgreSQL, move the oldest signal into an unfinished step, and return its data.
+
+    One statement in place of five, for the benchmark's "One signal".
+    """
+    step = f"job_id = {job_id} AND name_hash = %(key)s AND finished_at IS NULL"
+    found = fetch(
+        f"""WITH taken AS (
+            DELETE FROM {SIGNALS} WHERE id = (
+                SELECT id FROM {SIGNALS} WHERE job_id = {job_id} AND name_hash = %(name)s
+                ORDER BY job_id, name_hash, id LIMIT 1
+            ) AND (SELECT claim FROM {JOBS} WHERE id = {job_id}) = {claim}
+            AND EXISTS (SELECT FROM {STEPS} WHERE {step}) RETURNING data_json
+        )
+        UPDATE {STEPS} SET result_json = data_json, finished_at = %(now)s,
+            state = '{Step.State.DONE}'
+        FROM taken WHERE {step} RETURNING data_json""",
+        {"key": key, "name": digest(name), "now": clock.now()},
+    )
+    return found[0][0] if found else None
 
 
 def oldest(job_id: int, name: str) -> Received | None:
@@ -75,3 +104,34 @@ def discard(job_ids: Collection[int]) -> None:
     """For jobs that were deleted while a signal was on its way."""
     if job_ids:
         Signal.objects.filter(job__in=job_ids).delete()
+
+
+def _send_at_once(job_id: int, values: list[Any]) -> int:
+    """Storing a signal and `waits.wake` in one statement, for the benchmark's "One signal".
+
+    Waking a job needlessly is harmless, and one that this does not wake gets a timer.
+    """
+    _, name_hash, _, now = values
+    found = fetch(
+        f"""WITH sent AS (
+            {_INSERT} FROM {JOBS} WHERE id = {job_id} AND finished_at IS NULL RETURNING job_id
+        ), woken AS (
+            UPDATE {JOBS} SET {transitions.MAKE_DUE}, run_after = %s WHERE id = (
+                SELECT id FROM {JOBS} WHERE id = {job_id} AND reason = {Reason.AWAITS_SIGNAL}
+                AND (SELECT {transitions.PLAINLY_SCHEDULED}) AND EXISTS (
+                    SELECT FROM {STEPS} WHERE job_id = {job_id} AND signal_hash = %s
+                    AND state = '{Step.State.WAITING}'
+                ) FOR UPDATE SKIP LOCKED
+            ) RETURNING id
+        ), timer AS (
+            INSERT INTO {Timer._meta.db_table} (kind, gate_hash, starts, due_at, job_id)
+            SELECT '{Timer.Kind.WORKFLOW}', '', 0, %s, job_id FROM sent
+            WHERE NOT EXISTS (SELECT FROM woken)
+        )
+        SELECT queue_name, (SELECT count(*) FROM woken) FROM {JOBS}
+        WHERE id = (SELECT job_id FROM sent)""",
+        [*values, now, name_hash, now],
+    )
+    if found:
+        notify(dict(found))
+    return len(found)

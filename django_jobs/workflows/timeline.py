@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from django.db.models import Case, F, Value, When
+from django.db.models import Case, F, TextField, Value, When
 from django.db.models.functions import Length
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
@@ -37,7 +37,9 @@ def entries(job_id: int) -> list[Entry]:
     steps = Step.objects.filter(job=job_id).exclude(kind=Step.Kind.DELETED_CHILD).order_by()
     ids = sorted(steps.values_list("id", flat=True))
     skipped = max(len(ids) - FIRST - LATEST, 0)
-    short = Case(When(size__lte=LONGEST, then=F("result_json")), default=Value(""))
+    short = Case(
+        When(size__lte=LONGEST, then=F("result_json")), default=Value(""), output_field=TextField()
+    )
     found = list(
         Step.objects.filter(pk__in=ids[:FIRST] + ids[FIRST + skipped :])
         .alias(size=Length("result_json"))

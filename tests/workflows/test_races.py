@@ -12,6 +12,7 @@ from django_jobs import batch, enqueue_many
 from django_jobs.db import clock
 from django_jobs.db import connection as store_connection
 from django_jobs.models import Job, Step
+from django_jobs.store import rows
 from django_jobs.store.outcomes import SUSPENDED
 from django_jobs.testing import run_jobs
 from django_jobs.utils.text import digest
@@ -43,24 +44,26 @@ def test_no_signal_is_lost_to_a_job_that_is_going_to_sleep():
 
     def sender():
         dice = random.Random(1)
-        for rows in rounds:
+        for some in rounds:
             together.wait()
             with transaction.atomic():
                 # Extra statements shift the signal and its commit against the worker's own.
                 for _ in range(dice.randrange(6)):
                     store_connection.fetch("SELECT 1")
-                Job.objects.filter(pk__in=[row.pk for row in rows]).signal("go")
+                # PostgreSQL has a statement of its own for a single job.
+                assert all(row.signal("go") for row in some[::2])
+                Job.objects.filter(pk__in=[row.pk for row in some[1::2]]).signal("go")
                 for _ in range(dice.randrange(6)):
                     store_connection.fetch("SELECT 1")
 
     def worker():
         dice = random.Random(2)
         store_connection.dedicate()
-        for rows in rounds:
+        for some in rounds:
             together.wait()
             for _ in range(dice.randrange(30)):
                 store_connection.fetch("SELECT 1")
-            while like_a_worker(end, rows, SUSPENDED).deferred:
+            while like_a_worker(end, some, SUSPENDED).deferred:
                 pass
             like_a_worker(admit_all)
 
@@ -96,7 +99,7 @@ def test_a_signal_outlives_an_earlier_one_that_is_rolled_back(later):
 def test_a_child_does_not_wait_for_the_lock_of_its_parent(later):
     row = begin(lambda run: run.call("child", jobs.echo.prepare()))
     children().signal("go", 1)
-    with open_transaction(lambda: row.signal("other")):
+    with open_transaction(lambda: rows.lock([row.pk], wait=True)):
         assert run_jobs() == 1
     later(1)
     assert go_on(row).result == [1]
