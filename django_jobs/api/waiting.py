@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db.models import Manager, QuerySet
 from django.utils import timezone
 
+from django_jobs.api import querysets
 from django_jobs.api.calls import Call, require_call
 from django_jobs.api.workflows import Chain, PreparedBatch
 from django_jobs.utils.durations import seconds
@@ -64,9 +65,7 @@ def clean_queryset(given: object) -> QuerySet[Any, Any]:
     queryset = given.all() if isinstance(given, Manager) else given
     if not isinstance(queryset, QuerySet):
         raise TypeError(f"each() takes a queryset, not a {type(given).__name__}.")
-    query = queryset.query
-    merges_rows = query.values_select and (query.distinct or isinstance(query.group_by, tuple))
-    if query.is_sliced or query.combinator or query.distinct_fields or merges_rows:
+    if querysets.is_relative(queryset) or querysets.merges_rows(queryset):
         raise ValueError(
             "each() goes through rows by primary key, so it takes no slice, union or grouped "
             "values. Pass Model.objects.filter(pk__in=...) instead."

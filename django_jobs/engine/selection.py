@@ -13,6 +13,7 @@ from typing import NamedTuple
 from django.db import OperationalError
 from django.db.models import Q, QuerySet
 
+from django_jobs.api import querysets
 from django_jobs.db.connection import CHUNK_ROWS, chunks, current, write_transaction
 from django_jobs.db.errors import is_deadlock
 from django_jobs.models import Job
@@ -45,9 +46,8 @@ class Action(NamedTuple):
 
 def ids_in(jobs: QuerySet[Job], states: Collection[str]) -> Sequence[int]:
     """The ids of the jobs, in order. Some may be in other states than these."""
-    query = jobs.query
-    # In these querysets a row's place depends on the others, so a filter would change the choice.
-    if query.is_sliced or query.combinator or query.distinct_fields or query.annotations:
+    # An annotation may be a window over the other rows.
+    if querysets.is_relative(jobs) or querysets.has_annotations(jobs):
         return rows.ids_of(jobs)
     wanted = Q() if states == ANY else Q(state__in=sorted(ANY.intersection(states)))
     if STOPPING in states:
