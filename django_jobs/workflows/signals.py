@@ -14,9 +14,9 @@ from django_jobs.models import Signal, Step, Timer
 from django_jobs.models.job import ENDED, Reason
 from django_jobs.serialization import codec
 from django_jobs.store import rows, transitions
+from django_jobs.store.rows import Row
 from django_jobs.store.steps import STEPS
 from django_jobs.store.wakeups import notify
-from django_jobs.store.rows import Row
 from django_jobs.utils.text import digest, printable
 from django_jobs.workflows import waits
 
