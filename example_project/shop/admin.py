@@ -9,7 +9,7 @@ admin.site.site_header = admin.site.site_title = "Quayside Coffee"
 
 @admin.register(Lead)
 class LeadAdmin(RecordJobsMixin, admin.ModelAdmin):
-    list_display = ["company", "name", "email", "vat_number", "status"]
+    list_display = ["company", "name", "email", "vat_number", "status", "follow_up_at"]
     list_filter = ["status"]
 
 

@@ -7,7 +7,7 @@ from django.utils import timezone
 from django_jobs import Event, Limit, batch, chain, current_job, job
 from django_jobs.models import Job
 from shop import services
-from shop.models import Order, Product
+from shop.models import Lead, Order, Product
 
 STAFF = ["team@example.com"]
 
@@ -26,6 +26,12 @@ def open_account(event: Event) -> str | None:
     if lead := event.instance:
         return services.open_trade_account(lead.company, lead.vat_number)
     return None
+
+
+@job
+def remind_to_follow_up(event: Event) -> None:
+    body = f"{event.data['name']} has not decided yet. Write to {event.data['email']}."
+    send_mail(f"Follow up with {event.data['company']}", body, None, STAFF)
 
 
 # Orders: a chain, in which each job waits for the one before it.
@@ -121,3 +127,12 @@ def send_sales_report() -> None:
     orders = Order.objects.filter(placed_at__gte=timezone.now() - timedelta(days=1))
     total = orders.aggregate(total=Sum("total", default=0))["total"]
     send_mail("Sales in the last day", f"{orders.count()} orders, €{total:.2f}.", None, STAFF)
+
+
+# A stored schedule: `seed` sets it, and staff change its time in the admin.
+
+
+@job
+def send_leads_report(status: str = "new") -> None:
+    companies = Lead.objects.filter(status=status).values_list("company", flat=True)
+    send_mail(f"Leads that are {status}", "\n".join(companies) or "None.", None, STAFF)

@@ -1,10 +1,14 @@
 from django.db import models
 
-from django_jobs import Events, On
+from django_jobs import At, Events, On
 
 
 def is_won(event):
     return event.data["status"] == Lead.Status.WON
+
+
+def is_undecided(event):
+    return event.data["status"] == Lead.Status.NEW
 
 
 class Lead(models.Model):
@@ -18,10 +22,12 @@ class Lead(models.Model):
     company = models.CharField(max_length=100)
     vat_number = models.CharField("VAT number", max_length=20, blank=True)
     status = models.CharField(max_length=10, choices=Status, default=Status.NEW)
+    follow_up_at = models.DateTimeField(null=True, blank=True)
 
     events = Events(
         create=["shop.jobs.send_confirmation"],
         update=[On("shop.jobs.open_account", fields=["status"], when=is_won)],
+        at=[At("follow_up_at", "shop.jobs.remind_to_follow_up", when=is_undecided)],
     )
 
     def __str__(self):

@@ -4,7 +4,9 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand
 from django.db import transaction
+from django.utils import timezone
 
+from django_jobs.models import Schedule
 from shop import jobs
 from shop.models import Lead, Order, Product
 
@@ -42,6 +44,8 @@ class Command(BaseCommand):
         )
         # Ben gave no VAT number, so his account is the job that fails for good.
         Lead.objects.filter(name__in=["Ada", "Ben"]).update(status=Lead.Status.WON)
+        Lead.objects.filter(name="Cleo").update(follow_up_at=timezone.now() + timedelta(minutes=2))
+        Schedule.objects.set("report-leads", jobs.send_leads_report, cron="0 8 * * mon")
         for product, (_, email, *_) in zip(products, LEADS, strict=False):
             jobs.fulfil(Order.objects.create(product=product, email=email, total=product.price))
         jobs.sync_catalogue(products)
