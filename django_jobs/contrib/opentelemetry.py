@@ -22,14 +22,14 @@ from django_jobs.engine.running_job import RunningJob
 KEY = "opentelemetry"
 
 
-class OpenTelemetry:
+class OpenTelemetry(tracing.Integration):
     def is_set_up(self) -> bool:
         """Many libraries import the API. Only a project that wants spans sets a provider."""
         provider = trace.get_tracer_provider()
         return not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
-    def on_enqueue(self, call: NewJob) -> None:
-        parent = _context_in(call.origin_meta) if KEY in call.origin_meta else None
+    def inject(self, call: NewJob, has_caller: bool) -> None:
+        parent = None if has_caller else _context_in(call.origin_meta)
         attributes = tracing.attributes(call.name, call.queue_name) | _operation("send")
         span = _tracer().start_span(f"send {call.name}", parent, SpanKind.PRODUCER, attributes)
         headers: dict[str, str] = {}
@@ -38,7 +38,7 @@ class OpenTelemetry:
         span.end()
 
     @contextmanager
-    def around(self, job: RunningJob) -> Iterator[None]:
+    def attempt(self, job: RunningJob) -> Iterator[None]:
         parent = _context_in(job.meta)
         span = _start_attempt(parent, job.name, job.queue_name, job.claimed.id, job.attempt)
         token = context.attach(trace.set_span_in_context(span, parent))
@@ -49,6 +49,11 @@ class OpenTelemetry:
                 _set_error(span, error.exception_path or error.cause, error.error, error.traceback)
             context.detach(token)
             span.end()
+
+    @contextmanager
+    def unsampled(self) -> Iterator[None]:
+        with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 1, is_remote=False))):
+            yield
 
     def on_error(self, failure: Failure) -> None:
         if failure.exception_path or tracing.is_in_attempt(failure):

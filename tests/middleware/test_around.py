@@ -5,6 +5,8 @@ from django.core import checks
 from django.utils import timezone, translation
 
 from django_jobs import Snooze, current_job
+from django_jobs.api.middleware import Integrations
+from django_jobs.contrib import tracing
 from django_jobs.testing import run_jobs
 from tests.apps.hooked import jobs
 from tests.middleware.support import Tenant, run, tenant
@@ -154,3 +156,16 @@ def test_a_bad_setting_is_a_check_error_with_a_hint(settings, value, hint):
     settings.DJANGO_JOBS = value
     [error] = checks.run_checks(tags=["django_jobs"])
     assert hint in error.hint
+
+
+def test_an_integration_that_breaks_harms_no_job(monkeypatch, caplog):
+    class Broken(tracing.Integration):
+        @contextmanager
+        def attempt(self, job):
+            yield
+            raise AttributeError("The SDK has changed.")
+
+    broken = [Broken()]
+    monkeypatch.setattr(Integrations, "active", lambda self: broken)
+    assert run(jobs.plain.enqueue()).state == "done"
+    assert caplog.text.count("Jobs may be missing from Broken") == 1

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import sentry_sdk
-from sentry_sdk.scope import add_global_event_processor
+from sentry_sdk.scope import Scope, add_global_event_processor
 from sentry_sdk.utils import event_from_exception
 
 from django_jobs import logs
@@ -36,7 +36,7 @@ _MECHANISM = {"type": tracing.SYSTEM, "handled": False}
 _FRAME = re.compile(r'^ +File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 
 
-class Sentry:
+class Sentry(tracing.Integration):
     def __init__(self) -> None:
         self._unflushed = 0
         self._flush_from = 0.0
@@ -54,17 +54,16 @@ class Sentry:
         masking.install(client.options)
         return True
 
-    def on_enqueue(self, call: NewJob) -> None:
-        if call.is_unattended:
-            # The worker's own trace lasts as long as its process, and would take in every schedule.
-            headers = tracing.headers_in(call.origin_meta, KEY)
+    def inject(self, call: NewJob, has_caller: bool) -> None:
+        if has_caller:
+            headers = dict(Scope.get_current_scope().iter_trace_propagation_headers())
         else:
-            headers = dict(sentry_sdk.get_current_scope().iter_trace_propagation_headers())
+            headers = tracing.headers_in(call.origin_meta, KEY)
         if headers:
             call.meta[KEY] = headers
 
     @contextmanager
-    def around(self, job: RunningJob) -> Iterator[None]:
+    def attempt(self, job: RunningJob) -> Iterator[None]:
         about = (job.name, job.queue_name, job.claimed.id, job.attempt)
         with _scope_of(job.meta, *about) as scope:
             masking.follow_into_threads(scope, job)
@@ -74,6 +73,12 @@ class Sentry:
                 yield
             finally:
                 spans.end(span, is_error=tracing.error_of(job) is not None)
+
+    @contextmanager
+    def unsampled(self) -> Iterator[None]:
+        with sentry_sdk.new_scope() as scope:
+            spans.record_none(scope)
+            yield
 
     def on_error(self, failure: Failure) -> None:
         if not failure.is_final:
@@ -106,11 +111,11 @@ class Sentry:
 @contextmanager
 def _scope_of(
     meta: dict[str, Any], name: str, queue_name: str, job_id: int, attempt: int
-) -> Iterator[sentry_sdk.Scope]:
+) -> Iterator[Scope]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
         spans.join_trace(tracing.headers_in(meta, KEY))
-        sentry_sdk.get_current_scope().set_transaction_name(name, source="task")
+        Scope.get_current_scope().set_transaction_name(name, source="task")
         for tag, value in logs.about(job_id, name, queue_name, attempt).items():
             scope.set_tag(tag, value)
         yield scope

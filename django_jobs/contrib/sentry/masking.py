@@ -7,7 +7,8 @@ streamed spans pass none. So we stand behind the client's `before_send` callback
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from typing import Any
 
 import sentry_sdk
@@ -25,6 +26,7 @@ _CALLBACKS = (
 _IDENTIFIERS = frozenset(
     {"event_id", "trace_id", "span_id", "parent_span_id", "dynamic_sampling_context"}
 )
+_OUR_QUERY = re.compile(r"\b(django_jobs|djobs)_")
 _HINT = "django_jobs.job"
 
 
@@ -58,21 +60,33 @@ class _BeforeSend:
             return None
         redactor = job.redactor if isinstance(job, RunningJob) else None
         has_secrets = redactor is not None and redactor.has_secrets
-        # A variable may hold a part or a hash of a secret. Those in our own code, and in the code
-        # below an error that we log, hold the payloads of other jobs.
-        hides_all = has_secrets or item.get("logger") == "django_jobs"
-        for frame in _frames(item):
-            if hides_all or str(frame.get("module")).partition(".")[0] == "django_jobs":
-                frame.pop("vars", None)
+        # A variable may hold a part or a hash of a secret, which no search would find.
+        _drop_variables(item, everywhere=has_secrets or item.get("logger") == "django_jobs")
+        _drop_parameters(item)
         return _masked(item, redactor) if redactor and has_secrets else item
 
 
-def _frames(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    holders = [event]
-    for key in ("exception", "threads"):
-        holders += (event.get(key) or {}).get("values") or []
-    for holder in holders:
-        yield from (holder.get("stacktrace") or {}).get("frames") or []
+def _drop_variables(event: dict[str, Any], everywhere: bool) -> None:
+    """Our own frames hold the payloads of other jobs, as do the database's below our queries."""
+    for holder in (event, *_values(event, "exception"), *_values(event, "threads")):
+        drops = everywhere
+        for frame in (holder.get("stacktrace") or {}).get("frames") or []:
+            module = f"{frame.get('module')}."
+            drops = drops or module.startswith(("django_jobs.db.", "django_jobs.store."))
+            if drops or module.startswith("django_jobs."):
+                frame.pop("vars", None)
+
+
+def _drop_parameters(event: dict[str, Any]) -> None:
+    """The INSERT that enqueues a job has its arguments, and would show on the request's events."""
+    for query in (*_values(event, "breadcrumbs"), *(event.get("spans") or ())):
+        if _OUR_QUERY.search(str(query.get("message") or query.get("description"))):
+            (query.get("data") or {}).pop("db.params", None)
+
+
+def _values(event: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    part = event.get(key) or []
+    return list(part.get("values") or [] if isinstance(part, dict) else part)
 
 
 def _masked(value: Any, redactor: Redactor) -> Any:

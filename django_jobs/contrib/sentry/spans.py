@@ -18,14 +18,14 @@ sdk: Any = sentry_sdk
 
 def join_trace(headers: dict[str, str]) -> None:
     """Put the forked scopes in the trace of these headers, or in a new one if there are none."""
-    for scope in (sdk.get_isolation_scope(), sdk.get_current_scope()):
+    for scope in (sdk.Scope.get_isolation_scope(), sdk.Scope.get_current_scope()):
         scope.span = None
         if hasattr(scope, "streamed_span"):
             scope.streamed_span = None
     if _streams():
         sdk.traces.continue_trace(headers)
     else:
-        sdk.get_isolation_scope().generate_propagation_context(headers)
+        sdk.Scope.get_isolation_scope().generate_propagation_context(headers)
 
 
 def start(name: str, headers: dict[str, str], attributes: dict[str, Any]) -> Any:
@@ -38,7 +38,6 @@ def start(name: str, headers: dict[str, str], attributes: dict[str, Any]) -> Any
         span = sdk.traces.start_span(name=name, attributes=attributes | kind, parent_span=None)
     else:
         transaction = sdk.continue_trace(headers, op=OPERATION, name=name, source="task")
-        transaction.origin = ORIGIN
         span = sdk.start_transaction(transaction)
         for key, value in attributes.items():
             span.set_data(key, value)
@@ -53,6 +52,13 @@ def end(span: Any, is_error: bool) -> None:
     elif is_error:
         span.status = "error"
     span.__exit__(None, None, None)
+
+
+def record_none(scope: sentry_sdk.Scope) -> None:
+    """Only a streamed span is sent if it has no parent."""
+    if _streams():
+        no_op = getattr(sdk.traces, "NoOpStreamedSpan", None) or sdk.traces.NoOpSpan
+        no_op(scope=scope)
 
 
 def _streams() -> bool:

@@ -2,13 +2,16 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import sentry_sdk
 from django.apps import AppConfig
+from django.db.backends.signals import connection_created
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from sentry_sdk.integrations.django import DjangoIntegration
 from sentry_sdk.integrations.logging import LoggingIntegration
 
 
@@ -35,6 +38,17 @@ def before_send(event, hint):
     return event
 
 
+def traced_query(execute, sql, *rest):
+    with trace.get_tracer("database").start_as_current_span("query", attributes={"sql": sql}):
+        return execute(sql, *rest)
+
+
+def instrument(connection, **kwargs):
+    """As OpenTelemetry's instrumentation of a database driver does."""
+    if "runworker" in sys.argv and traced_query not in connection.execute_wrappers:
+        connection.execute_wrappers.append(traced_query)
+
+
 class Observed(AppConfig):
     name = "tests.contrib.observed"
 
@@ -46,8 +60,9 @@ class Observed(AppConfig):
             traces_sample_rate=1,
             auto_enabling_integrations=False,
             # The setting under which each of our warnings would be an event of its own.
-            integrations=[LoggingIntegration(event_level="WARNING")],
+            integrations=[DjangoIntegration(), LoggingIntegration(event_level="WARNING")],
         )
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(Exporter()))
         trace.set_tracer_provider(provider)
+        connection_created.connect(instrument)

@@ -1,6 +1,8 @@
 """Enqueues every kind of job inside one traced request."""
 
+import os
 import secrets
+from pathlib import Path
 
 import django
 import sentry_sdk
@@ -18,14 +20,17 @@ from tests.contrib.observed import jobs  # noqa: E402
 from tests.contrib.observed.apps import write  # noqa: E402
 
 call_command("migrate", run_syncdb=True, verbosity=0)
-password = secrets.token_hex(8)
+# Not in a variable, which Sentry would send with this script's own frame.
+Path(os.environ["OBSERVED"], "password").write_text(secrets.token_hex(8))
+password = Path(os.environ["OBSERVED"], "password").read_text
 start = getattr(sentry_sdk, "start_transaction", sentry_sdk.start_span)
 
 with start(name="request") as request, trace.get_tracer("shop").start_as_current_span("request"):
     Signup.objects.create()
     for job in (jobs.leaves_traces, jobs.fails, jobs.snoozes, jobs.workflow):
         job.enqueue()
-    jobs.leaks.enqueue(password)
+    jobs.leaks.enqueue(password())
+    sentry_sdk.capture_message("Enqueued.", level="info")
     links = chain(jobs.link.prepare(), jobs.link.prepare())
     batch([jobs.member.prepare(), links], then=jobs.callback.prepare()).enqueue()
     for job in (jobs.crashes, jobs.times_out, jobs.recovers_from_a_timeout):
@@ -36,4 +41,4 @@ Job.objects.filter(pk=unreadable.pk).update(payload="garbage")
 # As a worker leaves a job when it dies during the last attempt that it may be refunded.
 Job.objects.filter(pk=lost.pk).update(state="running", claim=1, attempts=2, refunds=1000)
 liveness.rescue(clock.now())
-write("request", {"password": password, "trace_id": request.trace_id})
+write("request", {"password": password(), "trace_id": request.trace_id})
