@@ -13,6 +13,7 @@ from django_jobs.alerts import outbox
 from django_jobs.alerts.channels import LEASE_FOR, Channel, Mail, Signal
 from django_jobs.db import clock, connection
 from django_jobs.engine.service import Service
+from django_jobs.engine.untraced import untraced
 from django_jobs.models import Alert
 from django_jobs.monitoring import diagnosis
 from django_jobs.utils.text import digest, printable
@@ -117,6 +118,7 @@ def warn_if_unheard() -> None:
 
 
 def _start(function: Callable[..., object], *args: object) -> threading.Thread:
+    @untraced()
     def run() -> None:
         connection.dedicate()
         try:
