@@ -22,8 +22,8 @@ from django_jobs.events.suppression import is_silent
 
 
 def bulk_create(call: Intercepted) -> Any:
-    queryset, objs = call.subject, call.get("objs")
-    model, may_update = concrete(queryset.model), call.get("update_conflicts")
+    queryset, objs = call.subject, call.arguments()["objs"]
+    model, may_update = concrete(queryset.model), call.arguments().get("update_conflicts")
     handlers = tuple(
         h
         for h in call.handlers
@@ -92,11 +92,11 @@ def update(call: Intercepted) -> Any:
 
 def update_batch(call: Intercepted) -> Any:
     """SET_NULL and its kin, where a delete has loaded the records that they change."""
-    model, using = concrete(call.subject.model), call.get("using")
-    if not (updating := _updating(model, using, call.get("values"), call.handlers)):
+    model, using = concrete(call.subject.model), call.arguments()["using"]
+    if not (updating := _updating(model, using, call.arguments()["values"], call.handlers)):
         return call.proceed()
     with updating as write:
-        key_pages = (look_up(model, using, pks) for pks in pages(call.get("pk_list")))
+        key_pages = (look_up(model, using, pks) for pks in pages(call.arguments()["pk_list"]))
         before = Spool(write.lock(lock_roots(model, using, keys)) for keys in key_pages)
         result = call.proceed()
         for rows in before:

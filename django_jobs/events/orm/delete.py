@@ -138,7 +138,7 @@ def delete(call: Intercepted) -> Any:
 
 def raw_delete(call: Intercepted) -> Any:
     """A delete by a filter, for which Django has loaded no records."""
-    model, using = concrete(call.subject.model), call.get("using")
+    model, using = concrete(call.subject.model), call.arguments()["using"]
     if not (deleting := _deleting(model, using, call.handlers)):
         return call.proceed()
 
@@ -151,7 +151,7 @@ def raw_delete(call: Intercepted) -> Any:
 
 def delete_batch(call: Intercepted) -> Any:
     """A delete of loaded records, by their primary keys."""
-    model, using = concrete(call.subject.model), call.get("using")
+    model, using = concrete(call.subject.model), call.arguments()["using"]
     if not (deleting := _deleting(model, using, call.handlers)):
         return call.proceed()
 
@@ -164,7 +164,7 @@ def delete_batch(call: Intercepted) -> Any:
 
     count = 0
     with deleting as write:
-        for pks in pages(call.get("pk_list")):
+        for pks in pages(call.arguments()["pk_list"]):
             count += _remove(write, model, look_up(model, using, pks), remove)
     return count
 

@@ -23,10 +23,9 @@ class Intercepted:
     # Those that listen to the model. There is at least one.
     handlers: tuple[Handler, ...]
 
-    def get(self, name: str) -> Any:
-        """The argument, or None if it was left out."""
-        index = self.positions.get(name, len(self.args))
-        return self.args[index] if index < len(self.args) else self.kwargs.get(name)
+    def arguments(self) -> dict[str, Any]:
+        """Those that were given, by name."""
+        return dict(zip(self.positions, self.args, strict=False), **self.kwargs)
 
     def proceed(self, subject: Any = None, /, **replaced: Any) -> Any:
         """Call Django's method, with another `self` or other arguments if they are given."""

@@ -145,18 +145,23 @@ def _target(field: Any) -> Any:
 
 def is_known(pk: Any) -> bool:
     """Whether an instance's primary key is a value, and not one that the database is to make."""
-    parts = pk if isinstance(pk, tuple) else (pk,)
-    return not any(part is None or hasattr(part, "resolve_expression") for part in parts)
+    if isinstance(pk, tuple):
+        return all(map(is_known, pk))
+    return pk is not None and not hasattr(pk, "resolve_expression")
 
 
 def key_of(instance: Model, model: type[Model], connection: Any) -> Key:
     """The key of the row that was just written for the instance, where the database gave none."""
     if not is_known(pk := getattr(instance, model._meta.pk.attname)):
-        raise NotSupportedError(
-            f"The database made the primary key of this {model._meta.label} and did not return "
-            "it, so its event cannot be built. Give the key a default= in Python."
-        )
+        raise unreturned_key(model)
     return prepare(model, connection, pk)
+
+
+def unreturned_key(model: type[Model]) -> NotSupportedError:
+    return NotSupportedError(
+        f"The database made the primary key of this {model._meta.label} and did not return it, "
+        "so its event cannot be built. Give the key a default= in Python."
+    )
 
 
 def locking(queryset: Any, connection: Any) -> Any:

@@ -25,6 +25,16 @@ def _of_instance(instance: Model) -> tuple[Handler, ...]:
     return listening(instance.__class__)
 
 
+def _that_may_raise(instance: Model) -> tuple[Handler, ...]:
+    handlers = listening(instance.__class__)
+    return handlers and _running_user_code(handlers)
+
+
+@functools.lru_cache(1000)
+def _running_user_code(handlers: tuple[Handler, ...]) -> tuple[Handler, ...]:
+    return tuple(handler for handler in handlers if handler.runs_user_code)
+
+
 def _of_child(instance: Any) -> tuple[Handler, ...]:
     return listening(instance.__class__) if instance._meta.parents else ()
 
@@ -51,14 +61,14 @@ PATCHES = [
         "save",
         "force_insert, force_update, using, update_fields",
         save.spare_transaction,
-        _of_instance,
+        _that_may_raise,
     ),
     Patch(
         Model,
         "save_base",
         "raw, force_insert, force_update, using, update_fields",
         save.spare_transaction,
-        _of_instance,
+        _that_may_raise,
     ),
     Patch(
         Model,

@@ -17,6 +17,7 @@ from django_jobs.events.orm.keys import (
     compile_select,
     has_plain_key,
     locking,
+    prepare,
     rows_of,
     with_keys,
 )
@@ -98,8 +99,16 @@ class Reader:
     def pk(self, row: RawRow) -> Any:
         """The row's primary key, as an instance would have it."""
         if self.key_size == 1:
-            return self._convert(0, row[0])
-        return tuple(self._convert(i, row[i]) for i in range(self.key_size))
+            pk = self._convert(0, row[0])
+        else:
+            pk = tuple(self._convert(i, row[i]) for i in range(self.key_size))
+        if not self.has_plain_key:
+            try:
+                prepare(self.model, self.connection, pk)
+            except Exception:
+                # A field that refuses its own value can only find the record by the stored one.
+                return as_key(row[: self.key_size])
+        return pk
 
     def values(self, row: RawRow) -> dict[str, Any]:
         values = dict(zip(self.names, row, strict=False))

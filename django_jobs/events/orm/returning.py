@@ -42,17 +42,19 @@ class Returning:
         self.before: Rows = {}
         self.rows: Rows = {}
         self.keys: list[Key] = []
-        self.first_id = self._row_count = 0
-        self._sqlite_cursor: Any = None
+        self.first_id = self.row_count = 0
+        self._has_work = keys or connection.vendor == "postgresql"
         self._can_join = self.is_whole and _can_join_statements(connection)
         self._may_begin = may_begin and self._can_join
         self._lock: tuple[str, Any] | None = None
 
-    @property
-    def row_count(self) -> int:
-        """How many rows the last statement wrote."""
-        # SQLite only knows once Django has fetched what the statement returns.
-        return self._sqlite_cursor.rowcount if self._sqlite_cursor else self._row_count
+    def has_inserted(self) -> bool:
+        """Whether the INSERT that Django has just made added a row. A trigger may decline it."""
+        if self.connection.vendor == "sqlite":
+            with self.connection.cursor() as cursor:
+                cursor.execute("SELECT changes()")
+                return bool(cursor.fetchone()[0])
+        return self.connection.vendor == "mysql" or self.row_count > 0
 
     def lock_with_update(self, key: Key) -> bool:
         """If it can, lock the row and read it into `before` in the UPDATE's own round trip."""
@@ -62,11 +64,13 @@ class Returning:
 
     def __enter__(self) -> Self:
         # Outermost, to see the SQL before another wrapper has added a comment to it.
-        self.connection.execute_wrappers.insert(0, self)
+        if self._has_work:
+            self.connection.execute_wrappers.insert(0, self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.connection.execute_wrappers.remove(self)
+        if self._has_work:
+            self.connection.execute_wrappers.remove(self)
 
     def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
         table = self.reader.table
@@ -97,11 +101,9 @@ class Returning:
             key = self.reader.key if self.is_whole else as_key
             written = {key(row[-size:]): row[-size:] for row in rows}
             self.keys, self.rows = list(written), written if self.is_whole else {}
-            self._row_count, self._sqlite_cursor = len(rows), None
-        elif self.connection.vendor == "sqlite":
-            self._sqlite_cursor = cursor.cursor
+            self.row_count = len(rows)
         else:
-            self._row_count = cursor.rowcount
+            self.row_count = cursor.rowcount
             self.first_id = cursor.lastrowid if self.connection.vendor == "mysql" else 0
         return result
 

@@ -11,7 +11,15 @@ from django.db.models import Model
 
 from django_jobs.events.handlers import Handler
 from django_jobs.events.orm.intercepted import Intercepted
-from django_jobs.events.orm.keys import Key, is_known, key_of, lock, lock_roots, prepare
+from django_jobs.events.orm.keys import (
+    Key,
+    is_known,
+    key_of,
+    lock,
+    lock_roots,
+    prepare,
+    unreturned_key,
+)
 from django_jobs.events.orm.reading import reader
 from django_jobs.events.orm.returning import Returning
 from django_jobs.events.orm.write import Snapshot, Write
@@ -49,22 +57,24 @@ def spare_transaction(call: Intercepted) -> Any:
 def save_parents(call: Intercepted) -> Any:
     """Leave the parents of a watched record to `save_table`, which writes the record whole."""
     model = call.subject._meta.concrete_model
-    if call.get("cls") is not model or not model._meta.parents:
+    if call.arguments()["cls"] is not model or not model._meta.parents:
         return call.proceed()
     vars(call.subject._state)["save_parents"] = call
     return False
 
 
 def save_table(call: Intercepted) -> Any:
-    instance, model = call.subject, call.get("cls")
-    if model is not instance._meta.concrete_model:
+    instance, given = call.subject, call.arguments()
+    if (model := given["cls"]) is not instance._meta.concrete_model:
         return call.proceed()
     parents: Intercepted | None = vars(instance._state).pop("save_parents", None)
-    force_insert, is_raw = call.get("force_insert"), call.get("raw")
+    # The tables for which the caller has forced an INSERT.
+    inserts: Tables = parents.arguments()["force_insert"] if parents else ()
+    is_raw = given.get("raw")
 
     def save(missing: Tables = ()) -> Any:
         """Django's own save. It inserts at once where a topmost table is `missing` its row."""
-        inserted = parents and parents.proceed(force_insert=parents.get("force_insert") + missing)
+        inserted = parents and parents.proceed(force_insert=inserts + missing)
         return call.proceed(force_insert=True) if inserted or missing else call.proceed()
 
     if is_raw:
@@ -72,11 +82,11 @@ def save_table(call: Intercepted) -> Any:
         handlers = tuple(h for h in call.handlers if issubclass(h.model, model))
         plan = SavePlan(handlers, False, False, True, False)
     else:
-        forced = bool(force_insert or (parents and parents.get("force_insert")))
-        names = frozenset(call.get("update_fields") or ())
-        is_adding, force_update = instance._state.adding, bool(call.get("force_update"))
+        forced = bool(given.get("force_insert") or inserts)
+        names = frozenset(given.get("update_fields") or ())
+        is_adding, force_update = instance._state.adding, bool(given.get("force_update"))
         plan = _plan(model, call.handlers, is_adding, forced, force_update, names)
-    if not plan.handlers or (write := Write(model, call.get("using"), plan.handlers)).is_futile:
+    if not plan.handlers or (write := Write(model, given["using"], plan.handlers)).is_futile:
         return save()
     try:
         with write.transaction():
@@ -161,16 +171,16 @@ def _save_raw(write: Write, instance: Model, save: Callable[[Tables], Any]) -> A
     A record exists once each of its tables has its row, so that is the save which creates it.
     """
     model, pk = write.model, getattr(instance, write.model._meta.pk.attname)
-    keys = [prepare(model, write.connection, pk)] if is_known(pk) else []
-    lock_roots(model, write.using, keys)
-    keys = lock(model, write.using, keys)
+    given = [prepare(model, write.connection, pk)] if is_known(pk) else []
+    lock_roots(model, write.using, given)
+    keys = lock(model, write.using, given)
     before = write.lock({model: keys})
     with _returning(write) as returning:
         updated = save(())
     write.has_written = True
-    if updated and returning.row_count and not keys:
+    if updated and not keys and lock(model, write.using, given):
         raise _lost_race(model, must_exist=False)
-    if not updated and returning.row_count:
+    if not updated and returning.has_inserted():
         keys = returning.keys or [key_of(instance, model, write.connection)]
     if len(lock(model, write.using, keys)) < len(keys):
         raise returning.reader.lost_row()
@@ -232,22 +242,21 @@ def _reread(
     """The records after the save. `insert` has seen the INSERT, if Django made one."""
     write.has_written = True
     after: Snapshot = {}
-    # A trigger may decline an INSERT, and update_fields may leave Django with nothing to write.
-    has_inserted = bool(insert and insert.row_count)
     for table, model in write.models.items():
+        own = write.reader(table)
         if before[table]:
-            after[table] = write.reader(table).read_written(list(before[table]))
+            after[table] = own.read_written(list(before[table]))
         elif insert and insert.keys and model is write.model:
-            after[table] = write.reader(table).read_written(insert.keys)
+            after[table] = own.read_written(insert.keys)
         elif isinstance(instance, model):
+            pk = given.get(model)
             # MySQL hands a negative key back to the instance as an unsigned one.
-            if isinstance(key := given.get(model), int) and key < 0:
-                key = prepare(model, write.connection, key)
-            elif has_inserted or is_known(getattr(instance, model._meta.pk.attname)):
-                key = key_of(instance, model, write.connection)
-            else:
-                continue
-            after[table] = write.reader(table).read([key], lock=False)
-            if has_inserted and not after[table]:
-                raise write.reader(table).lost_row()
+            if not (isinstance(pk, int) and pk < 0):
+                pk = getattr(instance, model._meta.pk.attname)
+            keys = [prepare(model, write.connection, pk)] if is_known(pk) else []
+            after[table] = own.read(keys, lock=False)
+            # There is rightly no row if a trigger declined the INSERT, or if update_fields left
+            # Django with nothing to write.
+            if not after[table] and insert and insert.has_inserted():
+                raise own.lost_row() if keys else unreturned_key(model)
     return after

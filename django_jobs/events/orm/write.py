@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 from django.db import OperationalError, connections
@@ -38,7 +39,7 @@ class Write:
         self.readers: dict[str, Reader] = {}
         self.models = {handler.table: handler.model for handler in handlers}
         # Where user code may raise, the caller's transaction must outlive the write.
-        self.has_savepoint = any(handler.runs_user_code for handler in handlers)
+        self.has_savepoint = any(map(attrgetter("runs_user_code"), handlers))
         self.has_written = False
 
     @property
