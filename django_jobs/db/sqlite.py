@@ -10,7 +10,7 @@ the transaction might as well have begun now, and it goes on. Where they do not,
 on stale data, and gets SQLite's error as it would have without us. Isolation stays serializable.
 
 That leaves real conflicts over a row. To spare them too, the lock is taken before reading where a
-write is expected: in a job, in a POST or its kin, and for `select_for_update()`.
+write is expected: in a job, in a POST or its kin while jobs run, and for `select_for_update()`.
 
 A project that sets `transaction_mode` itself gets none of this.
 """
@@ -44,6 +44,10 @@ from django_jobs.models.base import alias
 MAX_READS = 20_000
 MAX_ROUTES = 1000
 
+_ARE_JOBS_RUNNING = """
+    SELECT EXISTS (SELECT 1 FROM django_jobs_worker)
+       AND EXISTS (SELECT 1 FROM django_jobs_job WHERE state IN ('queued', 'running'))
+"""
 _READS = re.compile(
     r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+"
     r"(?:SELECT|VALUES|WITH(?!.*\b(?:INSERT|UPDATE|DELETE|REPLACE\s+INTO)\b))",
@@ -123,7 +127,8 @@ class Session:
 
     def _begin(self, execute: Callable[[], Any]) -> None:
         transaction = Transaction(self)
-        if current_job.running.get() or (_request.route and _request.may_write):
+        is_post = _request.route and _request.may_write
+        if current_job.running.get() or (is_post and self._are_jobs_running()):
             try:
                 self._run_alone(partial(self.driver.execute, "BEGIN IMMEDIATE"))
                 transaction.has_lock = True
@@ -134,6 +139,13 @@ class Session:
         if not transaction.has_lock:
             execute()
         self.transaction = transaction
+
+    def _are_jobs_running(self) -> bool:
+        try:
+            return bool(self.driver.execute(_ARE_JOBS_RUNNING).fetchall()[0][0])
+        except sqlite3.OperationalError as error:
+            # Either somebody is writing, or `migrate` has yet to make our tables.
+            return _is_busy(error)
 
     def _run_alone(self, execute: Callable[[], Any]) -> None:
         try:

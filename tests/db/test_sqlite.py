@@ -10,11 +10,12 @@ from django.db.models.functions import Now
 from django.http import HttpResponse
 from django.test import Client
 from django.urls import path
+from django.utils import timezone
 
 from django_jobs import job
 from django_jobs.api import current_job
 from django_jobs.db import sqlite
-from django_jobs.models import Job
+from django_jobs.models import Job, Worker
 from tests.apps.events.models import Label, Lead, Owner
 
 pytestmark = [
@@ -69,6 +70,10 @@ def worker_writing(sql=UNRELATED):
             was_refused = refused.is_set()
             refused.set()
         assert was_refused and commit.result()
+
+
+def add_worker():
+    Worker.objects.create(name="elsewhere", started_at=timezone.now(), heartbeat_at=timezone.now())
 
 
 def is_write_locked():
@@ -154,15 +159,28 @@ def test_an_iterator_goes_on_where_it_was(block):
     assert seen == owners
 
 
-def test_a_post_takes_the_lock_first_unless_its_route_last_only_read(client):
-    def respond(writes):
-        with transaction.atomic():
-            Owner.objects.count()
-            was_locked = is_write_locked()
-            if writes:
-                Owner.objects.create()
-        return was_locked
+def respond(writes):
+    with transaction.atomic():
+        Owner.objects.count()
+        was_locked = is_write_locked()
+        if writes:
+            Owner.objects.create()
+    return was_locked
 
+
+def test_a_post_takes_the_lock_first_only_while_jobs_run(client):
+    view[0] = lambda: respond(writes=True)
+    nothing.enqueue()
+    assert client.post("/1").content == b"False"
+    add_worker()
+    assert client.post("/1").content == b"True"
+    Job.objects.cancel()
+    assert client.post("/1").content == b"False"
+
+
+def test_a_post_does_not_take_the_lock_first_if_its_route_last_only_read(client):
+    add_worker()
+    nothing.enqueue()
     answers = []
     for number, writes in enumerate([True, False, False, True, True]):
         view[0] = lambda writes=writes: respond(writes)
