@@ -1,0 +1,1 @@
+"""An app whose handlers watch every model of Django's test suite."""
