@@ -98,7 +98,7 @@ class Execution:
         current_job.running.set(job)
         integrations = config.integrations.active()
         if not (job.envelope or integrations or config.surrounds_jobs):
-            return self.in_transaction()
+            return self.in_transaction() if job.atomic else self.call()
         current_job.trail.set(tuple(job.envelope.get("trail", ())))
         return middleware.within(middleware.layers(integrations, job), self.in_contexts)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.apps.hooked import jobs
-from tests.middleware.support import Tenant
+from tests.apps.keys.jobs import Tenant
 
 
 @pytest.fixture(autouse=True)

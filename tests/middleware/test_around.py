@@ -9,7 +9,8 @@ from django_jobs.api.middleware import Integrations
 from django_jobs.contrib import tracing
 from django_jobs.testing import run_jobs
 from tests.apps.hooked import jobs
-from tests.middleware.support import Tenant, run, tenant
+from tests.apps.keys.jobs import Tenant, tenant
+from tests.middleware.support import run
 
 pytestmark = pytest.mark.once
 

@@ -16,7 +16,8 @@ from django_jobs.store.outcomes import Kind, Outcome, Report
 from django_jobs.testing import run_jobs
 from tests.apps.hooked import jobs
 from tests.apps.hooked.models import Account
-from tests.middleware.support import Tenant, run, tenant
+from tests.apps.keys.jobs import Tenant, tenant
+from tests.middleware.support import run
 
 pytestmark = pytest.mark.once
 

@@ -1,20 +1,37 @@
 import json
+from datetime import timedelta
+from importlib import import_module
 
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from django_jobs import PayloadError, batch, chain, enqueue_many
 from django_jobs.drivers import external
-from django_jobs.models import Alert, Job
+from django_jobs.models import Alert, Job, Schedule
+from django_jobs.scheduler.service import Scheduler
 from django_jobs.testing import run_jobs
 from tests.apps.hooked import jobs
 from tests.apps.hooked.models import Account, Signup
-from tests.middleware.support import Tenant, run, tenant
+from tests.apps.keys.jobs import Tenant, tenant
+from tests.middleware.support import run
 
 
 def request_from_outside():
     external.accept("message", json.dumps({"job": "nobody's"}))
+
+
+def set_timers():
+    signup = Signup.objects.create(ends_at=timezone.now() + timedelta(days=1))
+    Signup.objects.create(ends_at=timezone.now())
+    assert Job.objects.about(signup).filter(state="scheduled").exists()
+
+
+def run_a_schedule(what=""):
+    Schedule.objects.set("hourly", jobs.plain.prepare(what), cron="0 * * * *")
+    Schedule.objects.update(next_run_at=timezone.now() - timedelta(seconds=1))
+    Scheduler().run_round()
 
 
 WAYS = {
@@ -28,6 +45,8 @@ WAYS = {
     "hooks": jobs.tracked_twice.enqueue,
     "children": jobs.parent.enqueue,
     "outside": request_from_outside,
+    "timers": set_timers,
+    "schedule": run_a_schedule,
 }
 
 
@@ -116,6 +135,24 @@ def test_with_no_caller_the_refused_job_fails_alone(install):
         "on_enqueue raised PermissionError: over quota"
     ] * 2
     assert Alert.objects.count() == 2
+
+
+def test_a_refused_run_of_a_schedule_is_a_failed_job(install):
+    install(on_enqueue=refuse)
+    run_a_schedule("unwanted")
+    assert Job.objects.get(name=jobs.plain.name).cause == "Refused by middleware"
+
+
+@pytest.mark.min_django("6.0")
+def test_it_sees_a_django_task(install, settings):
+    settings.TASKS = {
+        "default": {"BACKEND": "django_jobs.backend.JobsBackend", "QUEUES": []},
+        "immediate": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
+    }
+    install(on_enqueue=lambda call: call.meta.update(args=call.args))
+    import_module("tests.apps.tasked.tasks").add.using(priority=3).enqueue(1, 2)
+    row = run(Job.objects.get())
+    assert (row.meta, row.priority, row.state) == ({"args": [1, 2]}, 3, "done")
 
 
 def test_a_query_that_fails_in_it_does_not_undo_the_end_of_a_job(install):

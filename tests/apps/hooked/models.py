@@ -1,6 +1,6 @@
 from django.db import models
 
-from django_jobs import Events
+from django_jobs import At, Events
 
 
 class Account(models.Model):
@@ -9,4 +9,8 @@ class Account(models.Model):
 
 
 class Signup(models.Model):
-    events = Events(create="tests.apps.hooked.jobs.welcome")
+    ends_at = models.DateTimeField(null=True)
+
+    events = Events(
+        create="tests.apps.hooked.jobs.welcome", at=[At("ends_at", "tests.apps.hooked.jobs.welcome")]
+    )
