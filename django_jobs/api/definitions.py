@@ -241,6 +241,7 @@ class JobDefinition(Generic[P, R]):
         return named
 
     def _blame(self, error: PayloadError, named: dict[str, Any]) -> NoReturn:
+        """Raise the error again, naming the argument that cannot be stored or is the largest."""
         sizes = {}
         for name, value in named.items():
             try:

@@ -12,5 +12,6 @@ class Signup(models.Model):
     ends_at = models.DateTimeField(null=True)
 
     events = Events(
-        create="tests.apps.hooked.jobs.welcome", at=[At("ends_at", "tests.apps.hooked.jobs.welcome")]
+        create="tests.apps.hooked.jobs.welcome",
+        at=[At("ends_at", "tests.apps.hooked.jobs.welcome")],
     )
