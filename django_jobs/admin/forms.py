@@ -19,6 +19,7 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
+from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import models
 from django.utils.translation import gettext
@@ -31,7 +32,7 @@ from django_jobs.models import Schedule
 from django_jobs.scheduler import stored
 from django_jobs.scheduler.forms import TimesForm, write_when
 from django_jobs.serialization import codec, payload
-from django_jobs.serialization.placeholders import Placeholder
+from django_jobs.serialization.placeholders import Placeholder, Reference
 from django_jobs.serialization.redactor import MASK, Redactor
 from django_jobs.utils.text import did_you_mean
 
@@ -108,7 +109,7 @@ class JobCallForm(forms.Form):
             try:
                 args, kwargs = self.convert(definition, self.cleaned_data["arguments"])
                 self.call = self.prepare(definition, args, kwargs)
-            except (TypeError, ValueError, LookupError) as error:
+            except (TypeError, ValueError, LookupError, ObjectDoesNotExist) as error:
                 self.add_error("arguments", str(error))
         return super().clean()
 
@@ -137,6 +138,8 @@ class JobCallForm(forms.Form):
             return codec.loads(codec.dumps(self.stored[name]), Placeholder.load_if_present)
         if self.stored and MASK in json.dumps(typed):
             raise ValueError(gettext('Type the hidden part of "%s" again.') % name)
+        if isinstance(earlier := self.stored.get(name), Reference) and hint is None:
+            hint = apps.get_model(earlier.label)
         parameter = definition.signature.parameters.get(name)
         if parameter and parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
             return typed
@@ -281,11 +284,17 @@ def _type_hints(definition: Definition) -> dict[str, Any]:
         return typing.get_type_hints(definition.function)
     except Exception:
         # An annotation may name something that is imported only for type checkers.
-        return {name: each.annotation for name, each in definition.signature.parameters.items()}
+        return {
+            name: each.annotation
+            for name, each in definition.signature.parameters.items()
+            if each.annotation is not Parameter.empty
+        }
 
 
 def _as_json(value: Any) -> Any:
     """The value as it reads back from JSON, with text in place of whatever JSON lacks."""
+    if isinstance(value, Reference):
+        value = value.pk
     try:
         return json.loads(json.dumps(value, default=str, allow_nan=False))
     except (TypeError, ValueError):

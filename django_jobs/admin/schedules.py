@@ -9,7 +9,7 @@ from typing import Any
 from django.contrib import messages
 from django.contrib.admin.models import ADDITION, CHANGE, DELETION
 from django.contrib.admin.utils import unquote
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import ValidationError
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import reverse
@@ -34,6 +34,7 @@ _KINDS = {"total": _("All"), "late": _("Late"), "failed": _("Failed"), "paused":
 
 
 class ScheduleAdmin(PageAdmin):
+    view_permission = "view_schedule"
     routes = ("changelist", "add", "change", "delete")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -65,17 +66,16 @@ class ScheduleAdmin(PageAdmin):
         self, request: HttpRequest, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         if not self.has_add_permission(request):
-            raise PermissionDenied
+            return self.refuse(request, "add_schedule")
         return self._edit(request, None)
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        may_go_on = (
-            self.has_change_permission if request.method == "POST" else self.has_view_permission
-        )
-        if not may_go_on(request):
-            raise PermissionDenied
+        if not self.has_view_permission(request):
+            return self.refuse(request, "view_schedule")
+        if request.method == "POST" and not self.has_change_permission(request):
+            return self.refuse(request, "change_schedule")
         row = _find(object_id)
         return self._edit(request, row) if row else self._not_stored(request, object_id)
 
@@ -83,7 +83,7 @@ class ScheduleAdmin(PageAdmin):
         self, request: HttpRequest, object_id: str, extra_context: Any = None
     ) -> HttpResponse:
         if not self.has_delete_permission(request):
-            raise PermissionDenied
+            return self.refuse(request, "delete_schedule")
         if request.method == "POST":
             return self._act_once(request, partial(self._delete, object_id=object_id))
         if (row := _find(object_id)) is None:

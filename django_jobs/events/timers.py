@@ -73,7 +73,7 @@ def move(records: Sequence[Dated], using: str, *, may_fire_now: bool) -> list[Ca
     for record in _distinct(records):
         # A script that has no tenant may move a tenant's timer, which then stays that tenant's.
         inherited = next((t.scope for t in stored.get(record.place, ()) if t.scope), {})
-        if call := _timer(record, using, contexts.loaded(inherited) | captured, may_fire_now):
+        if call := _timer(record, using, inherited | captured, may_fire_now):
             calls.append(call)
     return calls
 

@@ -95,6 +95,9 @@ def write_when(row: Schedule) -> str:
         units = (("days", 86400), ("hours", 3600), ("minutes", 60))
         unit, size = next((u for u in units if row.every % u[1] == 0), ("seconds", 1))
         return f"every {row.every / size:.15g} {unit}".replace(f" 1 {unit}", f" {unit[:-1]}")
+    if weekly := re.fullmatch(r"(\d\d?) (\d\d?) \* \* ((?:[a-z]{3}[,-])*[a-z]{3})", row.cron):
+        minute, hour, days = weekly.groups()
+        return f"{days.title().replace(',', ', ')} at {hour:0>2}:{minute:0>2}"
     return str(row.daily_at or row.cron)
 
 

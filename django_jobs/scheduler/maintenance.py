@@ -57,6 +57,7 @@ class MaintenanceService(Service):
         self.tasks = housekeeping()
         # When each of the tasks that run everywhere is next due in this process.
         self._due_here: dict[str, datetime] = {}
+        self._unfinished: list[Declaration] = []
 
     def step(self) -> float:
         waits = [20.0]
@@ -69,12 +70,23 @@ class MaintenanceService(Service):
                 self._due_here[row.name] = now if has_more else declaration.timing.after(now)
         return min(waits)
 
-    def run_round(self) -> None:
-        """Run the tasks to their end. Only the costly ones wait for their time."""
+    def run_round(self, *, before_jobs: bool = False) -> None:
+        """Run the tasks to their end. Only the costly ones wait for their time.
+
+        With `before_jobs`, a task that runs everywhere gets one turn, and `finish_round` the rest.
+        """
         for declaration, row in self._rows():
             now = clock.now()
-            if (row.name not in _costly or row.next_run_at <= now) and _take(declaration, row):
+            if (row.name in _costly and row.next_run_at > now) or not _take(declaration, row):
+                continue
+            if not (before_jobs and row.name in _everywhere):
                 finish(declaration, min(row.next_run_at, now))
+            elif run(declaration, now):
+                self._unfinished.append(declaration)
+
+    def finish_round(self, is_stopping: Callable[[], bool]) -> None:
+        for declaration in self._unfinished:
+            finish(declaration, clock.now(), is_stopping)
 
     def _rows(self) -> list[tuple[Declaration, Schedule]]:
         rows = rows_of(self.tasks, clock.now())
@@ -88,10 +100,10 @@ def _take(declaration: Declaration, row: Schedule) -> bool:
     return bool(unchanged.update(next_run_at=following, rule=declaration.rule))
 
 
-def finish(declaration: Declaration, due: datetime) -> None:
+def finish(declaration: Declaration, due: datetime, is_stopping: Callable[[], bool] = bool) -> None:
     # A task that never gets its lock must not keep a command from ending.
     for _ in range(MOST_TURNS):
-        if not run(declaration, due):
+        if is_stopping() or not run(declaration, due):
             return
 
 

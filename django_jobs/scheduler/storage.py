@@ -121,7 +121,12 @@ def note_outcomes(row: Schedule, jobs: Mapping[int | None, LastJob]) -> bool:
 def let_go_of(job_ids: Collection[int]) -> None:
     """Keep the outcomes of schedules' last jobs that are about to be pruned, in a transaction."""
     for ids in chunks(job_ids):
-        rows = lock(Schedule.objects.filter(last_job_id__in=ids), wait=True).values()
+        owners = Schedule.objects.filter(last_job_id__in=ids)
+        # Locked by id, since MySQL may answer the other condition with a scan that waits for all.
+        if not (pks := list(owners.values_list("pk", flat=True))):
+            continue
+        locked = lock(Schedule.objects.filter(pk__in=pks), wait=True).values()
+        rows = [row for row in locked if row.last_job_id in job_ids]
         jobs = last_jobs(rows)
         for row in rows:
             note_outcomes(row, jobs)

@@ -1,27 +1,32 @@
 """Existing records and timers follow when an `At` is added, changed or removed."""
 
+from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
+from uuid import UUID
 
 import pytest
 from django.core.management import call_command
 from django.db import connection, connections
 
-from django_jobs import At
+from django_jobs import At, watch
 from django_jobs.api import scopes
 from django_jobs.db import clock
 from django_jobs.engine.inline import run_due
 from django_jobs.events import catching_up, declarations, spool
 from django_jobs.models import Job, TimerRules
+from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.testing import run_jobs
 from tests.apps.keys.jobs import Tenant
 from tests.apps.scheduled.handlers import expire, remind
-from tests.apps.scheduled.models import Subscription
+from tests.apps.scheduled.models import Booking, Subscription
 from tests.events.test_timers import DAY, create, declare, fired, waiting, write_raw  # noqa: F401
 from tests.scheduler.conftest import NOON, time  # noqa: F401
 from tests.support import wait_for
 
 # ruff: noqa: F811
 
+TASK = "housekeeping.timers"
 EXPIRE, REMIND = At("ends_at", expire), At("ends_at", remind, before=DAY)
 
 
@@ -52,6 +57,30 @@ def test_existing_records_get_timers_for_their_future_moments_only(time):
     catch_up()
     assert waiting() == [NOON + days * DAY for days in (1, 2, 3, 4)]
     assert Job.objects.count() == 4
+
+
+def test_a_composite_key_is_paged_through(time, fired):
+    nights = [NOON.date() + days * DAY for days in range(1, 5)]
+    rooms = [UUID(int=1), UUID(int=2)]
+    Booking.objects.bulk_create(Booking(room=r, night=n) for r in rooms for n in nights)
+    watch(Booking, at=At("night", expire))
+    catch_up()
+    Booking.objects.filter(room=rooms[0]).delete()
+    run_jobs(scheduled=True)
+    assert [event.pk for _, event, _ in fired] == [(rooms[1], night) for night in nights]
+
+
+def test_a_burst_gives_it_one_turn_before_the_jobs_and_the_rest_afterwards(time):
+    for _ in range(8):
+        create(ends_at=NOON + DAY)
+    deploy(EXPIRE)
+    service = MaintenanceService()
+    hasty = partial(catching_up.take_turn, 0)
+    service.tasks = {TASK: replace(service.tasks[TASK], task=hasty)}
+    service.run_round(before_jobs=True)
+    assert len(waiting()) < 8
+    service.finish_round(lambda: False)
+    assert len(waiting()) == 8
 
 
 def test_a_changed_declaration_replaces_its_timers_and_a_removed_one_takes_them_along(time):

@@ -228,6 +228,15 @@ def test_a_timer_stays_its_tenants_when_a_script_moves_it(fired, settings):
     assert [tenant for _, _, tenant in fired] == ["acme"]
 
 
+def test_the_sync_driver_fires_it_no_earlier_than_its_moment(
+    transactional_db, time, fired, settings
+):
+    settings.DJANGO_JOBS = {"DRIVER": "sync"}
+    declare()
+    create(ends_at=NOON + DAY)
+    assert (names(fired), waiting()) == (["remind"], [NOON + DAY])
+
+
 def test_a_bulk_write_takes_a_few_statements(time):
     declare()
     Subscription.objects.bulk_create(Subscription(ends_at=NOON + 9 * DAY) for _ in range(300))

@@ -1,8 +1,10 @@
+import json
 from datetime import date
 
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.utils import translation
+from playwright.sync_api import expect
 
 from django_jobs import schedule
 from django_jobs.admin.forms import JobCallForm
@@ -33,15 +35,15 @@ def as_shown(client, url):
         (" 8:05 ", "08:05"),
         ("every day at 2.30 p.m.", "14:30"),
         ("daily at noon", "12:00"),
-        ("Mondays at 8", "0 8 * * mon"),
-        ("8am on tues and Thursday", "0 8 * * tue,thu"),
-        ("weekdays 17:30", "30 17 * * mon-fri"),
-        ("Mon to Wed, 9:00", "0 9 * * mon-wed"),
+        ("Mondays at 8", "Mon at 08:00"),
+        ("8am on tues and Thursday", "Tue, Thu at 08:00"),
+        ("weekdays 17:30", "Mon-Fri at 17:30"),
+        ("Mon to Wed, 9:00", "Mon-Wed at 09:00"),
         ("15m", "every 15 minutes"),
         ("Every hour", "every hour"),
         ("1.5 h", "every 90 minutes"),
         ("Monthly", "@monthly"),
-        ("0  8 * * MON", "0 8 * * mon"),
+        ("0  8 * * MON", "Mon at 08:00"),
         ("0 8 1 1 1", "0 8 1 1 1"),
     ],
 )
@@ -113,7 +115,7 @@ def test_each_step_needs_its_own_permission_and_is_logged(staff):  # noqa: F811
         assert client.get(url).status_code == 200
         assert client.post(url, data, follow=True).status_code == 200
         seen.append([write_when(row) for row in Schedule.objects.stored()])
-    assert seen == [["0 8 * * mon"], ["09:00"], []]
+    assert seen == [["Mon at 08:00"], ["09:00"], []]
     assert [entry.action_flag for entry in LogEntry.objects.order_by("pk")] == [1, 2, 3]
 
 
@@ -145,6 +147,15 @@ def test_changing_the_time_keeps_all_else_and_shows_no_secret(admin_client, sett
     assert Job.objects.about(team).get().result == [team.pk, "acme", "nl"]
 
 
+def test_a_stored_record_is_shown_and_replaced_by_its_id(admin_client):
+    first, second = Team.objects.create(), Team.objects.create()
+    hourly(job=needs.prepare(first))
+    shown = as_shown(admin_client, CHANGE)
+    assert json.loads(shown["arguments"]) == {"argument": first.pk}
+    admin_client.post(CHANGE, shown | {"arguments": json.dumps({"argument": second.pk})})
+    assert controls.run_now("report").args == [second]
+
+
 def test_the_list_is_paged_and_searched_in_a_few_queries(
     admin_client, django_assert_max_num_queries
 ):
@@ -155,3 +166,30 @@ def test_the_list_is_paged_and_searched_in_a_few_queries(
     assert len({each.name for each in first["stored"] + second["stored"]}) == 100
     found = admin_client.get(SCHEDULES, {"q": " R118"}).context["stored"]
     assert [each.name for each in found] == ["r118"]
+
+
+@pytest.mark.once
+@pytest.mark.urls("tests.admin.support")
+def test_in_a_browser_on_a_phone(settings, live_server, admin_user, page):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "tests.admin.support.strict_policy"]
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(live_server.url + ADD)
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill("password")
+    page.get_by_role("button", name="Log in").click()
+    page.locator("#id_name").fill("Weekly report")
+    page.locator("#id_job").select_option(report.name)
+    page.get_by_label("When").fill("Mondays at 8")
+    expect(page.locator("#dj-times li")).to_have_count(5)
+    page.get_by_role("button", name="Save").dblclick()
+    row = page.locator("tr", has_text="weekly-report")
+    expect(row.get_by_text("08:00 UTC")).to_be_visible()
+
+    for button, report_text in (("Run now", "Started"), ("Pause", "Paused"), ("Resume", "Resumed")):
+        row.get_by_role("button", name=button).dblclick()
+        page.get_by_text(f"{report_text} the schedule").wait_for()
+        assert Schedule.objects.stored().get().paused is (button == "Pause")
+    assert (Job.objects.count(), LogEntry.objects.count(), complaints) == (1, 4, [])
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -11,3 +11,9 @@ class Subscription(models.Model):
     api_token = models.CharField(max_length=20, default="")
     ends_at = models.DateTimeField(null=True)
     renews_on = models.DateField(null=True)
+
+
+class Booking(models.Model):
+    pk = models.CompositePrimaryKey("room", "night")
+    room = models.UUIDField()
+    night = models.DateField()
