@@ -156,6 +156,8 @@ def _next_to_wake(hurry: Hurry) -> list[int]:
     waiting = waiting.exclude(limit_hash__in=hurry.probed, stage=Stage.WAITS_FOR_LIMIT)
     if not hurry.timeouts:
         waiting = waiting.exclude(state="scheduled", reason=Reason.AWAITS_SIGNAL)
+        # The timer of an At() keeps its date too, or a subscription would expire as it is created.
+        waiting = waiting.exclude(state="scheduled", event_action="due", started_at=None)
     queues = filter(hurry.serves, waiting.values_list("queue_name", flat=True).distinct())
     first = waiting.filter(queue_name__in=list(queues)).order_by("wake_at", "id")[:1]
     return list(first.values_list("id", flat=True))
