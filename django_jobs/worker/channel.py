@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from multiprocessing import connection
 from queue import SimpleQueue
 from typing import IO, Any
 
+from django_jobs.utils.text import one_line
 from django_jobs.worker.entry import Command
 
 CHILD = "DJANGO_JOBS_CHILD"
@@ -147,6 +149,13 @@ class Parent:
                 fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
                 fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
                 fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def summary(problem: str, errors: str) -> str:
+    """The problem, with the line of a process's errors that names the cause."""
+    lines = errors.splitlines() or [""]
+    named = (line for line in reversed(lines) if re.match(r"[\w.]+: ", line))
+    return one_line(f"{problem} {next(named, lines[-1])}", 400).strip()
 
 
 def _start(

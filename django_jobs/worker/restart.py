@@ -16,8 +16,8 @@ import threading
 import time
 from typing import Any, Protocol
 
-from django_jobs.utils.text import one_line, printable
-from django_jobs.worker import entry
+from django_jobs.utils.text import printable
+from django_jobs.worker import channel, entry
 from django_jobs.worker.channel import READY, SUCCESSOR, Parent, Subprocess
 from django_jobs.worker.signals import Signals
 
@@ -188,7 +188,7 @@ class Original:
 
     def _fail(self, problem: str, errors: str = "") -> None:
         self._start_at = time.monotonic() + RETRY_AFTER
-        summary = one_line(f"{problem} {errors.rpartition(chr(10))[2]}", 400).strip()
+        summary = channel.summary(problem, errors)
         if summary != self.problem:
             details = f"\n{printable(errors)}" if errors else ""
             logger.error("%s Waiting until the project loads again.%s", problem, details)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 
-from django_jobs.utils.text import one_line, printable
-from django_jobs.worker import entry
+from django_jobs.utils.text import printable
+from django_jobs.worker import channel, entry
 from django_jobs.worker.plan import Plan
 from django_jobs.worker.process import Callbacks, Process
 
@@ -42,7 +42,7 @@ class Starter:
 
     def _fail(self, problem: str, errors: str = "") -> None:
         self.failures += 1
-        self.problem = one_line(f"{problem} {errors.rpartition(chr(10))[2]}", 400).strip()
+        self.problem = channel.summary(problem, errors)
         pause = min(2 ** min(self.failures // self._plan.processes, 10), LONGEST_PAUSE)
         self._start_at = time.monotonic() + pause
         details = f"\n{printable(errors)}" if errors else ""

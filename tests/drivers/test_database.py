@@ -1,6 +1,8 @@
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from django.db import connection, connections
 
 from django_jobs.db import notify
 from django_jobs.drivers import base, database
@@ -30,11 +32,11 @@ def notes_for(monkeypatch):
     return enqueue_at
 
 
-def test_a_few_jobs_at_a_time_ring_plainly(notes_for):
+def test_a_few_jobs_at_a_time_notify_plainly(notes_for):
     assert notes_for([0, 1, 2, 8, 9, 30]) == [(0, "default"), (8, "default"), (30, "default")]
 
 
-def test_a_loop_rings_seldom_and_says_so(notes_for):
+def test_a_loop_notifies_seldom_and_says_so(notes_for):
     notes = notes_for([*range(0, 40, 2), 200])
     assert notes == [(0, "default"), (6, "default+"), (200, "default")]
 
@@ -43,15 +45,26 @@ def test_a_loop_is_known_on_a_slow_link_too(notes_for):
     assert notes_for([0, 9, 15, 21, 27], round_trip=3) == [(0, "default"), (9, "default+")]
 
 
-def test_a_worker_keeps_looking_for_as_long_as_a_loop_is_silent():
-    rings = []
-    listener = database.NotifyListener(["default"], lambda: rings.append(None))
-    listener.start()
-    try:
-        wait_for(lambda: rings or notify.send("default"))
-        before = len(rings)
-        notify.send("default+")
-        wait_for(lambda: len(rings) >= before + database.WAKEUPS)
-    finally:
-        listener.stop()
-        listener.join()
+@pytest.fixture
+def listener():
+    """On this thread's connection, as the heartbeat has it. `wakeups` counts what it has heard."""
+    wakeups = []
+    listener = database.NotifyListener(["default"], lambda: wakeups.append(None))
+    listener.wakeups = wakeups
+    connection.close()
+    with patch.object(connections["default"], "is_dedicated", True, create=True):
+        assert listener.receive(0)
+        yield listener
+    connection.close()
+
+
+def test_a_notification_that_arrives_during_a_statement_is_not_lost(listener):
+    notify.send("other")
+    notify.send("default")
+    assert listener.receive(0)
+    assert len(listener.wakeups) == 1
+
+
+def test_a_worker_keeps_polling_for_as_long_as_a_loop_is_silent(listener):
+    notify.send("default+")
+    wait_for(lambda: listener.receive(0.1) and len(listener.wakeups) == database.WAKEUPS)
