@@ -32,17 +32,27 @@ from django_jobs.db import sockets
 MAX_AGE = 600
 # Seconds for which the open connections have to do, once the server has refused another.
 RETRY_AFTER = 5
+# Seconds for which punctual work waits behind slow work, before it takes the claimer's connection.
+PATIENCE = 0.5
 # A thread that holds a connection this long, busy with something else, is left to keep it.
 HELD_TOO_LONG = 10
 
 
 class Role(enum.Enum):
-    """The connections that a thread may use, by number, and then those it falls back on."""
+    HEARTBEAT = enum.auto()
+    CLAIMING = enum.auto()
+    RECORDING = enum.auto()
+    # Background work, which is either on time to the second or may take a while.
+    PUNCTUAL = enum.auto()
+    SLOW = enum.auto()
 
-    HEARTBEAT = ((0,), (2, 1))
-    CLAIMING = ((1,), (2,))
-    QUICK = ((2, 1), ())
-    SLOW = ((2,), (1,))
+
+# By number, the connections that each role uses, and all that it may use when they are scarce.
+_USUAL: dict[Role, tuple[int, ...]]
+_USUAL = {Role.HEARTBEAT: (0,), Role.CLAIMING: (1,), Role.RECORDING: (2, 1)}
+_USUAL |= {Role.PUNCTUAL: (2,), Role.SLOW: (2,)}
+_ALLOWED: dict[Role, tuple[int, ...]] = dict.fromkeys(Role, (2, 1))
+_ALLOWED |= {Role.HEARTBEAT: (0, 2, 1), Role.CLAIMING: (1, 2)}
 
 
 @dataclass(eq=False)
@@ -107,7 +117,7 @@ class SharedConnections:
         if slot.opened_at < max(self._moved_at, time.monotonic() - max_age):
             slot.close()
         db._close = partial(self._give_back, db, slot)
-        db.is_on_loan = self._slots[role.value[0][0]] is not slot
+        db.is_on_loan = self._slots[_USUAL[role][0]] is not slot
         if slot.raw:
             db.connection, db.autocommit = slot.raw, True
             db.errors_occurred = db.needs_rollback = db.closed_in_transaction = False
@@ -141,8 +151,11 @@ class SharedConnections:
         with self._changed:
             self._waiting[thread] = role
             while not (slot := self._offered_to(thread)):
-                self._changed.wait(1)
-                if time.monotonic() - asked_at > HELD_TOO_LONG:
+                self._changed.wait(PATIENCE)
+                waited = time.monotonic() - asked_at
+                if role is Role.PUNCTUAL and waited >= PATIENCE:
+                    self._waiting[thread] = Role.RECORDING
+                if waited > HELD_TOO_LONG:
                     self._write_off(self._choices(role)[0])
             del self._waiting[thread]
             slot.holder, slot.held_since = thread, time.monotonic()
@@ -161,10 +174,10 @@ class SharedConnections:
     def _choices(self, role: Role) -> list[_Slot]:
         if time.monotonic() - self._refused_at < RETRY_AFTER and (usable := self._open_slots(role)):
             return usable
-        return [self._slots[number] for number in role.value[0]]
+        return [self._slots[number] for number in _USUAL[role]]
 
     def _open_slots(self, role: Role) -> list[_Slot]:
-        slots = [self._slots[number] for numbers in role.value for number in numbers]
+        slots = [self._slots[number] for number in _ALLOWED[role]]
         return [slot for slot in slots if slot.raw and slot.opened_at >= self._moved_at]
 
     def _write_off(self, slot: _Slot) -> None:

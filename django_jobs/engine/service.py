@@ -23,7 +23,7 @@ class Service(threading.Thread):
     """Calls `step()` until it is stopped, whatever `step()` raises."""
 
     # Which of a supervisor's shared connections it may use.
-    role = Role.QUICK
+    role = Role.PUNCTUAL
     # False for a service whose steps are rare or long. It leaves the claimer's connection alone,
     # and disconnects between steps where it has a connection of its own.
     keeps_connection = True

@@ -14,6 +14,7 @@ from itertools import filterfalse
 from django_jobs import logs
 from django_jobs.db import clock, connection
 from django_jobs.db.errors import is_lock_error, is_outage
+from django_jobs.db.sharing import Role
 from django_jobs.engine import liveness, record
 from django_jobs.engine.service import Service, for_log
 from django_jobs.store import claims, crashes, steps
@@ -35,6 +36,8 @@ MOST_REFUSED = 10
 
 
 class Recorder(Service):
+    role = Role.RECORDING
+
     def __init__(
         self,
         screen: Screen,

@@ -55,6 +55,12 @@ def test_a_job_gets_a_session_as_good_as_new(start, points):
     assert points() == 1
 
 
+def test_jobs_that_use_the_orm_share_one_session(start):
+    rows = [mischief.use_the_orm.enqueue() for _ in range(3)]
+    burst(start)
+    assert len({fresh(row).result for row in rows} - {None}) == 1
+
+
 @pytest.mark.once
 def test_what_is_cheap_to_restore_is_restored_but_not_what_an_import_set(start, tmp_path):
     mischief.change_the_process.enqueue(str(tmp_path))

@@ -9,11 +9,15 @@ import time
 from dataclasses import dataclass
 
 import psutil
-from django.db import connection
+from django.db import connection, transaction
+from django.db.backends.signals import connection_created
 
 from django_jobs import job
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import cue, note
+
+sessions = []
+connection_created.connect(lambda **kwargs: sessions.append(None), weak=False)
 
 
 def ask(query):
@@ -28,6 +32,15 @@ def run_sql(*statements, then_raise=False):
     if then_raise:
         raise ValueError("No good.")
     return answers
+
+
+@job(atomic=True)
+def use_the_orm():
+    """Returns how many sessions its process has set up."""
+    with transaction.atomic():
+        Tally.objects.select_for_update().get_or_create(name="other")
+    Tally.objects.filter(name="other").delete()
+    return len(sessions)
 
 
 @job(max_attempts=1)
