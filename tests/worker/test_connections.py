@@ -127,7 +127,9 @@ def test_pgbouncer_in_transaction_mode(pgbouncer, start, points):
     assert "keep trying" not in process.output
 
 
+@pytest.mark.posix
 def test_a_project_without_time_zone_support(settings, start, points):
+    """On Windows, Django cannot give a process another time zone than the system's."""
     settings.USE_TZ, settings.TIME_ZONE = False, "Pacific/Auckland"
     start()
     run_one_of_everything(points)

@@ -70,13 +70,15 @@ class Command(LongRunningCommand):
                 wait=not plan.burst,
                 on_wait=lambda why: status_file.write(Status(WorkerState.STUCK, why, True)),
             )
-            supervisor = _supervisor(
-                plan, signals, succession, status_file, with_scheduler=not options["no_scheduler"]
-            )
+            maintenance = None if options["no_scheduler"] else MaintenanceService()
+            supervisor = _supervisor(plan, signals, succession, status_file, maintenance)
             if options["reload"]:
                 reloader.watch_files(supervisor.request_restart)
             with signals.caught():
                 _work(supervisor, with_scheduler=not options["no_scheduler"])
+                if maintenance:
+                    with sync.held_back():
+                        maintenance.finish_round(is_stopping=lambda: bool(signals.count))
                 status_file.close()
                 status = succession.finish()
                 if not log.flush(patience=1 if signals.count else 60):
@@ -116,16 +118,16 @@ def _supervisor(
     signals: Signals,
     succession: restart.Succession,
     status_file: StatusFile,
-    with_scheduler: bool,
+    maintenance: MaintenanceService | None,
 ) -> Supervisor:
-    if not (with_scheduler and plan.burst):
-        services = [Scheduler(), MaintenanceService()] if with_scheduler else []
+    if not (maintenance and plan.burst):
+        services = [Scheduler(), maintenance] if maintenance else []
         return Supervisor(plan, signals, succession, status_file, services)
     scheduler = Scheduler()
     # Jobs belong in the child processes, on the sync driver too.
     with sync.held_back():
         scheduler.run_round()
-        MaintenanceService().run_round()
+        maintenance.run_round(before_jobs=True)
     if not connection.current().in_atomic_block:
         connection.current().close()
     # catch_up="all" enqueues each missed run only once the one before it has ended.
