@@ -17,13 +17,14 @@ TOOLS = $(VENV)/.tools
 # Compiling Django anew in every process would slow the tests and skew the benchmarks.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test conformance libraries lint bench install
+.PHONY: help demo test test-windows conformance libraries lint bench install
 
 help:
 	@echo "make demo          run the example shop: site, admin and worker (PORT=$(PORT))"
 	@echo "make test          run the tests on SQLite and on every database server that is installed"
 	@echo "make conformance   run Django's own ORM tests with every model watched"
 	@echo "make libraries     test with cacheops, django-tenants and other libraries"
+	@echo "make test-windows  run the worker's and the commands' tests under Wine (needs micromamba)"
 	@echo "make lint          check style, types and import layers"
 	@echo "make bench         measure this queue beside its peers"
 
@@ -39,6 +40,9 @@ conformance: install
 libraries: install
 	@$(INSTALL) --group libraries
 	@$(BIN)/python -m tests --db sqlite --db postgresql -n0 --ds tests.libraries.settings tests/libraries $(ARGS)
+
+test-windows: $(VENV)/.created
+	@tests/windows/run $(VENV)/windows $(BIN)/python $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .
