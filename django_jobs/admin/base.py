@@ -147,9 +147,16 @@ class PageAdmin(ModelAdmin):
             "page_urls": listed,
             "problems": [] if liveness.live().exists() else [no_worker()],
             "drawn": clock.now().isoformat(),
-            "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
+            "breadcrumbs_tag": _breadcrumbs_tag(),
         }
         return TemplateResponse(request, f"admin/django_jobs/{template}", shared | frame | context)
+
+
+def _breadcrumbs_tag() -> str:
+    """The list element that this admin's styles expect, or "" if they expect a line of links."""
+    if apps.is_installed("grappelli"):
+        return "ul"
+    return "ol" if django.VERSION >= (6, 1) or apps.is_installed("jazzmin") else ""
 
 
 def may(request: HttpRequest, codename: str) -> bool:

@@ -4,6 +4,7 @@ import re
 
 from django.contrib import admin
 from django.http import HttpResponse
+from django.test import Client
 from django.urls import path
 
 import django_jobs.admin
@@ -59,6 +60,13 @@ def listed(client, **query):
 
 def states():
     return list(Job.objects.order_by("pk").values_list("state", flat=True))
+
+
+def log_in(page, live_server, user):
+    client = Client()
+    client.force_login(user)
+    cookie = {"name": "sessionid", "value": client.cookies["sessionid"].value}
+    page.context.add_cookies([cookie | {"url": live_server.url}])
 
 
 def token_of(client, url):

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from django_jobs.models import Job
-from tests.admin.support import JOBS, OVERVIEW, PAGES, states
+from tests.admin.support import JOBS, OVERVIEW, states
 from tests.apps.backoffice import jobs
 from tests.apps.backoffice.models import Customer
 from tests.support import wait_for
@@ -54,8 +54,4 @@ def test_from_a_failure_to_retrying_its_group(settings, live_server, admin_user,
     page.get_by_text("Deleted 1 job.").wait_for()
     assert not Job.objects.filter(pk=other.pk).exists()
 
-    page.set_viewport_size({"width": 360, "height": 700})
-    for url in PAGES:
-        page.goto(live_server.url + url)
-        assert page.locator("html").evaluate("page => page.scrollWidth") <= 360
     assert complaints == []

@@ -92,9 +92,11 @@
     load(link.href, (fresh) => {
       const further = fresh && fresh.querySelector("#dj-search-on");
       if (!further) {
-        const isEmpty = fresh && fresh.querySelector(".dj-empty");
-        if (isEmpty && isFromTheStart) link.closest("footer").replaceWith(isEmpty);
-        else if (fresh) location.replace(link.href);
+        const nothing = fresh && fresh.querySelector(".dj-empty");
+        if (nothing && isFromTheStart) {
+          nothing.textContent = link.dataset.nothing;
+          link.closest("footer").replaceWith(nothing);
+        } else if (fresh) location.replace(link.href);
         return;
       }
       link.previousElementSibling.textContent = further.previousElementSibling.textContent;
@@ -118,7 +120,7 @@
 
   addEventListener("submit", (event) => {
     const isOurs = event.target.matches('.dj form[method="post"]');
-    if (!isOurs || event.defaultPrevented) return;
+    if (!isOurs || event.defaultPrevented || event.submitter?.hidden) return;
     sessionStorage.setItem(SENT_AT, Date.now());
     ignoreClicksFor(DOUBLE_CLICK);
   });
