@@ -28,9 +28,6 @@ def context(request: HttpRequest, row: JobDisplay) -> dict[str, Any]:
         "actions": [each for each in actions.offered(request, job.state) if each not in useless],
         "stopped_link": stopped_link,
         "result": result and row.stored(result),
-        "steps": [
-            (s, row.stored(s.result_json, s.name)) for s in job.steps.filter(kind="step")[:MOST]
-        ],
         "attempts": [
             (attempt, row.text(attempt.error), row.text(attempt.traceback))
             for attempt in job.history.reverse()[:MOST]

@@ -14,7 +14,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from django_jobs import monitoring
-from django_jobs.admin import actions, confirming, display, job_page
+from django_jobs.admin import actions, confirming, display, job_page, workflows
 from django_jobs.admin.base import PAGE_SIZE, PageAdmin, act_once, log, may
 from django_jobs.admin.enqueueing import EnqueueForm
 from django_jobs.admin.filters import Filters, Page, as_drawn, clean_id
@@ -62,6 +62,9 @@ class JobAdmin(PageAdmin):
         )
 
     def post(self, request: HttpRequest) -> HttpResponse | None:
+        if request.POST.get("action") in workflows.ACTIONS:
+            workflows.post(request, self.get_queryset(request))
+            return None
         action, filters = actions.requested(request), Filters(request.GET, self.viewer(request))
         ids = list(map(clean_id, request.POST.getlist("id")))
         if not filters.is_valid():
@@ -95,7 +98,8 @@ class JobAdmin(PageAdmin):
             text = _("There is no job #%s. It may have been pruned or deleted.")
             messages.warning(request, text % object_id)
             return HttpResponseRedirect(self.url("job_changelist"))
-        return self.render(request, "job.html", **job_page.context(request, found[0]))
+        timeline = workflows.context(request, found[0], self.get_queryset(request))
+        return self.render(request, "job.html", **job_page.context(request, found[0]), **timeline)
 
     def enqueue_view(self, request: HttpRequest) -> HttpResponse:
         for codename in ("view_job", "enqueue_job"):
