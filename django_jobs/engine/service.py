@@ -12,6 +12,7 @@ from django.db import Error, connections, reset_queries
 from django_jobs.db import connection, sessions  # noqa: F401  # It sets up our connections.
 from django_jobs.db.errors import refuses_writes
 from django_jobs.db.sharing import Role
+from django_jobs.engine.untraced import untraced
 from django_jobs.serialization import stand_ins
 from django_jobs.serialization.redactor import Redactor
 from django_jobs.utils.text import one_line
@@ -54,6 +55,7 @@ class Service(threading.Thread):
         self.stopping = True
         self.wakeup.set()
 
+    @untraced()
     def run(self) -> None:
         connection.dedicate(self.role if self.keeps_connection else Role.SLOW)
         try:

@@ -8,6 +8,7 @@ from django_jobs.models import Job, PausedQueue, Worker
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
 from tests.apps.ops.jobs import succeed
 from tests.support import manage, wait_for
+from tests.worker.watching import SLOW, worker_is
 
 
 def is_done(row):
@@ -16,7 +17,7 @@ def is_done(row):
 
 def test_a_running_worker_is_paused_resumed_probed_and_restarted(spawn):
     process = spawn("jobs", "worker", "--processes=1", "--queue=default,other")
-    first = wait_for(Worker.objects.first)
+    first = worker_is("working")
     assert jobs("health", "--local", "--queue=other") == "Healthy.\n"
 
     assert jobs("pause", " Default") == 'The queue "default" is paused.\n'
@@ -27,7 +28,7 @@ def test_a_running_worker_is_paused_resumed_probed_and_restarted(spawn):
     wait_for(is_done(held))
 
     assert jobs_json("restart") == {"restarting": 1}
-    wait_for(Worker.objects.filter(started_at__gt=first.started_at).exists)
+    wait_for(Worker.objects.filter(started_at__gt=first.started_at, state="working").exists, SLOW)
     wait_for(is_done(succeed.enqueue()))
     assert process.stop() == 0
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from django_jobs import alerts
+from django_jobs.engine.untraced import untraced
 from django_jobs.management.startup import LongRunningCommand, chosen_verbosity, require_database
 from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.scheduler.service import Scheduler
@@ -22,6 +23,7 @@ class Command(LongRunningCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--once", action="store_true", help="Do one round, for system cron.")
 
+    @untraced()
     def handle(self, *args: Any, **options: Any) -> None:
         logs.configure(chosen_verbosity(options))
         require_database(wait=not options["once"])

@@ -15,6 +15,7 @@ from django_jobs import alerts
 from django_jobs.api import conf
 from django_jobs.db import connection, sessions
 from django_jobs.drivers import sync
+from django_jobs.engine.untraced import untraced
 from django_jobs.management import arguments
 from django_jobs.management.startup import LongRunningCommand, chosen_verbosity, require_database
 from django_jobs.models.workers import WorkerState
@@ -59,6 +60,7 @@ class Command(LongRunningCommand):
         bootstrap.serve_if_child()
         return super().execute(*args, **options)
 
+    @untraced()
     def handle(self, *args: Any, **options: Any) -> None:
         plan, signals = _plan(options), Signals()
         logs.configure(plan.verbosity)
