@@ -22,7 +22,6 @@ import pickle
 import re
 import sqlite3
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from copy import copy
@@ -32,17 +31,16 @@ from itertools import islice
 from typing import Any, Self
 from weakref import WeakSet, finalize
 
-from django.core.signals import request_finished, request_started
 from django.db.backends.signals import connection_created
 from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 from django.dispatch import receiver
 
 from django_jobs.api import current_job
+from django_jobs.db.sqlite_requests import request
 from django_jobs.models.base import alias
 
-# These bound memory. A transaction that has read so often takes the lock, and notes no more.
+# It bounds memory. A transaction that has read so often takes the lock, and notes no more.
 MAX_READS = 20_000
-MAX_ROUTES = 1000
 
 _ARE_JOBS_RUNNING = """
     SELECT EXISTS (SELECT 1 FROM django_jobs_worker)
@@ -55,43 +53,6 @@ _READS = re.compile(
 )
 _TABLES = re.compile(r'\b(?:FROM|JOIN)\s+"?(\w+)', re.IGNORECASE)
 _RANDOM = re.compile(r"\bRAND(?:OM)?\(\)", re.IGNORECASE)
-
-
-class Request(threading.local):
-    """What this thread's request, if it has one, is expected to do."""
-
-    # The path of a POST or its kin, with its numbers blanked.
-    route: str | None = None
-    may_write = True
-    has_written = False
-
-
-_request = Request()
-# The routes whose last POST wrote nothing in a transaction, as a search form's does.
-_reading_routes: set[str] = set()
-
-
-@receiver(request_started)
-def _start_request(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
-    given = environ or scope or {}
-    method = given.get("REQUEST_METHOD") or given.get("method")
-    if method in ("GET", "HEAD", "OPTIONS"):
-        _request.may_write = False
-    elif method:
-        path = given.get("PATH_INFO") or given.get("path", "")
-        _request.route = re.sub(r"\d+", "0", path[:200])
-        _request.may_write = _request.route not in _reading_routes
-
-
-@receiver(request_finished)
-def _finish_request(**kwargs: Any) -> None:
-    if _request.route and _request.has_written:
-        _reading_routes.discard(_request.route)
-    elif _request.route:
-        if len(_reading_routes) >= MAX_ROUTES:
-            _reading_routes.clear()
-        _reading_routes.add(_request.route)
-    vars(_request).clear()
 
 
 class Session:
@@ -123,11 +84,11 @@ class Session:
         elif not self.transaction:
             execute()
         elif self.transaction.run(sql, params, execute):
-            self.transaction, _request.has_written = None, True
+            self.transaction, request.has_written = None, True
 
     def _begin(self, execute: Callable[[], Any]) -> None:
         transaction = Transaction(self)
-        is_post = _request.route and _request.may_write
+        is_post = request.route and request.may_write
         if current_job.running.get() or (is_post and self._are_jobs_running()):
             try:
                 self._run_alone(partial(self.driver.execute, "BEGIN IMMEDIATE"))
@@ -310,7 +271,7 @@ def _locking(compiler: Any) -> type:
     """A compiler that heeds `select_for_update()`, of which SQLite's SQL shows no trace."""
 
     def execute_sql(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.query.select_for_update and _request.may_write:
+        if self.query.select_for_update and request.may_write:
             session = getattr(self.connection, "django_jobs_session", None)
             if session and session.transaction:
                 session.transaction.wants_lock = True

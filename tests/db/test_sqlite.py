@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from django_jobs import job
 from django_jobs.api import current_job
-from django_jobs.db import sqlite
+from django_jobs.db import sqlite, sqlite_requests
 from django_jobs.models import Job, Worker
 from tests.apps.events.models import Label, Lead, Owner
 
@@ -40,7 +40,7 @@ def journal(request, transactional_db):
     yield
     connection.close()
     connection.cursor().execute("PRAGMA journal_mode=DELETE").close()
-    sqlite._reading_routes.clear()
+    sqlite_requests._reading_routes.clear()
 
 
 def connect(timeout=60):
