@@ -98,7 +98,7 @@ def test_status_follows_a_schedule_through_its_day(time):
     assert found["delay"] == pytest.approx(7 * 60, abs=5)
 
 
-def test_a_chore_run_by_hand_or_paused_says_nothing_of_the_scheduler(time):
+def test_a_task_run_by_hand_or_paused_says_nothing_of_the_scheduler(time):
     a_round()
     time.pass_(minutes=3)
     jobs("run", "housekeeping.prune")
