@@ -17,7 +17,9 @@ def observed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("observed")
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(folder / "db.sqlite3")}
     variables = {"OBSERVED": folder, "JOBS_TEST_DATABASES": json.dumps({"default": database})}
-    env = environment({"INSTALLED_APPS": ["tests.contrib.observed"], "DJANGO_JOBS": {}}, variables)
+    app = "tests.contrib.observed"
+    settings = {"INSTALLED_APPS": [app], "DJANGO_JOBS": {"MIDDLEWARE": [f"{app}.apps.Starts"]}}
+    env = environment(settings, variables)
     python = partial(run, env=env, cwd=ROOT)
     python([sys.executable, "-m", "tests.contrib.observed.request"])
     python([sys.executable, "-m", "django", "runworker", "--burst", "--processes", "1"])

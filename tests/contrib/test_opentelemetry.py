@@ -9,7 +9,8 @@ PREFIX = "tests.contrib.observed.jobs."
 
 @pytest.fixture
 def spans(observed):
-    return sorted(observed("opentelemetry"), key=lambda span: span["end_time"])
+    ours = [span for span in observed("opentelemetry") if span["name"] != "query"]
+    return sorted(ours, key=lambda span: span["end_time"])
 
 
 def named(spans, operation, name):
@@ -59,7 +60,7 @@ def test_a_snooze_or_a_wait_is_no_error(spans):
 def test_a_timeout_a_crash_and_a_lost_worker_are_errors(spans):
     assert statuses(spans, "recovers_from_a_timeout") == ["ERROR", "UNSET"]
     assert statuses(spans, "times_out") == statuses(spans, "is_lost") == ["ERROR"]
-    assert statuses(spans, "crashes") == ["ERROR", "ERROR"]
+    assert statuses(spans, "crashes") == statuses(spans, "behind_breaker") == ["ERROR", "ERROR"]
 
 
 def test_no_secret_is_in_a_span(observed, spans):
@@ -67,3 +68,9 @@ def test_no_secret_is_in_a_span(observed, spans):
     [span] = named(spans, "process", "leaks")
     assert span["status"]["description"] == "ValueError: ******** is wrong"
     assert request["password"] not in json.dumps(spans)
+
+
+def test_the_workers_own_queries_are_not_traced(observed):
+    queries = [span for span in observed("opentelemetry") if span["name"] == "query"]
+    roots = [span["attributes"]["sql"] for span in queries if not span["parent_id"]]
+    assert queries and [sql for sql in roots if "django_jobs_" in sql] == []

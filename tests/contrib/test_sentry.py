@@ -10,7 +10,8 @@ PREFIX = "tests.contrib.observed.jobs."
 
 @pytest.fixture
 def events(observed):
-    return [item["body"] for item in observed("sentry") if item["type"] == "event"]
+    sent = [item["body"] for item in observed("sentry") if item["type"] == "event"]
+    return [event for event in sent if event.get("message") != "Enqueued."]
 
 
 @pytest.fixture
@@ -40,6 +41,7 @@ def test_a_job_that_fails_for_good_is_one_event_and_a_retry_is_none(events):
     assert Counter((short(event.get("transaction", "")), event["level"]) for event in events) == {
         **{(name, "error"): 1 for name in ("fails", "crashes", "times_out", "is_lost")},
         ("unreadable", "error"): 1,
+        ("behind_breaker", "error"): 1,
         ("leaks", "error"): 1,
         ("leaks", "warning"): 2,
     }
@@ -56,6 +58,8 @@ def test_an_event_says_what_happened(errors):
     raised = {name: event["exception"]["values"][-1] for name, event in errors.items()}
     assert (raised["fails"]["type"], raised["fails"]["value"]) == ("ValueError", "cannot pay 12")
     assert raised["fails"]["stacktrace"]["frames"][-1]["vars"] == {"amount": "12"}
+    assert raised["behind_breaker"]["type"] == "ConnectionError"
+    assert raised["behind_breaker"]["stacktrace"]["frames"][-1]["function"] == "behind_breaker"
     assert "7" in raised["crashes"]["value"]
     assert "timeout" in raised["times_out"]["value"].lower().replace("timed out", "timeout")
 
@@ -89,3 +93,9 @@ def test_no_secret_is_in_anything_that_is_sent(observed, errors):
 
 def test_the_projects_own_callbacks_still_decide(errors):
     assert all(event["tags"]["checked"] == "yes" for event in errors.values())
+
+
+def test_the_workers_own_queries_are_not_traced(observed):
+    batches = [item["body"]["items"] for item in observed("sentry") if item["type"] == "span"]
+    roots = [span["name"] for spans in batches for span in spans if span["is_segment"]]
+    assert [name for name in roots if "django_jobs_pausedqueue" in name and "SELECT" in name] == []

@@ -34,6 +34,11 @@ for wanted in ([" OpenTelemetry"], []):
 """
 
 
+def test_on_start_is_called_once_in_each_process_that_runs_jobs(observed):
+    starts, runners = observed("starts"), set(observed("attempts"))
+    assert len(runners) > 1 and runners <= set(starts) and len(starts) == len(set(starts))
+
+
 def test_an_integration_is_on_only_while_it_is_wanted_and_its_sdk_is_set_up():
     shown = run([sys.executable, "-c", SCRIPT], env=environment(), cwd=ROOT).stdout
     assert shown.splitlines() == [".", ".", "Sentry OpenTelemetry .", "OpenTelemetry .", "."]

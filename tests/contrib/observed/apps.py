@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import sentry_sdk
@@ -47,6 +48,16 @@ def instrument(connection, **kwargs):
     """As OpenTelemetry's instrumentation of a database driver does."""
     if "runworker" in sys.argv and traced_query not in connection.execute_wrappers:
         connection.execute_wrappers.append(traced_query)
+
+
+class Starts:
+    def on_start(self):
+        write("starts", os.getpid())
+
+    @contextmanager
+    def around(self, job):
+        write("attempts", os.getpid())
+        yield
 
 
 class Observed(AppConfig):

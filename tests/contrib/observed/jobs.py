@@ -6,7 +6,7 @@ import time
 
 import sentry_sdk
 
-from django_jobs import Snooze, current_job, job
+from django_jobs import Limit, Snooze, current_job, job
 
 logger = logging.getLogger("shop")
 logger.setLevel(logging.INFO)
@@ -36,6 +36,11 @@ def fails():
 def recovers_from_a_timeout():
     if current_job().attempt == 1:
         time.sleep(60)
+
+
+@job(max_attempts=2, backoff=0, limit=Limit("observed", breaker=50))
+def behind_breaker():
+    raise ConnectionError("no route")
 
 
 @job

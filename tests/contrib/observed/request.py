@@ -27,7 +27,7 @@ start = getattr(sentry_sdk, "start_transaction", sentry_sdk.start_span)
 
 with start(name="request") as request, trace.get_tracer("shop").start_as_current_span("request"):
     Signup.objects.create()
-    for job in (jobs.leaves_traces, jobs.fails, jobs.snoozes, jobs.workflow):
+    for job in (jobs.leaves_traces, jobs.fails, jobs.behind_breaker, jobs.snoozes, jobs.workflow):
         job.enqueue()
     jobs.leaks.enqueue(password())
     sentry_sdk.capture_message("Enqueued.", level="info")
