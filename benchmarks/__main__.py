@@ -147,7 +147,7 @@ def sections():
         "timers": {case.replace("_", " "): ("timers", case) for case in TIMERS.split()},
         "limits": {case.replace("_", " "): ("limits", case) for case in LIMITS.split()},
         "pages": {
-            f"{size:,} jobs": ("features", "pages", "ours", {"BENCH_ADMIN": str(size)})
+            f"{size:,} jobs": ("pages", "pages", "ours", {"BENCH_ADMIN": str(size)})
             for size in (20_000, 2_000_000)
         },
     }

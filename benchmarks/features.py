@@ -1,21 +1,17 @@
 """Every other feature, at a usual size and at ten times that."""
 
-import io
 import json
 import os
-import statistics
 from functools import partial
 from itertools import repeat
 
-from django.core.management import call_command
 from django.db.models import F
-from django.test import Client, override_settings
+from django.test import override_settings
 
 from benchmarks.app import jobs, models
 from benchmarks.cliffs import WORKER, ballast
 from benchmarks.measuring import analyze, sql, stamps, timed, wait_until, workers
 from django_jobs import batch, chain, enqueue_many
-from django_jobs.housekeeping import rollup as statistics_store
 from django_jobs.housekeeping import tasks
 from django_jobs.models import Job
 from tests.support.servers import SQS
@@ -132,32 +128,3 @@ def pruning(size):
     seconds = timed(prune)
     assert not old.exists()
     return seconds
-
-
-def pages():
-    """Milliseconds for each admin page and command, with nearly all jobs done."""
-    from django.contrib.auth.models import User
-
-    size = int(os.environ["BENCH_ADMIN"])
-    ballast(size, "done", finished_at=f"now() - ({size} - n) * interval '0.2 s'")
-    ballast(size // 200, "failed", finished_at="now()")
-    ballast(size // 200, "queued")
-    ballast(size // 200, "scheduled", wake_at="now() + interval '1 day'")
-    analyze()
-    while tasks.prune() or statistics_store.roll_up():
-        pass
-    client = Client()
-    client.force_login(User.objects.create(username="admin", is_staff=True, is_superuser=True))
-
-    def get(path):
-        assert client.get(f"/admin/django_jobs/{path}").status_code == 200
-
-    paths = {"Overview": "overview/", "Failures": "failure/", "A job": "job/1/change/"}
-    paths |= {state.title(): f"job/?state={state}" for state in ("done", "failed", "queued")}
-    paths["Search"] = "job/?q=nowhere"
-    actions = {name: partial(get, path) for name, path in paths.items()}
-    actions["jobs status"] = partial(call_command, "jobs", "status", stdout=io.StringIO())
-    return {
-        name: 1000 * statistics.median(timed(action) for _ in range(5))
-        for name, action in actions.items()
-    }
