@@ -190,4 +190,5 @@ def main():
                 options.chart.write_text(chart.draw(rows))
 
 
-main()
+if __name__ == "__main__":
+    main()
