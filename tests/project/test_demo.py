@@ -76,6 +76,16 @@ def test_a_lead_is_confirmed_and_a_failed_job_is_reported_fixed_and_retried(demo
         page.locator("tr", has_text="report-nightly").get_by_role("button", name="Run now").click()
     wait_on_page(page, outbox, "4 orders, €51.50")
 
+    page.goto(f"{demo.url}/admin/shop/order/4/change/")
+    page.get_by_label("Status").select_option("Shipped")
+    page.get_by_role("button", name="Save and continue editing").click()
+    page.get_by_text("was changed successfully").wait_for()
+    page.get_by_role("link", name="follow_order").click()
+    page.wait_for_url(f"{demo.url}/admin/django_jobs/job/**")
+    page.get_by_role("button", name="Skip the sleep").click()
+    page.get_by_text("Skipped the sleep.").wait_for()
+    wait_on_page(page, outbox, "How was order 4?")
+
     processes = demo.children(recursive=True)
     demo.signal(signal.SIGINT, group=True)
     assert demo.wait() == 0
