@@ -10,8 +10,10 @@ import pytest
 from django.db import connection
 from django.urls import reverse
 from django.utils import timezone
-from django_tenants.utils import schema_context
+from django_tenants.utils import get_tenant_model, schema_context
 
+from django_jobs.events import catching_up
+from django_jobs.events.suppression import unwatched
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.libraries.orders.models import Order
@@ -24,20 +26,13 @@ pytestmark = pytest.mark.only_db("postgresql")
 TENANTS = ["acme", "globex"]
 
 
-@pytest.fixture(scope="module")
-def schemas(django_db_setup, django_db_blocker):
-    from tests.libraries.customers.models import Customer
-
-    with django_db_blocker.unblock():
-        for name in TENANTS:
-            Customer(schema_name=name).save(verbosity=0)
-
-
 @pytest.fixture(autouse=True)
-def orders(schemas, transactional_db):
+def orders(transactional_db):
     """Each tenant's order 1, which bears the tenant's name and has a job for its creation."""
     created = {}
     for name in TENANTS:
+        # Its schema is made once, and outlives the row.
+        get_tenant_model()(schema_name=name).save(verbosity=0)
         with schema_context(name):
             created[name] = Order.objects.create(pk=1, name=name)
     yield created
@@ -112,6 +107,15 @@ def test_each_tenants_record_has_a_timer_of_its_own():
     assert [row.result for row in Job.objects.filter(name=jobs.name_now.name, state="done")] == [
         "acme"
     ]
+
+
+def test_catching_up_with_timers_finds_each_tenants_schema():
+    for tenant in TENANTS:
+        with schema_context(tenant), unwatched():
+            Order.objects.update(due_at=timezone.now() + timedelta(days=1))
+    Job.objects.all().delete()
+    catching_up.scan_everything()
+    assert [job_of(tenant).name for tenant in TENANTS] == [jobs.name_now.name] * 2
 
 
 def test_one_worker_runs_each_job_in_its_tenants_schema():
