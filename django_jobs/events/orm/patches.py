@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import django
+from django.apps import apps
 from django.core import checks
 from django.core.serializers.base import DeserializedObject
 from django.db.migrations import Migration
@@ -54,22 +55,16 @@ class Patch(NamedTuple):
     find_handlers: Callable[[Any], tuple[Handler, ...]] = _of_query
 
 
+SAVE_BASE = Patch(
+    Model,
+    "save_base",
+    "raw, force_insert, force_update, using, update_fields",
+    save.save_base,
+    _that_may_raise,
+)
 PATCHES = [
     # save(), create(), get_or_create(), update_or_create()
-    Patch(
-        Model,
-        "save",
-        "force_insert, force_update, using, update_fields",
-        save.spare_transaction,
-        _that_may_raise,
-    ),
-    Patch(
-        Model,
-        "save_base",
-        "raw, force_insert, force_update, using, update_fields",
-        save.spare_transaction,
-        _that_may_raise,
-    ),
+    SAVE_BASE,
     Patch(
         Model,
         "_save_parents",
@@ -117,7 +112,9 @@ def install() -> None:
         checks.register(check_django, "django_jobs")
         # The wrappers rely on each other, so it is all of them or none.
         if all(hasattr(patch.owner, patch.name) for patch in PATCHES):
-            for patch in PATCHES:
+            # A library may have given a model a save_base() that calls Django's as it was before.
+            models = [model for model in apps.get_models() if "save_base" in vars(model)]
+            for patch in (*PATCHES, *(SAVE_BASE._replace(owner=model) for model in models)):
                 setattr(patch.owner, patch.name, _wrap(patch))
 
 

@@ -42,8 +42,7 @@ class SavePlan(NamedTuple):
     only_jobs: bool
 
 
-def spare_transaction(call: Intercepted) -> Any:
-    """Wraps both save() and save_base(), as a library may hold on to either from before we did."""
+def save_base(call: Intercepted) -> Any:
     try:
         return call.proceed()
     except Exception:
