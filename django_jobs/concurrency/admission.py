@@ -18,6 +18,7 @@ from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Timer
+from django_jobs.models.fields import to_utc
 from django_jobs.store.outcomes import DEPLOY_WINDOW
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify
@@ -58,6 +59,22 @@ class Pass:
     def come_back(self, subject: str, delay: float, **fields: Any) -> None:
         due = self.now + timedelta(seconds=delay)
         self.timers.append(Timer(subject=subject, due_at=due, **fields))
+
+    def save_timers(self) -> None:
+        """Leave out a later look at what an earlier timer brings a pass to, or they add up."""
+        looks = [t for t in self.timers if t.kind == Timer.Kind.WAKE and t.due_at > self.now]
+        soonest: dict[str, datetime] = {}
+        for subjects in chunks({timer.subject for timer in looks}):
+            stored = Timer.objects.filter(
+                subject__in=subjects, kind=Timer.Kind.WAKE, due_at__gt=self.now
+            )
+            soonest |= stored.order_by("-due_at").values_list("subject", "due_at")
+        needless = {
+            id(timer)
+            for timer in looks
+            if timer.subject in soonest and to_utc(soonest[timer.subject]) <= timer.due_at
+        }
+        Timer.objects.bulk_create(timer for timer in self.timers if id(timer) not in needless)
 
     def knows(self, name: str, enqueued_at: datetime, subject: str) -> bool:
         """During a deploy, leave a new job to a worker that knows its options."""

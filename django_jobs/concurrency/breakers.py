@@ -42,17 +42,17 @@ def tripped(limits: Mapping[str, Limit | None]) -> dict[str, LimitState]:
     return states
 
 
-def next_probe(turn: Pass, state: LimitState, queue_name: str) -> list[int]:
-    """If a probe is due, choose it from the queue's waiting jobs. Returns its id, or nothing."""
-    if turn.hurry and turn.hurries(queue_name) and state.pk not in turn.hurry.probed:
+def next_probe(turn: Pass, state: LimitState, queue_names: Sequence[str]) -> list[int]:
+    """If a probe is due, choose it from these queues' waiting jobs. Returns its id, or nothing."""
+    hurried = list(filter(turn.hurries, queue_names))
+    if turn.hurry and hurried and state.pk not in turn.hurry.probed:
         turn.hurry.probed.add(state.pk)
+        queue_names = hurried
     elif state.probe_at > turn.now:
         return []
-    if not turn.is_open(queue_name):
-        turn.come_back(state.pk, FIRST_WAIT)
-        return []
     line = Job.objects.filter(limit_hash=state.pk, stage=Stage.WAITS_FOR_LIMIT)
-    waiting = line.filter(queue_name=queue_name).order_by("id").values_list("id", flat=True)
+    line = line.filter(queue_name__in=list(filter(turn.is_open, queue_names)))
+    waiting = line.order_by("id").values_list("id", flat=True)
     # A job with one attempt never starts twice, so a failed probe would be the end of it.
     once = [n for n, known in list(registry.definitions.items()) if known.options.max_attempts == 1]
     for choice in (waiting.exclude(name__in=once), waiting):
@@ -62,6 +62,12 @@ def next_probe(turn: Pass, state: LimitState, queue_name: str) -> list[int]:
             state.save(update_fields=["probes", "probe_job_id", "probe_at"])
             return [job_id]
     return []
+
+
+def next_look(state: LimitState, now: datetime) -> datetime:
+    """When to look for a probe again. One that is overdue waits for a queue to open."""
+    due: datetime = state.probe_at
+    return due if due > now else now + timedelta(seconds=FIRST_WAIT)
 
 
 def count(attempts: Sequence[tuple[Row, Report]]) -> set[int]:

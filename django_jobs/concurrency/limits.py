@@ -55,6 +55,8 @@ class Choice(NamedTuple):
     ids: Sequence[int]
     next_id: int | None = None
     wake_at: datetime | None = None
+    # Whether the next pass may find more to admit.
+    may_go_on: bool = False
 
 
 def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
@@ -67,17 +69,23 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
     used, tripped = room.usage(limits, turn.now), breakers.tripped(limits)
     room.condense(limits, used, turn.now)
 
-    rooms, choices = {}, {}
+    rooms, choices, probing = {}, {}, defaultdict(list)
     for leader in leaders:
         limit_hash, hurries = leader.limit_hash, turn.hurries(leader.queue_name)
         free = used[limit_hash].room(limits[limit_hash], turn.now, hurries)
         if limit_hash not in tripped:
             rooms[leader] = free
         elif free.jobs and not used[limit_hash].running:
-            probe = breakers.next_probe(turn, tripped[limit_hash], leader.queue_name)
-            choices[leader] = Choice(probe, leader.id, tripped[limit_hash].probe_at)
+            probing[limit_hash].append(leader)
         else:
             choices[leader] = Choice([], leader.id, free.grows_at)
+    for limit_hash, same in probing.items():
+        state = tripped[limit_hash]
+        probe = breakers.next_probe(turn, state, [leader.queue_name for leader in same])
+        # Each leader gets a `wake_at`, since one of them may be the probe and lose its own.
+        for leader in same:
+            ids = probe if leader is same[0] else []
+            choices[leader] = Choice(ids, leader.id, breakers.next_look(state, turn.now))
     _carry_out(turn, choices | _choose(turn, _less_candidates(turn, rooms)))
 
 
@@ -133,10 +141,8 @@ def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
         elif leader in crowded and leader not in shared:
             choices[leader] = Choice(ids[:-1], ids[-1], free.grows_at)
         else:
-            choices[leader] = Choice(
-                _in_turns(turn, leader, free.jobs) if leader in shared else ids
-            )
-            turn.come_back(leader.limit_hash, 0)
+            ids = _in_turns(turn, leader, free.jobs) if leader in shared else ids
+            choices[leader] = Choice(ids, may_go_on=True)
     return choices
 
 
@@ -167,6 +173,8 @@ def _carry_out(turn: Pass, choices: Mapping[Leader, Choice]) -> None:
     for leader, choice in choices.items():
         if not locked.keys() >= set(wanted[leader]):
             turn.come_back(leader.limit_hash, rows.LOCKED_FOR)
+        elif choice.may_go_on:
+            turn.come_back(leader.limit_hash, 0)
         admitted += [locked[job_id] for job_id in choice.ids if job_id in locked]
         row = locked.get(choice.next_id or 0)
         if row and row.id not in choice.ids and row.wake_at != choice.wake_at:

@@ -82,7 +82,7 @@ def _make_pass(
         workflow_timers.look_at({job for _, kind, _, job in timers if kind == Timer.Kind.WORKFLOW})
         turn = Pass(now, _open_queues(), hurry)
         admit(turn, set(filter(None, subjects)))
-        Timer.objects.bulk_create(turn.timers)
+        turn.save_timers()
         return bool(woken or timers)
 
 

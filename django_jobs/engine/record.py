@@ -133,7 +133,8 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
             row.finished_at = ended_at if row.state in ENDED else None
             recorded.others.append((report, row))
         changed.append(row)
-        if was_admitted and row.state != "queued":
+        if was_admitted:
+            # Also one that is only put back, since jobs of other queues have waited for it.
             released.append(row)
             if outcome.kind not in NOT_STARTED:
                 ran.append(row)

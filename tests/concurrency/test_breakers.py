@@ -97,3 +97,15 @@ def test_run_jobs_ends_while_every_probe_fails_and_goes_on_afterwards():
 def test_a_breaker_is_a_whole_number(breaker):
     with pytest.raises(ValueError, match="breaker must be a whole number"):
         Limit("crm", breaker=breaker)
+
+
+def test_probes_come_from_each_queue_in_turn(later):
+    jobs.guarded.using(queue_name="a").enqueue()
+    trip()
+    queue_names = set()
+    for _ in range(7):
+        later(300)
+        [probe] = start()
+        end([probe], ERROR)
+        queue_names.add(probe.queue_name)
+    assert queue_names == {"a", "default"}
