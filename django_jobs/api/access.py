@@ -29,7 +29,11 @@ class Viewer:
 
     def redactor(self, job: Job) -> JobRedactor:
         """The job's redactor, which also masks the records that this user may not view."""
-        return JobRedactor(job.name, job.payload, self.may_view)
+        redactor = JobRedactor(job.name, job.payload, self.may_view)
+        if job.state == "cancelled" and not (job.started_at or job.earlier_attempts):
+            # It never loaded its records, and its only text is ours, such as "Merged into job #7."
+            redactor.withheld_for = []
+        return redactor
 
     def may_view(self, label: str) -> bool:
         label = str(label)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from django.utils.translation import gettext
+
 from django_jobs.api import registry
 from django_jobs.exceptions import PayloadError
 from django_jobs.serialization import codec
@@ -22,7 +24,11 @@ _NOTEWORTHY = re.compile(rf'{PAYLOAD_PATTERN}|"\$":"(record|event|str|bytes)"')
 
 
 class JobRedactor(Redactor):
-    """Knows the secrets in a job's arguments, defaults and envelope, whatever its row holds."""
+    """Knows the secrets in a job's arguments, defaults and envelope, whatever its row holds.
+
+    A record among the arguments is stored by its key alone, so there is no telling which words of
+    an error or a result come from it. Whoever may not view that record is shown neither.
+    """
 
     def __init__(
         self, name: str, payload: str, may_view: Callable[[str], bool] = lambda label: True
@@ -40,7 +46,11 @@ class JobRedactor(Redactor):
             _NOTEWORTHY.search(payload.lower()) or any(map(is_secret, self._named or ()))
         )
         if not self._is_harmless:
-            self.learn([self._named, self.envelope])
+            self.learn(self._named)
+        # Only arguments count: a context may put the user who acted into every job.
+        self.withheld_for = sorted(self._hidden_references)
+        if not self._is_harmless:
+            self.learn(self.envelope)
         self.learn(constants.get(name))
         if definition := registry.find(name):
             for parameter in definition.signature.parameters.values():
@@ -57,6 +67,12 @@ class JobRedactor(Redactor):
             shown = {name: self._masked(value, name) for name, value in shown.items()}
         return shown | dict.fromkeys(self._unnamed, MASK)
 
+    def text(self, text: str) -> str:
+        if text and self.withheld_for:
+            models = ", ".join(self.withheld_for)
+            return gettext("Hidden: you need the permission to view %s.") % models
+        return super().text(text)
+
     def learn_steps(self, steps: Iterable[tuple[str, str]]) -> None:
         """Learn the secrets in steps' names and stored results, which the rest may repeat."""
         for name, text in steps:
@@ -72,7 +88,8 @@ class JobRedactor(Redactor):
         value = codec.loads(text, codec.unloaded)
         # A number from `purge_tokens` or `reset_password` is a count or an id.
         is_count = isinstance(value, int) and abs(value) < 1000
-        return self.value(value, "" if is_count else name)
+        shown = self.value(value, "" if is_count else name)
+        return self.text(text) if self.withheld_for and value is not None else shown
 
     def _by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if definition := registry.find(self.name):

@@ -62,6 +62,8 @@ class Redactor:
         self.may_view = may_view
         self._secrets: set[str | bytes] = set()
         self._finder = spellings.Finder()
+        # The labels of the records met so far that fail `may_view`, and have only their key here.
+        self._hidden_references: set[str] = set()
 
     @property
     def has_secrets(self) -> bool:
@@ -73,8 +75,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Mask before cutting or wrapping the text, which would leave a part of a secret."""
-        spans = chain(self._finder.spans(text), spellings.labelled_spans(text))
-        return spellings.replace_spans(text, spans, MASK)
+        return self._without_secrets(text)
 
     def value(self, value: Any, name: str = "") -> Any:
         """A masked copy for showing, with placeholders for records and objects.
@@ -89,6 +90,10 @@ class Redactor:
         if not self.has_secrets and all(self.text(t) == t for t in stand_ins.texts_of(error)):
             return error
         return stand_ins.copy(error, self.text)
+
+    def _without_secrets(self, text: str) -> str:
+        spans = chain(self._finder.spans(text), spellings.labelled_spans(text))
+        return spellings.replace_spans(text, spans, MASK)
 
     def _masked(self, value: Any, name: str = "") -> Any:
         return self._rebuild(value, _PUBLIC.under(name), self._mask_leaf)
@@ -116,14 +121,14 @@ class Redactor:
         if isinstance(leaf, str) and not self._secrets and leaf.isalnum():
             return leaf
         if isinstance(leaf, bytes | bytearray):
-            shown = self.text(leaf.decode(errors="surrogateescape"))
+            shown = self._without_secrets(leaf.decode(errors="surrogateescape"))
             return shown.encode(errors="surrogateescape")
         if isinstance(leaf, _NUMBERS):
             digits = _as_text(leaf)
             return MASK if len(digits) >= spellings.SHORTEST and digits in self._secrets else leaf
         if isinstance(leaf, models.Model):
             return leaf
-        shown = self.text(str(leaf))
+        shown = self._without_secrets(str(leaf))
         return leaf if shown == str(leaf) else shown
 
     def _rebuild(
@@ -174,6 +179,8 @@ class Redactor:
         is_secret_pk = secrecy.text or is_hidden or has_secret_pk(record.label)
         record = replace(record, pk=inner(record.pk, Secrecy(text=is_secret_pk)))
         if type(record) is Reference:
+            if is_hidden:
+                self._hidden_references.add(str(record.label))
             return record
         inside = Secrecy(is_hidden, is_hidden)
         data, changes = (

@@ -105,3 +105,27 @@ def test_a_records_values_and_link_need_the_permission_to_view_it(staff, monkeyp
 
     assert seen(staff("view_job")) == [False] * 5
     assert seen(staff("view_job", "view_customer")) == [True] * 5
+
+
+@job(max_attempts=1)
+def greet(customers, fails):
+    (customer,) = customers
+    name = current_job().step("read", lambda: {customer.name: 1})
+    if fails:
+        raise ValueError(f"Refused {customer.name}")
+    return name
+
+
+@pytest.mark.parametrize("fails", [True, False])
+def test_what_a_job_quotes_from_a_record_argument_needs_the_permission_too(staff, fails):  # noqa: F811
+    row = greet.enqueue([Customer.objects.create(name="Lovelace")], fails)
+    run_jobs(raise_errors=False)
+    Customer.objects.all().delete()
+
+    def seen(client):
+        text = "".join(client.get(url).text for url in (page_of(row), *PAGES))
+        is_found = row.pk in listed(client, q="lovelace")
+        return "Lovelace" in text, is_found, "permission to view backoffice.customer" in text
+
+    assert seen(staff("view_job")) == (False, False, True)
+    assert seen(staff("view_job", "view_customer")) == (True, fails, False)
