@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import ast
 import inspect
+import logging
 import os
 import sys
 import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -27,7 +29,10 @@ from django_jobs.api import discovery
 from django_jobs.utils.project import globals_of, settings_package
 from django_jobs.utils.text import did_you_mean
 
+logger = logging.getLogger("django_jobs")
+
 _DECLARING = ("watch", "schedule")
+_MOVE_THEM = "Move them to the top level of an installed app's jobs.py."
 # The modules that declared events while they were being imported, after start-up.
 _late_modules: set[str] = set()
 
@@ -46,6 +51,22 @@ def note_declaration(**kwargs: Any) -> None:
         if frame.f_code.co_name == "<module>" and getattr(spec, "_initializing", False):
             _late_modules.add(frame.f_globals["__name__"])
             return
+    if not is_class_body and any(map(_handles_request, frames)):
+        _warn_of_request(f"{frames[0].f_globals.get('__name__')}.{frames[0].f_code.co_qualname}")
+
+
+@cache
+def _warn_of_request(function: str) -> None:
+    """For what the check cannot tell by reading, such as a helper that a view calls."""
+    logger.warning(
+        "%s declared events during a request, so they count only in this process. %s",
+        function,
+        _MOVE_THEM,
+    )
+
+
+def _handles_request(frame: FrameType) -> bool:
+    return "request" in frame.f_code.co_varnames[: frame.f_code.co_argcount]
 
 
 def check_layout() -> Iterator[checks.CheckMessage]:
@@ -60,7 +81,9 @@ def check_layout() -> Iterator[checks.CheckMessage]:
             hint="Import it everywhere by the name that its app has in INSTALLED_APPS.",
             id="django_jobs.W003",
         )
-    modules = {*_late_modules, *_unimported_modules()}.difference(*twins)
+    uses = {module: _uses(file, _DECLARING) for module, file in _project_modules()}
+    unimported = (module for module in uses if uses[module] and module not in sys.modules)
+    modules = {*_late_modules, *unimported}.difference(*twins)
     for module in sorted(filter(discovery.may_declare, modules)):
         yield checks.Warning(
             f"{module} declares events or schedules, but is not imported at start-up. They count "
@@ -68,6 +91,14 @@ def check_layout() -> Iterator[checks.CheckMessage]:
             hint="Move them to an installed app's jobs.py, or import the module from there.",
             id="django_jobs.W002",
         )
+    for module in sorted(uses.keys() - modules):
+        for function in sorted(uses[module] - {""}):
+            yield checks.Warning(
+                f"{module}.{function} declares events or schedules while it handles a request. "
+                "They count only in a process that has served one.",
+                hint=_MOVE_THEM,
+                id="django_jobs.W002",
+            )
     known = [name for app in apps.get_app_configs() for name in (app.name, app.label)]
     for name in sorted(discovery.skipped_names().difference(known)):
         yield checks.Warning(
@@ -94,28 +125,29 @@ def _names_of_one_file() -> Iterator[list[str]]:
         if isinstance(file, str) and isinstance(name, str) and not name.endswith("main__"):
             names[os.path.abspath(file)].add(name)
     for file, several in names.items():
-        if len(several) > 1 and _declares(Path(file), (*_DECLARING, "job")):
+        if len(several) > 1 and _uses(Path(file), (*_DECLARING, "job")):
             yield sorted(several)
 
 
-def _unimported_modules() -> Iterator[str]:
-    """Those of the project's own packages, as opposed to installed ones, that declare something."""
+def _project_modules() -> Iterator[tuple[str, Path]]:
+    """The modules that mention django_jobs, in the project's own packages but not in libraries."""
     libraries = [sysconfig.get_path(name) for name in ("purelib", "platlib")]
     packages = {settings_package(), *(app.name for app in discovery.searched_apps())}
     for package in filter(discovery.may_declare, packages - {"django_jobs"}):
         folders = globals_of(package).get("__path__", ())
         own = [f for f in folders if not any(map(Path(f).is_relative_to, libraries))]
-        for module, file in discovery.modules_that_use_us(package, own):
-            if module not in sys.modules and _declares(file, _DECLARING):
-                yield module
+        yield from discovery.modules_that_use_us(package, own)
 
 
-def _declares(file: Path, functions: tuple[str, ...]) -> bool:
-    """Whether the file uses one of these functions of ours, under whichever name."""
+def _uses(file: Path, functions: tuple[str, ...]) -> set[str]:
+    """Where the file uses one of these functions of ours, under whichever name.
+
+    A use counts under the name of the function around it that takes a `request`, or else under "".
+    """
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (OSError, SyntaxError, ValueError):
-        return False
+        return set()
     spellings = set()
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("django_jobs"):
@@ -124,5 +156,16 @@ def _declares(file: Path, functions: tuple[str, ...]) -> bool:
         elif isinstance(node, ast.Import):
             ours = [a.asname or a.name for a in node.names if a.name == "django_jobs"]
             spellings |= {f"{module}.{name}" for module in ours for name in functions}
-    used = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
-    return bool(spellings) and any(ast.unparse(node) in spellings for node in used)
+    if not spellings:
+        return set()
+    names = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+    places: dict[ast.AST, str] = {node: "" for node in names if ast.unparse(node) in spellings}
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and _takes_request(node):
+            calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call))
+            places |= {call.func: node.name for call in calls if call.func in places}
+    return set(places.values())
+
+
+def _takes_request(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return any(parameter.arg == "request" for parameter in function.args.args)

@@ -78,6 +78,39 @@ def test_a_check_names_each_module_whose_declarations_do_not_count_once(manage):
     ]
 
 
+def test_a_declaration_in_a_request_is_named_by_the_check_or_else_by_the_log(manage):
+    files = {
+        "shop/jobs.py": """
+            from django_jobs import job, watch
+
+            @job
+            def welcome(event): ...
+
+            def declare(label):
+                watch(label, create=[welcome])
+
+            declare("auth.User")
+        """,
+        "shop/views.py": """
+            from django_jobs import watch
+            from shop.jobs import declare, welcome
+
+            def direct(request):
+                watch("auth.Group", create=[welcome])
+
+            def indirect(request):
+                declare("auth.Group")
+        """,
+    }
+    code = (
+        "from shop import views; from django.core import checks;"
+        "print(*checks.run_checks(), sep='\\n'); views.indirect(None); views.indirect(None)"
+    )
+    output = manage(files, "shell", "-v0", "-c", code)
+    assert output.count("W002") == output.count("(django_jobs.W002) shop.views.direct ") == 1
+    assert output.count("shop.jobs.declare declared events during a request") == 1
+
+
 def test_a_jobs_module_for_another_queue_can_be_skipped_as_its_error_says(manage):
     files = {"shop/jobs.py": "import an_absent_queue"}
     output = manage(files, "check")
