@@ -1,5 +1,6 @@
 import django
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
 
@@ -13,11 +14,13 @@ class JobsConfig(AppConfig):
         from django_jobs.api import conf, discovery, layout
         from django_jobs.concurrency import holds  # noqa: F401
         from django_jobs.contrib import celery
+        from django_jobs.engine import rekeying
         from django_jobs.events import declarations
         from django_jobs.housekeeping import tasks
         from django_jobs.store import wakeups
 
         wakeups.listener = drivers.notify
+        post_migrate.connect(rekeying.after_migrate, self)
         events.install()
         scheduler.install()
         tasks.register()

@@ -2,6 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.core.management import call_command
 
 from django_jobs import batch, enqueue_many
 from django_jobs.api import scopes
@@ -93,6 +94,31 @@ def test_a_records_events_keep_their_order_with_and_without_a_tenant():
         stages.append([row.args[0].data["stage"] for row in running])
         end(running)
     assert stages == [[1], [2], [3], [4]]
+
+
+def test_events_that_wait_through_an_upgrade_stay_ahead_of_new_ones(monkeypatch):
+    deal, stages = Deal.objects.create(), []
+
+    def write(stage):
+        with tenant("acme"):
+            Deal.objects.filter(pk=deal.pk).update(stage=stage)
+
+    with monkeypatch.context() as version_1:
+        version_1.setattr(scopes, "of_record", lambda scope, model, using: scope)
+        write(1)
+        write(2)
+    running = start()
+    Job.objects.update(scope_hash=None)
+    old_key = Job.objects.earliest("id").key_hash
+    call_command("migrate", verbosity=0)
+    write(3)
+    assert not start()
+    assert len({old_key, *Job.objects.values_list("key_hash", flat=True)}) == 2
+    while running:
+        stages.append([row.args[0].data["stage"] for row in running])
+        end(running)
+        running = start()
+    assert stages == [[1], [2], [3]]
 
 
 def test_updates_merge_only_within_one_tenant():

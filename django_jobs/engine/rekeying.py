@@ -1,0 +1,61 @@
+"""Giving a tenant's hash, and today's key, to the keyed jobs that were stored without the former.
+
+Version 1 made the tenant part of every event's key, whereas the events of a row in a shared table
+now have one key. Left alone, a waiting job and a new one for the same record would be in two lines,
+and could overlap or swap places. This is no migration, since keys depend on the project's code.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from django.core.exceptions import FieldDoesNotExist
+
+from django_jobs.api import keys, registry, scopes
+from django_jobs.api.calls import Call
+from django_jobs.db import clock
+from django_jobs.db.connection import chunks, write_transaction
+from django_jobs.models import Job, Timer
+from django_jobs.models.base import alias
+from django_jobs.serialization import payload
+from django_jobs.serialization.event import Event
+
+_MAY_STILL_RUN = ("scheduled", "blocked", "queued", "running", "failed")
+
+
+def after_migrate(using: str, apps: Any = None, **kwargs: Any) -> None:
+    if apps is None or using != alias() or not scopes.scoped_contexts():
+        return
+    try:
+        apps.get_model("django_jobs", "Job")._meta.get_field("scope_hash")
+    except (LookupError, FieldDoesNotExist):
+        return  # The tables are at an earlier migration.
+    jobs = Job.objects.filter(state__in=_MAY_STILL_RUN, key_hash__isnull=False, scope_hash=None)
+    for ids in chunks(list(jobs.order_by("id").values_list("id", flat=True))):
+        with write_transaction():
+            for job_id in ids:
+                _update(job_id)
+
+
+def _update(job_id: int) -> None:
+    job = Job.objects.filter(pk=job_id)
+    columns = ("name", "payload", "record_hash", "key_hash")
+    for name, text, record_hash, old in job.select_for_update().values_list(*columns):
+        scope = scopes.of_payload(text)
+        new = (scope and _key_of_event(name, text, record_hash, scope)) or old
+        job.update(scope_hash=scopes.hash_of(scope), key_hash=new)
+        if new != old:
+            Timer.objects.filter(subject=old).update(subject=new)
+            Timer.objects.create(subject=new, due_at=clock.now())
+
+
+def _key_of_event(name: str, text: str, record_hash: str | None, scope: scopes.Scope) -> str | None:
+    args, kwargs, _ = payload.decode_or_empty(text)
+    if kwargs or list(map(type, args)) != [Event] or not (definition := registry.find(name)):
+        return None
+    call = Call(name, "", 0, text, record_hash=record_hash)
+    # The job's signature, its key or the event's model may have changed while it waited.
+    with suppress(TypeError, ValueError, LookupError):
+        keys.assign(call, definition, definition.named(args, {}, defaults=True), args[0], scope)
+    return call.key_hash
