@@ -10,10 +10,9 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import alerts, checks, drivers, events, scheduler  # noqa: F401
+        from django_jobs import alerts, checks, contrib, drivers, events, scheduler  # noqa: F401
         from django_jobs.api import conf, discovery, layout
         from django_jobs.concurrency import holds  # noqa: F401
-        from django_jobs.contrib import celery
         from django_jobs.engine import rekeying
         from django_jobs.events import declarations
         from django_jobs.housekeeping import tasks
@@ -28,6 +27,6 @@ class JobsConfig(AppConfig):
             from django_jobs import backend  # noqa: F401
         discovery.import_declarations()
         declarations.changed.connect(layout.note_declaration)
-        celery.install()
+        contrib.install()
         # From here on, bad settings raise.
         conf.get.cache_clear()
