@@ -1,5 +1,6 @@
 """The same behaviour on every driver. The scenarios of one driver share a worker."""
 
+import re
 from contextlib import suppress
 from datetime import timedelta
 
@@ -112,8 +113,8 @@ def test_jobs_behave_the_same(driver, request, settings, worker):
     all_done()
     assert len(marks()) == len(set(marks()))
     if driver != "sync":
-        [warning] = [line for line in process.output.splitlines() if "WARNING" in line]
-        assert "flaky" in warning
+        warnings = re.findall(r"WARNING (\S+)", process.output)
+        assert warnings == [jobs.flaky.name, jobs.needs.name]
 
 
 @pytest.mark.once
