@@ -66,7 +66,8 @@ class Action:
                 ids = [pk for pk, state in rows.select("id, state", chunk) if state in part.states]
                 if self is CANCEL:
                     changed = controls.cancel(controls.exactly(ids), part.states & self.states)
-                    stopping += min(changed, len(ids) - _count_in("cancelled", ids))
+                    if "running" in part.states:
+                        stopping += min(changed, len(ids) - _count_in("cancelled", ids))
                 else:
                     changed = self.perform(controls.exactly(ids))
                 count, unchanged = count + changed, unchanged if changed else ids

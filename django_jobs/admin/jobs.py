@@ -40,8 +40,9 @@ class JobAdmin(PageAdmin):
         viewer, jobs = self.viewer(request), self.get_queryset(request)
         filters = Filters(request.GET, viewer)
         page = filters.page(jobs) if filters.is_valid() else Page([])
-        given, counts = filters.given, monitoring.counts()
+        given = filters.given
         state, narrowed = given.get("state", ""), bool(given.keys() - {"state"})
+        counts = {} if narrowed else monitoring.counts()
         total = page.total if narrowed else counts.get(state)
         if filters.is_valid() and not page.ids and (url := _instead(request, filters, jobs, total)):
             return HttpResponseRedirect(url)
@@ -52,7 +53,7 @@ class JobAdmin(PageAdmin):
             filters=filters,
             given=given,
             narrowed=narrowed,
-            tabs=[(value, label, counts[value]) for value, label in State.choices],
+            tabs=[(value, label, counts.get(value)) for value, label in State.choices],
             names=sorted((names | {given.get("name", "")}) - {""}),
             queues=sorted({given.get("queue", ""), *queue_names()} - {""}),
             page=page,

@@ -69,12 +69,12 @@ def count(state: str, most: int, queue_name: str | None = None) -> tuple[int, in
     return int(number), first_id
 
 
-def count_done(most: int) -> tuple[int, int]:
-    """Of the last `most` jobs to end: how many are done, and how many there are."""
+def count_done(most: int, is_from_oldest: bool = False) -> tuple[int, int]:
+    """Of the last or first `most` jobs to end: how many are done, and how many there are."""
     found = fetch(f"""
         SELECT COUNT(CASE WHEN state = 'done' THEN 1 END), COUNT(*) FROM (
             SELECT state FROM {JOBS} WHERE finished_at IS NOT NULL
-            ORDER BY finished_at DESC {dialect().limit(most)}
+            ORDER BY finished_at {"ASC" if is_from_oldest else "DESC"} {dialect().limit(most)}
         ) AS ended""")[0]
     return int(found[0]), int(found[1])
 

@@ -39,7 +39,7 @@ MANY_RETRIES = 10
 KINDS = (
     *("no_worker", "no_working_worker", "stuck_worker", "silent_worker", "draining_worker"),
     *("unserved_queue", "long_wait", "paused_queue", "tripped_breaker", "limit_wait", "key_wait"),
-    *("failing_job", "failed_jobs", "late_schedule", "paused_schedule", "failed_chore"),
+    *("failing_job", "failed_jobs", "late_schedule", "paused_schedule", "failed_task"),
     *("nobody_to_alert", "alerts_unsent"),
 )
 _WORKERS, _QUEUES = "overview#dj-workers", "overview#dj-queues"
@@ -228,7 +228,7 @@ def _of_schedules() -> Iterator[Problem]:
         elif schedule.failed and schedule.builtin:
             # A maintenance task is no job, so nothing else would report it.
             message = _('The housekeeping task "%s" failed.') % name
-            yield Problem("failed_chore", name, message, schedule.error, "schedule", is_mailed=True)
+            yield Problem("failed_task", name, message, schedule.error, "schedule", is_mailed=True)
     by_hand = stored_by_kind()["paused"].filter(orphaned_at=None)
     if paused := status.count(by_hand):
         name = by_hand.values_list("name", flat=True)[0]

@@ -63,6 +63,9 @@ def counts() -> dict[str, Count]:
     found = {state: count_in(state) for state in State.values if state != "done"}
     most = CAP + 1 + found["failed"] + found["cancelled"]
     done, ended = counting.count_done(most)
+    if done <= CAP and ended == most:
+        # After a storm of failures, the done jobs are at the other end.
+        done = max(done, counting.count_done(CAP + 1, is_from_oldest=True)[0])
     found["done"] = Count.of(done, CAP, exact=ended < most)
     return {state: found[state] for state in State.values}
 

@@ -137,7 +137,7 @@ def test_a_job_that_is_being_retried_is_not_pruned(transactional_db, later):
 
 
 @pytest.mark.only_db("postgresql", "mariadb", "mysql")
-def test_a_chore_that_meets_a_lock_stays_due_and_has_not_failed(transactional_db):
+def test_a_task_that_meets_a_lock_stays_due_and_has_not_failed(transactional_db):
     ended()
     service = MaintenanceService()
     with transaction.atomic():
@@ -196,7 +196,7 @@ def test_there_is_no_session_task_without_the_app(settings, monkeypatch):
     assert "housekeeping.sessions" not in MaintenanceService().tasks
 
 
-def test_a_failing_chore_shows_and_stops_no_other(settings, caplog):
+def test_a_failing_task_shows_and_stops_no_other(settings, caplog):
     settings.SESSION_ENGINE = "no.such.engine"
     ended()
     MaintenanceService().step()
