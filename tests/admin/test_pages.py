@@ -155,7 +155,7 @@ def test_another_locale_changes_no_id_and_no_moment(admin_client, settings, use_
 
 def test_counts_are_written_as_the_language_does(admin_client, settings):
     settings.LANGUAGE_CODE = "de"
-    stored(1001)
+    stored(1001, failure_hash=1)
 
     for url in (OVERVIEW, JOBS, FAILURES):
         text = admin_client.get(url).text

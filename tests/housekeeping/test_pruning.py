@@ -215,5 +215,6 @@ def test_idle_housekeeping_is_rare_however_many_workers_there_are(request, db_na
             request.getfixturevalue("time").pass_(seconds=10)
             for service in services:
                 service.step()
-    assert sum("django_jobs_job" in query["sql"] for query in queries) == (4 if db_name == "mariadb" else 3)
+    of_jobs = [query for query in queries if "django_jobs_job" in query["sql"]]
+    assert len(of_jobs) == (4 if db_name in ("mariadb", "mysql") else 3)
     assert not Schedule.objects.filter(next_run_at__lte=clock.now()).exists()
