@@ -46,6 +46,8 @@ _ARE_JOBS_RUNNING = """
     SELECT EXISTS (SELECT 1 FROM django_jobs_worker)
        AND EXISTS (SELECT 1 FROM django_jobs_job WHERE state IN ('queued', 'running'))
 """
+# It needs the write lock but no table, and at most gives a free page back to the file system.
+_HARMLESS_WRITE = "PRAGMA incremental_vacuum(1)"
 _READS = re.compile(
     r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+"
     r"(?:SELECT|VALUES|WITH(?!.*\b(?:INSERT|UPDATE|DELETE|REPLACE\s+INTO)\b))",
@@ -144,13 +146,22 @@ class Transaction:
             execute()
         elif _READS.match(sql):
             if not self.has_lock and (self.wants_lock or len(self.reads) >= MAX_READS):
-                self._begin_again()
+                self._take_lock()
             execute()
             self.reads += [] if self.has_lock else [(sql, copy(params))]
         else:
             self._write(execute)
             return True
         return False
+
+    def _take_lock(self) -> None:
+        """By way of a write, since only its refusal proves that a rollback would undo nothing.
+
+        There may have been writes that we did not note: through the driver's own connection, or
+        by a statement that failed half way.
+        """
+        self._write(lambda: self.driver.execute(_HARMLESS_WRITE).fetchall())
+        self.has_lock = True
 
     def _write(self, execute: Callable[[], Any]) -> None:
         if self.is_stale:
@@ -169,8 +180,6 @@ class Transaction:
 
     def _begin_again(self) -> None:
         """Trade the snapshot for the write lock. Raises if what was read has changed."""
-        if self.is_stale:
-            raise _busy()
         now = f"'{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}'"
         # Workers change the queue all the time, and we lock before any read that a write rests on.
         reads = [read for read in self.reads if not _is_of_queue(read[0])]
@@ -210,6 +219,10 @@ class Cursor(SQLiteCursorWrapper):
         return self
 
     def executemany(self, query: str, param_list: Any) -> Self:
+        if not self.connection.in_transaction:
+            # Each row commits by itself, so there must be no reason for a second try.
+            self.session.cursors.discard(self)
+            self.session.release_cursors()
         # A second try needs the parameters again.
         self.session.run(query, None, partial(super().executemany, query, list(param_list)))
         return self

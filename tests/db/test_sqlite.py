@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import IntegrityError, OperationalError, connection, transaction
 from django.db.backends.signals import connection_created
 from django.db.models.functions import Now
 from django.http import HttpResponse
@@ -218,3 +218,45 @@ def test_an_earlier_receiver_can_use_a_new_connection(monkeypatch):
     finally:
         connection_created.disconnect(count)
     assert counts == [0]
+
+
+def write_past_django():
+    connection.connection.execute("INSERT INTO events_label (id) VALUES (1)")
+
+
+def write_until_an_error():
+    with pytest.raises(IntegrityError), connection.cursor() as cursor:
+        cursor.executemany("INSERT INTO events_label (id) VALUES (%s)", [(1,), (1,)])
+
+
+@pytest.mark.parametrize("write", [write_past_django, write_until_an_error])
+def test_taking_the_lock_never_undoes_a_write_that_went_unnoticed(write):
+    with transaction.atomic():
+        write()
+        list(Owner.objects.select_for_update())
+    assert Label.objects.count() == 1
+
+
+def test_select_for_update_takes_the_lock():
+    with transaction.atomic():
+        Owner.objects.count()
+        assert not is_write_locked()
+        list(Owner.objects.select_for_update())
+        assert is_write_locked()
+
+
+def test_executemany_repeats_no_row_when_a_worker_writes_between_two():
+    Owner.objects.bulk_create([Owner(), Owner(), Owner()])
+    half_read = Owner.objects.iterator(1)
+    next(half_read)
+
+    class AfterAnotherWrite:
+        def __conform__(self, protocol):
+            with connect(timeout=0) as other, suppress(sqlite3.OperationalError):
+                other.execute("INSERT INTO events_label (id) VALUES (-1)")
+            return 2
+
+    with connection.cursor() as cursor:
+        rows = [(1,), (AfterAnotherWrite(),)]
+        cursor.executemany("INSERT INTO events_label (id) VALUES (%s)", rows)
+    assert Label.objects.filter(pk__gt=0).count() == len(list(half_read)) == 2
