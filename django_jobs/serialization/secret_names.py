@@ -33,7 +33,7 @@ _OMITTED_FIELD = re.compile(r"(password|secret|token|credential|(?<![a-z])otp)s?
 # regard to case, and keeps to the syntax that all of the databases share.
 PAYLOAD_PATTERN = (
     "pass|pw|secret|token|cred|auth|otp|jwt|bearer|cookie|cv[vc]|session|card|pin|key"
-    '|/[^ /:]*:[^ /"]*@'
+    '|/[^ /:]*:[^ /"]*@|://[^ /:]*:[^ :"]*@'
 )
 
 

@@ -78,6 +78,10 @@ def replace_spans(text: str, spans: Iterable[Span], mask: str) -> str:
 # Secrets that the text around them gives away.
 
 _URL_PASSWORD = re.compile(r"""(?:://|:\\/\\/)[^\s/:"<>]{0,256}:(?!\d*[/?#])([^\s/"<>]{1,512})@""")
+# A slash in a password should be escaped, but generated ones are pasted in as they are.
+_URL_PASSWORD_WITH_SLASH = re.compile(
+    r"""://[^\s/:"<>\[]{0,256}:(?!\d+[/?#])([^\s:@"<>]{1,512})@"""
+)
 _AUTHORIZATION = re.compile(
     r"""(?i)authori[sz]ation\\?["']?\s?[:=,]\s?b?\\?["']?(?:bearer|basic|token) ([\w.~+/=-]+)"""
 )
@@ -91,7 +95,7 @@ def labelled_spans(text: str) -> Iterator[Span]:
     """Where a text has a URL's password, or a header, query parameter or item named as a secret."""
     if not (":" in text or "=" in text or "," in text):
         return
-    for pattern in (_URL_PASSWORD, _AUTHORIZATION):
+    for pattern in (_URL_PASSWORD, _URL_PASSWORD_WITH_SLASH, _AUTHORIZATION):
         for match in pattern.finditer(text):
             yield match.span(1)
     for pattern in (_QUERY_PARAMETER, _QUOTED_ITEM):

@@ -136,6 +136,13 @@ def test_any_urls_password_is_masked_and_other_text_is_left_alone():
     )
 
 
+def test_a_urls_password_is_masked_even_if_its_slash_is_not_escaped():
+    call = jobs.echo.prepare("rediss://:Zm9v/YmFy+x=@cache.example:6380/0")
+    redactor = JobRedactor(call.name, call.payload)
+    assert f"rediss://:{MASK}@cache.example:6380/0" in repr(redactor.arguments)
+    assert redactor.text("Wrong: Zm9v/YmFy+x=") == f"Wrong: {MASK}"
+
+
 def test_a_secret_is_masked_in_the_other_arguments_and_in_the_result():
     call = log_in.prepare({"opensesame": b"a opensesame"}, "opensesame")
     redactor = JobRedactor(call.name, call.payload)
