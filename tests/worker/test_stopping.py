@@ -9,6 +9,7 @@ from django_jobs.models import Job
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
 from tests.support import wait_for
+from tests.support.processes import IS_WINDOWS
 from tests.worker.watching import fresh, reaches, since, started
 
 
@@ -18,7 +19,8 @@ def times_out(how):
     reaches("failed", row)
     assert since(run.at) + 0.1 >= 1 and since(run.at) < 1 + 5
     assert row.last_error == "Timed out after 1 s."
-    assert f"in {how}" in row.history.get().traceback
+    # Windows has no signal with which to ask a process for its stacks before it is killed.
+    assert IS_WINDOWS or f"in {how}" in row.history.get().traceback
     return run
 
 
