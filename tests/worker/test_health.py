@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from django_jobs import enqueue_many
-from django_jobs.models import Job, Worker
+from django_jobs.models import Job
 from django_jobs.worker import pool
 from tests.apps.ops.helpers import jobs as command
 from tests.apps.worker import jobs, mischief
@@ -72,7 +72,7 @@ def test_a_worker_with_a_hung_thread_makes_way_for_a_fresh_one(start):
     reaches("done", jobs.quick.enqueue())
     cue()
     assert reaches("done", running).attempts == 1
-    wait_for(lambda: list(Worker.objects.values_list("state", flat=True)) == ["working"])
+    assert not worker_is("working").name.endswith(f":{process.pid}")
     assert process.stop() == 0
 
 
