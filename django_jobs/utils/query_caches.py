@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -14,13 +15,24 @@ T = TypeVar("T")
 
 def uncached(queryset: QuerySet[Any, T]) -> list[T]:
     """The rows as the database has them now."""
+    with _past_caches(queryset) as rows:
+        return list(rows)
+
+
+def uncached_count(queryset: QuerySet[Any, Any]) -> int:
+    with _past_caches(queryset) as rows:
+        return rows.count()
+
+
+@contextmanager
+def _past_caches(queryset: QuerySet[Any, T]) -> Iterator[QuerySet[Any, T]]:
     rows: Any = queryset.all()
     # django-cacheops adds this method to every queryset.
     if hasattr(rows, "nocache"):
         rows = rows.nocache()
     has_cachalot = apps.is_installed("cachalot")
     with import_module("cachalot.api").cachalot_disabled() if has_cachalot else nullcontext():
-        return list(rows)
+        yield rows
 
 
 def load_record(model: type[Model], using: str, pk: Any) -> Any:
