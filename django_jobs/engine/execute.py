@@ -36,6 +36,8 @@ from django_jobs.store.outcomes import DONE, UNSTORABLE, UNWANTED, Kind, Outcome
 from django_jobs.utils.text import one_line
 
 _RECORDED = Outcome(Kind.DONE, recorded=True)
+# The entries of an envelope that need the layers, whatever the project has set up.
+_SURROUNDINGS = frozenset({"context", "meta", "trail"})
 
 
 def run(job: RunningJob) -> Outcome:
@@ -97,7 +99,8 @@ class Execution:
         job, config = self.job, conf.get()
         current_job.running.set(job)
         integrations = config.integrations.active()
-        if not (job.envelope or integrations or config.surrounds_jobs):
+        has_surroundings = job.envelope and not _SURROUNDINGS.isdisjoint(job.envelope)
+        if not (has_surroundings or integrations or config.surrounds_jobs):
             return self.in_transaction() if job.atomic else self.call()
         current_job.trail.set(tuple(job.envelope.get("trail", ())))
         return middleware.within(middleware.layers(integrations, job), self.in_contexts)
