@@ -51,9 +51,6 @@ else:
 class JobDefinition(Generic[P, R]):
     """A function that workers can run. Calling it is a plain call."""
 
-    # A subclass sets this to have `follow_up` called.
-    follows_up = False
-
     def __init__(self, function: Callable[P, R], given: GivenOptions) -> None:
         if isinstance(function, staticmethod | classmethod):
             function = function.__func__
@@ -212,10 +209,6 @@ class JobDefinition(Generic[P, R]):
                     raise ValueError(f"Cannot enqueue {self.name}. {error}") from error
                 call.refusal = ("Bad key", str(error))
         return call
-
-    def follow_up(self, job: Job) -> Iterable[Call]:
-        """What to enqueue in the transaction in which one of its jobs fails or is cancelled."""
-        return ()
 
     def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Raise TypeError unless the function accepts these arguments."""

@@ -7,7 +7,7 @@ under "hook_of", and under "hooks" the names of the hooks that led straight to i
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from django_jobs import logs
@@ -24,30 +24,36 @@ from django_jobs.utils.text import one_line
 logger = logging.getLogger("django_jobs")
 
 Definition = JobDefinition[..., Any]
+# Is given a job that has failed or was cancelled, and returns what to enqueue because of that.
+FollowUp = Callable[[Job], Iterable[Call]]
+
+# For features that stand above the engine. Each is given a job's name, which this process may not
+# know, and returns the follow-up for such jobs if it has one.
+follow_up_finders: list[Callable[[str], FollowUp | None]] = []
 
 # Payloads may be large, so only this many jobs are read at a time.
 _AT_ONCE = 50
 
 
 def calls_for(ended: Sequence[Row]) -> Iterator[Call]:
-    """The hooks of jobs whose end has been saved."""
+    """The hooks and follow-ups of jobs whose end has been saved."""
     hooked = {
         name: definition
         for name in {row.name for row in ended}
-        if (definition := registry.find(name)) and _has_hooks(definition)
+        if (definition := registry.find(name))
+        and (definition.options.on_end or definition.options.on_failure)
     }
     ids = [
         row.id
         for row in (ended if hooked else ())
         if row.name in hooked and (row.state != "done" or hooked[row.name].options.on_end)
+        # A job that is being deleted would be gone before a hook could read it.
+        if row.stop_request != StopRequest.DELETE
     ]
-    deleted = {row.id for row in (ended if ids else ()) if row.stop_request == StopRequest.DELETE}
-    for start in range(0, len(ids), _AT_ONCE):
-        for job in Job.objects.filter(pk__in=ids[start : start + _AT_ONCE]).order_by("pk"):
-            # A job that is being deleted would be gone before a hook could read it.
-            if job.pk not in deleted:
-                yield from _hooks_of(job, hooked[job.name])
-            yield from _follow_ups_of(job, hooked[job.name])
+    for job in _read(ids):
+        yield from _hooks_of(job, hooked[job.name])
+    for find in follow_up_finders:
+        yield from _follow_ups([row for row in ended if row.state != "done"], find)
 
 
 def awaited_ids() -> set[int]:
@@ -61,9 +67,9 @@ def awaited_ids() -> set[int]:
     return set(filter(None, ids))
 
 
-def _has_hooks(definition: Definition) -> bool:
-    options = definition.options
-    return bool(options.on_end or options.on_failure or definition.follows_up)
+def _read(ids: Sequence[int]) -> Iterator[Job]:
+    for start in range(0, len(ids), _AT_ONCE):
+        yield from Job.objects.filter(pk__in=ids[start : start + _AT_ONCE]).order_by("pk")
 
 
 def _hooks_of(job: Job, definition: Definition) -> Iterator[Call]:
@@ -75,10 +81,11 @@ def _hooks_of(job: Job, definition: Definition) -> Iterator[Call]:
             _complain(job, f"Its {option} job", error)
 
 
-def _follow_ups_of(job: Job, definition: Definition) -> Iterator[Call]:
-    if definition.follows_up and job.state != "done":
+def _follow_ups(ended: Sequence[Row], find: Callable[[str], FollowUp | None]) -> Iterator[Call]:
+    found = {name: follow_up for name in {r.name for r in ended} if (follow_up := find(name))}
+    for job in _read([row.id for row in ended if row.name in found]):
         try:
-            yield from list(definition.follow_up(job))
+            yield from list(found[job.name](job))
         except Exception as error:
             _complain(job, "What follows it", error)
 

@@ -4,12 +4,12 @@ Celery itself does the work at both ends. It publishes through a kombu transport
 stores each message as a job under the task's name. A worker hands that message to Celery's own
 tracer, which calls the task, its callbacks and its result backend.
 
-This file is imported by every project, so it imports Celery only for one that uses it.
+This file does not import Celery, so that it can say when Celery is missing.
 """
 
 from __future__ import annotations
 
-import sys
+import re
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -31,14 +31,20 @@ def is_requested() -> bool:
 
 def install() -> None:
     """Offer the broker to the project's Celery apps. One on another broker notices nothing."""
-    if not (is_requested() or "celery" in sys.modules):
-        return
+    checks.register(check_setting, "django_jobs")
     if find_spec("celery"):
         import_module(f"{__name__}.startup").connect()
-    else:
-        checks.register(_celery_is_missing, "django_jobs")
 
 
-def _celery_is_missing(**kwargs: object) -> list[checks.CheckMessage]:
-    message = f'CELERY_BROKER_URL is "{SCHEME}://", but Celery is not installed.'
-    return [checks.Error(message, 'Install the extra "celery".', id="django_jobs.E060")]
+def check_setting(**kwargs: object) -> list[checks.CheckMessage]:
+    url = str(getattr(settings, "CELERY_BROKER_URL", ""))
+    if is_ours(url) and not find_spec("celery"):
+        message = f'CELERY_BROKER_URL is "{SCHEME}://", but Celery is not installed.'
+        return [checks.Error(message, 'Install the extra "celery".', id="django_jobs.E060")]
+    # Celery would take such a value for the host of an AMQP broker.
+    if url.lower() != f"{SCHEME}://" and re.fullmatch(
+        r"\s*django[-_ ]?jobs[:/\s]*", url, re.IGNORECASE
+    ):
+        message = f"CELERY_BROKER_URL is {url!r}, which names no broker."
+        return [checks.Error(message, f'Write "{SCHEME}://".', id="django_jobs.E062")]
+    return []

@@ -42,3 +42,13 @@ def import_tasks(app: Any) -> None:
                 for sender in (app, None) if hasattr(fixup, "on_import_modules") else ():
                     signals.import_modules.disconnect(fixup.on_import_modules, sender=sender)
             app.loader.init_worker()
+
+
+def task_or_stand_in(name: str) -> Any:
+    """The task, or if this process lacks it, one that has the app's settings and result backend."""
+    if task := find_task(name):
+        return task
+    app = ours()[0]
+    stand_in: Any = type("UnknownTask", (app.Task,), {"name": name})
+    stand_in.bind(app)
+    return stand_in()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -11,24 +10,19 @@ from typing import Any
 from celery.utils.time import rate
 
 from django_jobs.api import registry
-from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition, signature_of
 from django_jobs.api.limits import Limit
 from django_jobs.api.options import GivenOptions, Options
-from django_jobs.contrib.celery import endings, running
-from django_jobs.models import Job
+from django_jobs.contrib.celery import running
 
 _defining = threading.Lock()
 
 
 class CeleryDefinition(JobDefinition[..., Any]):
-    follows_up = True
-
     def __init__(self, task: Any) -> None:
-        def run(*args: Any, **kwargs: Any) -> None:
-            running.run(task, args, kwargs)
+        def run(*args: Any, **kwargs: Any) -> str | None:
+            return running.run(task, args, kwargs)
 
-        self.task = task
         super().__init__(run, _options(task))
         self.loaded_at_startup = True
         with suppress(TypeError, ValueError):
@@ -40,9 +34,6 @@ class CeleryDefinition(JobDefinition[..., Any]):
     def named(self, args: Any, kwargs: dict[str, Any], *, defaults: bool = False) -> dict[str, Any]:
         # Defaults are asked for to fill a template, and a task's limit has a fixed name.
         return {} if defaults else super().named(args, kwargs)
-
-    def follow_up(self, job: Job) -> Iterable[Call]:
-        return endings.follow_up(self.task, job)
 
 
 def define(task: Any) -> None:

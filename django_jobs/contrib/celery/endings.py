@@ -1,12 +1,13 @@
 """Telling Celery of an ending that its tracer never saw, so that nothing waits for ever.
 
-A crash, a time limit, an expiry or a cancellation ends the job from outside. The transaction that
-ends it enqueues `report`, which informs the result backend, errbacks, chord and signals.
+A crash, a time limit, an expiry, a cancellation or an unknown name ends the job from outside. The
+transaction that ends it enqueues `report`, which informs the result backend, errbacks, chord and
+signals. `revoke()` is such a cancellation, whose id is remembered in case it is yet to be sent.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -14,17 +15,20 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context
 from celery.backends.base import DisabledBackend
-from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.exceptions import NotRegistered, TimeLimitExceeded, WorkerLostError
 from kombu.exceptions import ContentDisallowed, DecodeError
+from kombu.serialization import prepare_accept_content
 
+from django_jobs.alerts import leases
 from django_jobs.api import current_job
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import job
 from django_jobs.contrib.celery import apps, process
-from django_jobs.contrib.celery.messages import ENTRY, Message
+from django_jobs.contrib.celery.messages import ENTRY, Message, task_hash
+from django_jobs.db import clock
+from django_jobs.db.connection import chunks
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.exceptions import Fail
-from django_jobs.models import Job
+from django_jobs.models import Job, Lease
 from django_jobs.models.job import Reason
 from django_jobs.serialization import payload
 
@@ -32,19 +36,22 @@ from django_jobs.serialization import payload
 REPORTED = "celery_reported"
 # The cause of a job that ran out of time.
 TIMED_OUT = "Timed out"
+# Seconds for which a revoked id is remembered, as by Celery's own workers.
+REMEMBER_FOR = 3 * 3600
 
 
 def keeps_results(app_or_task: Any) -> bool:
     return not isinstance(app_or_task.backend, DisabledBackend)
 
 
-def follow_up(task: Any, ended: Job) -> Iterator[Call]:
+def follow_up(ended: Job) -> Iterator[Call]:
     """The job that reports this failed or cancelled job, if Celery has yet to hear of it."""
     envelope = payload.decode_or_empty(ended.payload)[2]
     if ENTRY not in envelope or envelope.get(REPORTED):
         return
+    task = apps.task_or_stand_in(ended.name)
     if ended.state == "failed":
-        how = "timed out" if ended.cause == TIMED_OUT else "lost"
+        how = {TIMED_OUT: "timed out", "Unknown job": "unknown"}.get(ended.cause, "lost")
     elif not (keeps_results(task) or signals.task_revoked.receivers):
         return
     elif ended.reason == Reason.EXPIRED:
@@ -65,12 +72,13 @@ def report(task_name: str, job_id: int, how: str, error: str) -> None:
     if Job.objects.filter(pk=job_id).exclude(state__in=["failed", "cancelled"]).exists():
         # Someone has retried it since.
         return
-    if not (task := apps.find_task(task_name)):
-        raise Fail(f"There is no Celery task called {task_name}.")
+    task = apps.task_or_stand_in(task_name)
     message = Message.unpack(cast(RunningJob, current_job.running.get()).envelope[ENTRY])
     request = message.request(process.HOSTNAME)
     with suppress(ContentDisallowed, DecodeError):
-        args, kwargs, embedded = message.decode(process.tracer(task).accept)
+        args, kwargs, embedded = message.decode(
+            prepare_accept_content(task.app.conf.accept_content)
+        )
         request.update(embedded, args=args, kwargs=kwargs)
     if keeps_results(task) and task.backend.get_state(request["id"]) == states.SUCCESS:
         # The task had finished, and only its job's outcome was lost.
@@ -78,6 +86,8 @@ def report(task_name: str, job_id: int, how: str, error: str) -> None:
     if how == "timed out":
         limit = (request.get("timelimit") or [None])[0] or task.time_limit
         report_failure(task, request, TimeLimitExceeded(limit))
+    elif how == "unknown":
+        report_failure(task, request, NotRegistered(task_name))
     elif how == "lost":
         report_failure(task, request, WorkerLostError(error))
     else:
@@ -106,3 +116,26 @@ def _stores_errors(task: Any, request: dict[str, Any]) -> bool:
     is_ignored = request.get("ignore_result")
     is_ignored = task.ignore_result if is_ignored is None else is_ignored
     return not is_ignored or task.store_errors_even_if_ignored
+
+
+def revoke(task_ids: Iterable[str], terminate: bool) -> None:
+    """A task that is running goes on, unless it is to be terminated."""
+    for chunk in chunks(map(str, task_ids)):
+        leases.renew(map(_revoked_key, chunk), REMEMBER_FOR)
+        jobs = Job.objects.filter(record_hash__in=map(task_hash, chunk))
+        (jobs if terminate else jobs.exclude(state="running")).cancel()
+        # Whoever waits for a result must hear of it now, even if no worker is running.
+        spared = set(jobs.exclude(state="cancelled").values_list("record_hash", flat=True))
+        for app in filter(keeps_results, apps.ours()):
+            for task_id in chunk:
+                is_stopped = terminate or task_hash(task_id) not in spared
+                if is_stopped and app.backend.get_state(task_id) not in states.READY_STATES:
+                    app.backend.mark_as_revoked(task_id, "revoked")
+
+
+def is_revoked(task_id: str) -> bool:
+    return Lease.objects.filter(key=_revoked_key(task_id), until__gt=clock.now()).exists()
+
+
+def _revoked_key(task_id: str) -> str:
+    return f"revoked:{task_hash(task_id)}"

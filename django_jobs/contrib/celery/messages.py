@@ -27,7 +27,9 @@ from django_jobs.utils.text import digest
 ENTRY = "celery"
 # A body up to this size is shown whole. Of a larger one, each text and each list is cut short.
 SHOWN_WHOLE = 50_000
-_MOST_SHOWN = 200
+_LONGEST_TEXT = 2000
+# How many items of each list are shown: the first of these at which the whole is small enough.
+_MOST_ITEMS = (200, 50, 10, 2, 0)
 _DEEPEST_SHOWN = 20
 _SCALARS = (type(None), bool, int, float, datetime, date, time, timedelta, Decimal, UUID)
 
@@ -82,14 +84,17 @@ class Message:
     def shown_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Only for a message that this process has just serialized, whatever its type."""
         args, kwargs, _ = self.decode(accept={self.content_type})
-        is_large = len(self.body) > SHOWN_WHOLE or "compression" in self.headers
-        most = _MOST_SHOWN if is_large else None
         # A caller gives an `argsrepr` or `kwargsrepr` to keep the real values out of sight.
         hides_args, hides_kwargs = (self.properties.get(n) for n in ("argsrepr", "kwargsrepr"))
-        return (
-            tuple(MASK if hides_args else _likeness(value, most) for value in args),
-            {n: MASK if hides_kwargs else _likeness(value, most) for n, value in kwargs.items()},
-        )
+        is_small = len(self.body) <= SHOWN_WHOLE and "compression" not in self.headers
+        for most in (None,) if is_small else _MOST_ITEMS:
+            shown = (
+                tuple(MASK if hides_args else _likeness(value, most) for value in args),
+                {n: MASK if hides_kwargs else _likeness(v, most) for n, v in kwargs.items()},
+            )
+            if is_small or len(repr(shown)) <= SHOWN_WHOLE:
+                break
+        return shown
 
 
 def task_hash(task_id: str) -> str:
@@ -102,7 +107,8 @@ def _likeness(value: Any, most: int | None, depth: int = 0) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, str | bytes):
-        return value[: most and most * 10]
+        # A slice is plain text, also that of a subclass.
+        return value[: None if most is None else _LONGEST_TEXT]
     if isinstance(value, Model):
         return f"<{value._meta.label} {value.pk}>" if isinstance(value.pk, int) else "<record>"
     if dataclasses.is_dataclass(value):

@@ -9,17 +9,20 @@ import os
 import socket
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
-from celery import signals
+from celery import _state, result, signals
 from celery.app import trace
 from kombu.serialization import prepare_accept_content
 
-from django_jobs.api import conf
+from django_jobs.api import conf, current_job
 from django_jobs.contrib.celery import apps
+from django_jobs.engine.running_job import RunningJob
+from django_jobs.exceptions import Stopped
 
 logger = logging.getLogger("django_jobs")
 
@@ -59,6 +62,7 @@ def start(app: Any) -> None:
         for unused in _unused(app):
             logger.warning("%s has no effect under runworker.", unused)
         if len(_started) == 1:
+            _keep_waits_apart()
             signals.worker_process_init.send(sender=None)
             atexit.register(_shut_down, os.getpid())
 
@@ -73,9 +77,48 @@ def tracer(task: Any) -> Tracer:
     is_ours = any(type(one).__name__ == "Sentry" for one in conf.get().integrations.active())
     if is_ours:
         task._sentry_is_patched = True
+    task.run = _ends_when_stopped(task.run)
     call = _trace.build_tracer(task.name, task, app.loader, HOSTNAME, Info=_Unlogged, app=app)
     accept = prepare_accept_content(app.conf.accept_content)
     return Tracer(inspect.unwrap(call) if is_ours else call, accept)
+
+
+def _ends_when_stopped(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Celery would have killed the task, so a bare `except` in it must not lead to a success."""
+
+    @wraps(run)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            value = run(*args, **kwargs)
+        except Exception:
+            _raise_if_stopped()
+            raise
+        _raise_if_stopped()
+        return value
+
+    return guarded
+
+
+def _raise_if_stopped() -> None:
+    if isinstance(job := current_job.running.get(), RunningJob) and job.stop_reason:
+        raise Stopped(job.stop_reason.error)
+
+
+def _keep_waits_apart() -> None:
+    """Celery keeps whether `get()` is forbidden in a global, which our threads would share.
+
+    A chord allows it while it gathers its results, and would fail if another task started then.
+    """
+    is_forbidden = ContextVar("django_jobs.celery.forbids_waits", default=False)
+
+    class Flag:
+        def __bool__(self) -> bool:
+            return is_forbidden.get()
+
+    vars(_state).update(_task_join_will_block=Flag())
+    vars(result).update(
+        task_join_will_block=is_forbidden.get, _set_task_join_will_block=is_forbidden.set
+    )
 
 
 def _shut_down(pid: int) -> None:

@@ -1,15 +1,22 @@
-"""From a task's message to a job."""
+"""From a task's message to a job.
+
+No worker can see that job until its transaction commits, so waiting for it before then is refused.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, wraps
 from typing import Any
 
+from celery.result import AsyncResult, ResultSet
 from django.db import InterfaceError, OperationalError
 
 from django_jobs.api import conf, contexts, current_job, registry
 from django_jobs.api.calls import Call
 from django_jobs.api.options import clean_queue_name
-from django_jobs.contrib.celery import migrating, results, revoking, running
+from django_jobs.contrib.celery import endings, migrating, running
 from django_jobs.contrib.celery.definitions import CeleryDefinition
 from django_jobs.contrib.celery.messages import ENTRY, Message, task_hash
 from django_jobs.db.connection import current, drop_if_broken, write_transaction
@@ -19,7 +26,7 @@ from django_jobs.serialization import payload
 def publish(message: Message, queue: str, priority: int) -> None:
     task_id, attempt = message.headers["id"], running.current.get()
     # A task can be revoked before it is sent, if it is a retry or a later part of a chain.
-    is_revoked = attempt is not None and revoking.is_revoked(task_id)
+    is_revoked = attempt is not None and endings.is_revoked(task_id)
     if attempt and attempt.is_retried_by(message) and not is_revoked:
         # Celery does not carry these over, and the values that they hide must stay hidden.
         earlier = attempt.message.properties
@@ -32,7 +39,7 @@ def publish(message: Message, queue: str, priority: int) -> None:
             call.enqueue().cancel()
     elif not migrating.defer(call):
         _enqueue(call)
-        results.note_uncommitted(task_id)
+        _note_uncommitted(task_id)
 
 
 def _call(message: Message, queue: str, priority: int) -> Call:
@@ -70,3 +77,53 @@ def _enqueue(call: Call) -> None:
         if db.in_atomic_block or not db.autocommit or not drop_if_broken(db):
             raise
         call.enqueue()
+
+
+@dataclass(frozen=True)
+class _Uncommitted:
+    """An `on_commit` callback that does nothing. Django forgets it at a commit or a rollback."""
+
+    task_id: str
+
+    def __call__(self) -> None:
+        pass
+
+
+def _note_uncommitted(task_id: str) -> None:
+    if (db := current()).in_atomic_block:
+        db.on_commit(_Uncommitted(task_id))
+
+
+@cache
+def guard_waits() -> None:
+    """Celery has no hook before a wait, so its methods are wrapped."""
+    for kind, names in ((AsyncResult, ("get", "wait")), (ResultSet, ("join", "join_native"))):
+        for name in names:
+            setattr(kind, name, _guarded(getattr(kind, name)))
+
+
+def _guarded(wait: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(wait)
+    def guarded(result: Any, *args: Any, **kwargs: Any) -> Any:
+        callbacks = (callback for _, callback, _ in current().run_on_commit)
+        ids = {callback.task_id for callback in callbacks if isinstance(callback, _Uncommitted)}
+        would_wait = ids and not getattr(result, "ignored", False)
+        # In a test, run_jobs() may have run the task inside this very transaction.
+        if would_wait and not ids.isdisjoint(_task_ids(result)) and not result.ready():
+            raise RuntimeError(
+                "This task was sent in a transaction that is still open, so no worker can see it "
+                "and its result would never come. Wait for it after the atomic() block, or in a "
+                "view with @transaction.non_atomic_requests. In a test, call run_jobs() first."
+            )
+        return wait(result, *args, **kwargs)
+
+    return guarded
+
+
+def _task_ids(result: Any) -> Iterator[str]:
+    """The ids of a result, its members, and those that come before it in a chain."""
+    while result is not None:
+        yield getattr(result, "id", "")
+        for member in getattr(result, "results", None) or ():
+            yield from _task_ids(member)
+        result = result.parent

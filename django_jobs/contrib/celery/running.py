@@ -6,14 +6,19 @@ message of the running job, whose attempt is refunded, so that one job has the w
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
+import ctypes
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn, cast
 
 from celery import states
-from celery.exceptions import Reject, TimeLimitExceeded
+from celery.exceptions import Reject, SoftTimeLimitExceeded, TimeLimitExceeded
 from celery.result import denied_join_result
 from django.db import Error
 from django.db.models import F, QuerySet
@@ -23,14 +28,20 @@ from django_jobs.api import current_job
 from django_jobs.api.calls import Call
 from django_jobs.contrib.celery import endings, process
 from django_jobs.contrib.celery.messages import ENTRY, Message
-from django_jobs.contrib.celery.soft_limit import soft_limit
 from django_jobs.db import clock
+from django_jobs.engine import errors, reporting
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Retry, Snooze
 from django_jobs.models import Job
 from django_jobs.serialization import payload
 
 current: ContextVar[TaskAttempt | None] = ContextVar("django_jobs.celery", default=None)
+
+# For a success or a retry, the tracer logs the arguments and the error with their secrets. The
+# worker has lines of its own for both.
+logging.getLogger("celery.app.trace").addFilter(
+    lambda record: record.levelno > logging.INFO or current.get() is None
+)
 
 
 class TaskRetry(Retry):
@@ -39,15 +50,16 @@ class TaskRetry(Retry):
     is_refunded = True
 
 
-def run(task: Any, args: Any, kwargs: dict[str, Any]) -> None:
+def run(task: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
+    """The job's result is the error, if the task ended with one that it expects."""
     attempt = TaskAttempt(task, cast(RunningJob, current_job.running.get()))
     current.set(attempt)
     try:
-        attempt.run(args, kwargs)
+        return attempt.run(args, kwargs)
     finally:
         current.set(None)
         # As after `self.retry(throw=False)`, when the task goes on to an ending of its own.
-        for call in attempt.retries:
+        for call in () if attempt.job.stop_reason else attempt.retries:
             call.enqueue()
 
 
@@ -70,7 +82,7 @@ class TaskAttempt:
         is_later = bool(theirs.get("retries", 0) > ours.get("retries", 0))
         return is_later and (theirs["id"], theirs["task"]) == (ours["id"], ours["task"])
 
-    def run(self, args: Any, kwargs: dict[str, Any]) -> None:
+    def run(self, args: Any, kwargs: dict[str, Any]) -> str | None:
         task, job, tracer = self.task, self.job, process.tracer(self.task)
         if job.envelope.get(endings.REPORTED):
             # It was retried by hand, and Celery has yet to hear how this run ends.
@@ -94,13 +106,20 @@ class TaskAttempt:
         except Reject as rejection:
             self._reject(request, rejection)
         if verdict is None or verdict.state == states.IGNORED:
-            return
+            return None
         if verdict.state == states.REJECTED:
             self._reject(request, verdict.retval)
-        elif verdict.state != states.RETRY:
-            self._fail(verdict.retval)
-        elif self.retries:
-            self._retry(self.retries.pop(), verdict.retval.exc or verdict.retval)
+        if verdict.state == states.RETRY:
+            if self.retries:
+                self._retry(self.retries.pop(), verdict.retval.exc or verdict.retval)
+            return None
+        raised: BaseException = verdict.retval
+        if not isinstance(raised, tuple(task.throws or ())):
+            self._fail(raised)
+        # To Celery an error in `throws` is a normal ending, of which no person is to be told.
+        expected = errors.describe(raised, job.redactor).error
+        reporting.log(job, logging.INFO, "raised an expected error:", expected)
+        return expected
 
     def _has_timed_out_for_good(self) -> bool:
         """A task with `acks_late` runs again after a crash, but not after its time limit."""
@@ -153,3 +172,39 @@ class TaskAttempt:
     def _row(self) -> QuerySet[Job]:
         """The job, unless it has been given to another worker."""
         return Job.objects.filter(pk=self.job.claimed.id, claim=self.job.claim)
+
+
+@contextmanager
+def soft_limit(seconds: float) -> Iterator[None]:
+    """Raise Celery's `SoftTimeLimitExceeded` in the block, if it is still running by then.
+
+    Only a signal interrupts a blocking call, and only the main thread gets signals. Any other
+    thread gets the exception when it next runs Python code.
+    """
+    thread_id, is_running = threading.get_ident(), True
+    by_signal = hasattr(signal, "pthread_kill") and thread_id == threading.main_thread().ident
+
+    def on_signal(*_: object) -> None:
+        if is_running:
+            raise SoftTimeLimitExceeded
+
+    def interrupt() -> None:
+        if by_signal:
+            signal.pthread_kill(thread_id, signal.SIGALRM)
+        elif is_running:
+            error = ctypes.py_object(SoftTimeLimitExceeded)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), error)
+
+    usual = signal.signal(signal.SIGALRM, on_signal) if by_signal else None
+    timer = threading.Timer(seconds, interrupt)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        is_running = False
+        timer.cancel()
+        # A signal that came after the usual handler is back would end the process.
+        timer.join()
+        if by_signal:
+            signal.signal(signal.SIGALRM, usual)

@@ -15,11 +15,13 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from django_jobs.api import middleware, registry
 from django_jobs.contrib.celery import SCHEME, TRANSPORT, apps, is_ours, is_requested, migrating
+from django_jobs.engine import hooks
 
 NO_CELERY_WORKER = (
     f'"celery worker" cannot consume from {SCHEME}://. Run "manage.py runworker" instead.'
 )
 NO_RPC = f"The result backend rpc:// needs an AMQP broker, and cannot work on {SCHEME}://."
+_DEFINITIONS = f"{__package__}.definitions"
 
 
 @cache
@@ -28,6 +30,7 @@ def connect() -> None:
     if is_requested() and not apps.ours():
         _import_project_app()
     registry.adopters.append(_adopt)
+    hooks.follow_up_finders.append(_find_follow_up)
     middleware.start_listeners.append(_start_process)
     signals.worker_init.connect(_refuse_worker)
     checks.register(check, "django_jobs")
@@ -61,12 +64,21 @@ def _import_project_app() -> None:
         import_module(f"{package}.celery")
 
 
-# The next two import the rest of this package only for an app that is on our broker.
+# The next three import the rest of this package only for an app that is on our broker.
 
 
 def _adopt(name: str) -> None:
     if task := apps.find_task(name):
-        import_module(f"{__package__}.definitions").define(task)
+        import_module(_DEFINITIONS).define(task)
+
+
+def _find_follow_up(name: str) -> hooks.FollowUp | None:
+    # A name that this process does not know may be that of a task which was sent by name.
+    is_job = (definition := registry.find(name)) and type(definition).__module__ != _DEFINITIONS
+    if not is_job and apps.ours():
+        follow_up: hooks.FollowUp = import_module(f"{__package__}.endings").follow_up
+        return follow_up
+    return None
 
 
 def _start_process() -> None:

@@ -12,7 +12,7 @@ from kombu import serialization
 from kombu.transport import virtual
 from kombu.utils.encoding import str_to_bytes
 
-from django_jobs.contrib.celery import SCHEME, apps, publishing, results, revoking
+from django_jobs.contrib.celery import SCHEME, apps, endings, publishing
 from django_jobs.contrib.celery.messages import Message
 from django_jobs.contrib.celery.startup import NO_CELERY_WORKER, NO_RPC
 from django_jobs.engine.blocking import off_the_event_loop
@@ -107,7 +107,7 @@ class Transport(_BaseTransport):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        results.guard_waits()
+        publishing.guard_waits()
 
 
 def _control(raw: dict[str, Any]) -> None:
@@ -119,7 +119,7 @@ def _control(raw: dict[str, Any]) -> None:
             'Use the admin, or "manage.py jobs status"'
         )
     ids, terminate = command["arguments"]["task_id"], command["arguments"].get("terminate", False)
-    off_the_event_loop(partial(revoking.revoke, [ids] if isinstance(ids, str) else ids, terminate))
+    off_the_event_loop(partial(endings.revoke, [ids] if isinstance(ids, str) else ids, terminate))
 
 
 def _refuse(what: str) -> NoReturn:

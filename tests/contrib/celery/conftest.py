@@ -1,6 +1,6 @@
 import pytest
 
-from django_jobs.contrib import celery
+from django_jobs import contrib
 
 
 @pytest.fixture
@@ -8,5 +8,5 @@ def app(db):
     from tests.contrib.celery.tasks import app
 
     # A project's app exists before Django starts, and so this is called for it.
-    celery.install()
+    contrib.install()
     return app

@@ -9,6 +9,9 @@ from django.utils import translation
 from kombu import Exchange, Queue
 from kombu.common import Broadcast
 
+from django_jobs import current_job
+from django_jobs.store.outcomes import Kind, Outcome
+
 app = Celery("tests", broker="django-jobs://", backend="cache+memory://", fixups=[])
 app.conf.update(
     accept_content=["json", "pickle"],
@@ -56,3 +59,16 @@ def rejects(requeue):
 @app.task(name="celery_tests.language")
 def language():
     return translation.get_language()
+
+
+@app.task(name="celery_tests.looks_up", throws=(LookupError,))
+def looks_up(password, is_expected=True):
+    raise (KeyError if is_expected else ValueError)(password)
+
+
+@app.task(name="celery_tests.swallows", bind=True)
+def swallows(self, retries):
+    # What a worker notes as it raises in a job, and what a bare `except` might then do.
+    current_job().stop_reason = Outcome(Kind.ERROR, "Timed out", "Timed out after 1 s.")
+    if retries:
+        raise self.retry(countdown=0)

@@ -43,6 +43,7 @@ class Shop:
 
     def query(self, sql):
         with closing(sqlite3.connect(self.directory / "shop.sqlite3", timeout=30)) as database:
+            database.isolation_level = None
             return database.execute(sql).fetchall()
 
 
@@ -167,3 +168,39 @@ def test_sentry_gets_one_event_for_a_failure_and_no_secret(new_shop):
     errors = [json.loads(line)["exception"]["values"][-1]["type"] for line in text.splitlines()]
     assert sorted(errors) == ["OSError", "ValueError"]
     assert "hunter22" not in text + done.stdout + done.stderr
+
+
+def test_tasks_share_a_connection_although_celerys_django_support_is_on(new_shop):
+    shop = new_shop()
+    shop.run("-m", "django", "shell", "-c", SEND + "[queries.delay() for _ in range(5)]")
+
+    shop.run("-m", "django", "runworker", "--burst", "--processes=1")
+
+    counts = shop.notes()["connections"]
+    assert counts == counts[:1] * 5
+
+
+WAIT_FOR_CHORDS = """
+from celery import chord
+lost = chord([stays.si()])(total.s())
+print("lost:", repr(lost.get(timeout=90, propagate=False)), flush=True)
+print("sum:", chord(add.s(n, n) for n in range(3))(total.s()).get(timeout=90))
+"""
+
+
+def test_a_killed_worker_reaches_whoever_waits_on_a_redis_result(new_shop, redis_server):
+    shop = new_shop(SHOP_RESULTS=redis_server.url)
+    worker = ["-m", "django", "runworker", "--processes=1"]
+
+    with shop.start("-m", "django", "shell", "-c", SEND + WAIT_FOR_CHORDS) as sender:
+        with shop.start(*worker) as killed:
+            wait_for(lambda: shop.notes()["stays"], timeout=90)
+            killed.kill()
+        shop.query("UPDATE django_jobs_worker SET heartbeat_at = '2020-01-01 00:00:00'")
+        with shop.start(*worker):
+            assert sender.wait(120) == 0
+
+        assert "lost: ChordError" in sender.output and "WorkerLostError" in sender.output
+        assert "sum: 6" in sender.output
+    assert shop.notes()["stays"] == ["started"]
+    assert shop.query("SELECT name FROM django_jobs_alert") == [("shop.tasks.stays",)]

@@ -1,11 +1,13 @@
 import asyncio
+import logging
 import threading
 import time
 from datetime import timedelta
 
 import pytest
 from celery import Celery, _state, group
-from celery.exceptions import Reject, SoftTimeLimitExceeded
+from celery.exceptions import NotRegistered, Reject, SoftTimeLimitExceeded, TimeLimitExceeded
+from celery.result import allow_join_result, assert_will_not_block, denied_join_result
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
@@ -14,7 +16,7 @@ from kombu.exceptions import ContentDisallowed
 
 from django_jobs import PayloadError, enqueue
 from django_jobs.api import registry
-from django_jobs.contrib.celery.soft_limit import soft_limit
+from django_jobs.contrib.celery.running import soft_limit
 from django_jobs.models import Alert, Job
 from django_jobs.testing import run_jobs
 from tests.apps.ops.jobs import succeed
@@ -290,3 +292,77 @@ def test_a_soft_limit_also_interrupts_a_thread():
     thread.start()
     thread.join(30)
     assert caught
+
+
+@pytest.mark.parametrize(("end", "state"), [("run", "FAILURE"), ("cancel", "REVOKED")])
+def test_the_end_of_a_task_that_no_worker_has_reaches_the_result_backend(app, end, state):
+    result = app.send_task("elsewhere.tasks.work", [1])
+    if end == "cancel":
+        Job.objects.cancel()
+
+    run_jobs(raise_errors=False)
+
+    assert result.state == state
+    assert isinstance(result.result, NotRegistered) is (end == "run")
+    assert Alert.objects.count() == (end == "run")
+
+
+@pytest.mark.once
+def test_an_error_in_throws_is_a_failure_to_celery_and_alerts_nobody(caplog):
+    result = tasks.looks_up.delay("hunter22")
+
+    assert run_jobs() == 1 and isinstance(result.result, KeyError)
+    assert Job.objects.get().get_result() == "KeyError: '********'"
+    assert not Alert.objects.exists() and all(r.levelno <= logging.INFO for r in caplog.records)
+
+    tasks.looks_up.delay("hunter22", is_expected=False)
+    run_jobs(raise_errors=False)
+    assert Alert.objects.count() == 1
+
+
+@pytest.mark.once
+def test_the_tracers_own_lines_show_no_secret(caplog):
+    from django_jobs.contrib.celery import process
+
+    caplog.set_level(logging.INFO)
+    # The tracer reads the level when it is built.
+    process.tracer.cache_clear()
+    result = echo.delay(1, password="hunter22")
+    run_jobs()
+
+    assert result.get() == 1 and "hunter22" not in str([vars(r) for r in caplog.records])
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("rows", "compression"), [(1, None), (10, "gzip")])
+def test_what_is_shown_of_a_message_never_makes_it_too_large(rows, compression):
+    value = [["x" * 3000] * 200] * rows
+
+    result = echo.apply_async([value], compression=compression)
+
+    assert run_jobs() == 1 and result.get() == value
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("retries", [False, True])
+def test_a_task_that_swallows_its_time_limit_still_fails(retries):
+    result = (tasks.swallows.s(retries) | echo.s()).delay()
+
+    run_jobs(raise_errors=False)
+
+    assert isinstance(result.parent.result, TimeLimitExceeded) and result.state == "FAILURE"
+    assert Job.objects.get(name__startswith="celery_tests").cause == "Timed out"
+
+
+@pytest.mark.once
+def test_a_task_in_another_thread_does_not_forbid_a_chord_to_gather_its_results():
+    run_jobs()
+    other_task = denied_join_result()
+
+    with denied_join_result():
+        with allow_join_result():
+            (thread := threading.Thread(target=other_task.__enter__)).start()
+            thread.join()
+            assert_will_not_block()
+        with pytest.raises(RuntimeError, match="Never call"):
+            assert_will_not_block()

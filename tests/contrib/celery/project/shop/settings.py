@@ -17,7 +17,7 @@ DATABASES = {
 }
 
 CELERY_BROKER_URL = os.environ["SHOP_BROKER"]
-CELERY_RESULT_BACKEND = "django-db"
+CELERY_RESULT_BACKEND = os.environ.get("SHOP_RESULTS", "django-db")
 CELERY_TASK_ROUTES = {"shop.tasks.routed": {"queue": "reports"}}
 CELERY_BEAT_SCHEDULE = {"tick": {"task": "shop.tasks.add", "schedule": 0.2, "args": (20, 22)}}
 

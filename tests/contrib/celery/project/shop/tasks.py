@@ -5,9 +5,13 @@ import time
 from celery import Task, shared_task, signals
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from django.conf import settings
+from django.db import connection
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 NOTES = settings.DIRECTORY / "notes"
 started_in = []
+connections_made = []
 
 
 def notes(topic):
@@ -154,3 +158,20 @@ def crashes():
 def crashes_once():
     note("crashes once", "ran")
     return len(notes("crashes once")) > 1 or os._exit(3)
+
+
+@shared_task
+def stays():
+    note("stays", "started")
+    time.sleep(60)
+
+
+@shared_task(ignore_result=True)
+def queries():
+    connection.cursor().execute("SELECT 1")
+    note("connections", len(connections_made))
+
+
+@receiver(connection_created)
+def connected(**kwargs):
+    connections_made.append(1)
