@@ -14,7 +14,7 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django.db import Error
 
 from django_jobs.db.connection import write_transaction
-from django_jobs.engine.blocking import off_the_event_loop
+from django_jobs.engine.async_callers import off_the_event_loop
 from django_jobs.mail import messages, storage
 from django_jobs.mail.delivery import Route, send
 

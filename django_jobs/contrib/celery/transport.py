@@ -15,7 +15,7 @@ from kombu.utils.encoding import str_to_bytes
 from django_jobs.contrib.celery import SCHEME, apps, endings, publishing
 from django_jobs.contrib.celery.messages import Message
 from django_jobs.contrib.celery.startup import NO_CELERY_WORKER, NO_RPC
-from django_jobs.engine.blocking import off_the_event_loop
+from django_jobs.engine.async_callers import off_the_event_loop
 from django_jobs.models import Job
 
 # The ending of the names of the exchanges and queues of `app.control`.
