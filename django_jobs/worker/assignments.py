@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from time import monotonic_ns
 from typing import NamedTuple
 
@@ -24,6 +25,9 @@ from django_jobs.worker.process import Process
 from django_jobs.worker.shared_memory import BLOCK, SECOND
 
 LEASE = int(START_LEASE * SECOND)
+# Each character of a dispatch beyond this many adds 1 µs to its lease. On a slow machine a large
+# job could otherwise lapse in the pipe every time.
+LARGE = 100_000
 # Longer than a tick of the coarsest clock, which is that of Windows.
 MARGIN = SECOND // 50
 
@@ -108,7 +112,9 @@ class Assignments:
         self, claim: int, claimed_jobs: Sequence[ClaimedJob], costs: Sequence[int], start_by: int
     ) -> None:
         self.last_busy = monotonic_ns()
-        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + LEASE, start_by)
+        size = sum(map(len, map(attrgetter("payload"), claimed_jobs)))
+        lease = LEASE + min(max(size - LARGE, 0) * 1000, 2 * SECOND)
+        first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + lease, start_by)
         # Plain tuples cross the pipe 4 µs faster each, a third of the benchmark's empty job.
         self.process.send("run", first_slot, claim, start_by, list(map(tuple, claimed_jobs)))
         indexes = list(range(len(claimed_jobs)))

@@ -11,7 +11,7 @@ from django_jobs.worker import entry
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
 from tests.support import Process, project, wait_for
-from tests.support.processes import is_running, run
+from tests.support.processes import IS_WINDOWS, is_running, run
 from tests.worker.watching import SLOW, enqueue_as, fresh, reaches, started, worker_is
 
 pytestmark = pytest.mark.once
@@ -93,7 +93,8 @@ def test_each_restart_is_a_fresh_start_beside_the_old_jobs(environment, tmp_path
             running.append(row)
             write_release(folder, number, flavour)
             restart()
-            assert version() == [number, flavour]
+            # Windows keeps no copy of the environment that a process began with.
+            assert version() == [number, "mint" if IS_WINDOWS else flavour]
         assert (tmp_path / "loads").read_text() == "xx" * 3
         assert Worker.objects.filter(state="draining").count() == 2
 
