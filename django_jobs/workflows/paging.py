@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from django_jobs.api import querysets
 from django_jobs.exceptions import Fail
-from django_jobs.utils.query_caches import uncached
+from django_jobs.utils.query_caches import uncached, uncached_count
 
 CHUNK = 500
 
@@ -20,7 +20,7 @@ class Pages:
     def bounds(self) -> tuple[int, Any]:
         """How many rows there are, and the key of the last."""
         last = uncached(self._queryset.reverse().values_list("pk", flat=True)[:1])
-        return self._queryset.count(), last[0] if last else None
+        return uncached_count(self._queryset), last[0] if last else None
 
     def read(self, after: Any, last: Any) -> list[tuple[Any, Any]]:
         """The next rows, each as its key and its item. There are none once `last` is passed."""
