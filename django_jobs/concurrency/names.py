@@ -6,6 +6,7 @@ A name is worked out again from one of its jobs, with secrets masked and without
 from __future__ import annotations
 
 from contextlib import suppress
+from uuid import UUID
 
 from django_jobs.api import registry, scopes
 from django_jobs.api.redaction import JobRedactor
@@ -28,14 +29,17 @@ def of_group(job_name: str, payload: str) -> str:
 
 
 def _filled(template: str, redactor: JobRedactor) -> str:
-    """The template itself stands in where it reaches into a record."""
+    """The template itself stands in where it would show a record's values."""
     definition = registry.find(redactor.name)
     parameters = definition.signature.parameters if definition else {}
     values = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     values = redactor.value(values) | (redactor.arguments or {})
     event = next((value for value in values.values() if isinstance(value, Event)), None)
+    if event:
+        # Not everyone who sees a limit may see the record, so only its ids are filled in.
+        values |= {n: v for n, v in event.data.items() if isinstance(v, int | UUID)}
     with suppress(ValueError):
-        pieces = fill(template, values | event.data if event else values)
+        pieces = fill(template, values)
         return "".join(
             str(value.pk) if type(value) is Reference else text for value, text in pieces
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from django_jobs import batch, chain, enqueue_many
+from django_jobs import Event, batch, chain, enqueue_many
 from django_jobs.concurrency import starts
 from django_jobs.engine import liveness
 from django_jobs.models import Job, Timer, Worker
@@ -218,3 +218,9 @@ def test_the_largest_groups_are_named():
     enqueue_many(jobs.fair.prepare(key=key) for key in "abb")
     jobs.plain.enqueue()
     assert [(each.name, each.waiting) for each in limits.largest_groups()] == [("b", 2), ("a", 1)]
+
+
+def test_a_name_shows_the_ids_of_an_events_record_and_none_of_its_text():
+    jobs.greet.enqueue(Event("create", "keys.deal", 1, {"email": "a@example.com", "tenant_id": 7}))
+    assert [each.name for each in limits.limits()] == ["to:{email}"]
+    assert [each.name for each in limits.largest_groups()] == ["7"]

@@ -90,6 +90,11 @@ def reindex(event: Event):
     ran.append((event.action, event.changes))
 
 
+@job(limit=Limit("to:{email}", concurrency=1), fair_by="{tenant_id}")
+def greet(event: Event):
+    pass
+
+
 @job(debounce=30, key="all")
 def recount(event: Event):
     ran.append((event.action, event.pk, event.changes))
