@@ -86,7 +86,14 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
         for leader in same:
             ids = probe if leader is same[0] else []
             choices[leader] = Choice(ids, leader.id, breakers.next_look(state, turn.now))
-    _carry_out(turn, choices | _choose(turn, _less_candidates(turn, rooms)))
+    left = _less_candidates(turn, rooms)
+    choices |= _choose(turn, left)
+    # A place comes free when a job ends, but what a rate's candidates spend is gone for a period.
+    rated = {limit_hash for limit_hash, limit in limits.items() if limit and limit.rate}
+    taken = [x for x in rooms if x.limit_hash in rated and rooms[x].jobs and not left[x].jobs]
+    for leader, ids in _of_groups_left_out({x: rooms[x].jobs for x in taken}).items():
+        choices[leader] = choices[leader]._replace(ids=ids)
+    _carry_out(turn, choices)
 
 
 def _leaders(limit_hashes: Collection[str]) -> list[Leader]:
@@ -129,9 +136,7 @@ def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
     for *line, _, job_id in sorted(read(_AT_RANK, "group_hash, id", wanted)):
         fronts[with_room[tuple(line)]].append(job_id)
     crowded = {leader for leader, ids in fronts.items() if len(ids) > rooms[leader].jobs}
-    next_groups = [(1, *leader[:4]) for leader in crowded]
-    found = read(f"{_AT_RANK} AND group_hash > %s", "group_hash, id", next_groups)
-    shared = {with_room[tuple(job[:3])] for job in found}
+    shared = _shared_by_groups(crowded)
 
     choices = {}
     for leader, free in rooms.items():
@@ -144,6 +149,35 @@ def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
             ids = _in_turns(turn, leader, free.jobs) if leader in shared else ids
             choices[leader] = Choice(ids, may_go_on=True)
     return choices
+
+
+def _shared_by_groups(leaders: Collection[Leader]) -> set[Leader]:
+    """The leaders beside which jobs of another group wait, at the same priority."""
+    where, wanted = f"{_AT_RANK} AND group_hash > %s", [(1, *leader[:4]) for leader in leaders]
+    found = dialect().fronts(_INDEX, "limit_hash, queue_name", where, "group_hash, id", wanted)
+    lines = set(map(tuple, found))
+    return {leader for leader in leaders if leader[:2] in lines}
+
+
+def _of_groups_left_out(rooms: Mapping[Leader, int]) -> dict[Leader, list[int]]:
+    """The first job of each group that has no candidate, so that it has its turn at the claim."""
+    if not rooms:
+        return {}
+    admitted = Job.objects.filter(
+        limit_hash__in={leader.limit_hash for leader in rooms}, stage=Stage.ADMITTED, claim=None
+    )
+    seated = defaultdict(set)
+    for *line, group_hash in admitted.values_list(*Leader._fields[:4]).distinct():
+        seated[tuple(line)].add(group_hash)
+    sql, shared, firsts = dialect(), _shared_by_groups(rooms), {}
+    for leader, jobs in rooms.items():
+        present, most = seated[leader[:3]], min(jobs, sql.most_groups)
+        # With none present, it is more urgent jobs that fill the room.
+        if 0 < len(present) < most and (leader in shared or leader.group_hash not in present):
+            groups = sql.groups(Line(_INDEX, _AT_RANK, leader[:3]), -1, most)
+            absent = [group.first_id for group in groups if group.hash not in present]
+            firsts[leader] = absent[: most - len(present)]
+    return firsts
 
 
 def _in_turns(turn: Pass, leader: Leader, count: int) -> list[int]:

@@ -100,3 +100,11 @@ def test_groups_take_turns_under_a_limit_that_they_share():
         end(running)
     assert sorted(keys[:3]) == ["a", "b", "c"] and keys[3:] == keys[3:5] * 4
     assert set(Job.objects.values_list("state", flat=True)) == {"done"}
+
+
+def test_a_new_group_has_its_turn_at_a_rate_that_another_has_yet_to_spend():
+    fill({"big": 9}, jobs.fair_metered)
+    running = start(1)
+    fill({"new": 1}, jobs.fair_metered)
+    running += start(2)
+    assert sorted(row.args[1] for row in running) == ["big", "big", "new"]
