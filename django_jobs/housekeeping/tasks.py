@@ -11,7 +11,7 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from django_jobs.api import conf
@@ -19,12 +19,15 @@ from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
 from django_jobs.events import catching_up
 from django_jobs.housekeeping import ended, failure_hashes, pruning, rollup
-from django_jobs.models import Job, Schedule, Statistic, Worker
+from django_jobs.models import Job, LimitState, Schedule, Statistic, Worker
+from django_jobs.models.job import Stage
 from django_jobs.scheduler import declarations, maintenance
 
 WORKERS_KEPT_FOR = 3600
 # This process may lack a schedule that others have, so only one that nobody moves on is removed.
 SCHEDULES_KEPT_FOR = 86400
+# For the breaker and the turns of a limit that no job waits for.
+LIMITS_KEPT_FOR = 7 * 86400
 
 
 def register() -> None:
@@ -51,6 +54,10 @@ def prune() -> bool:
     for period, kept_for in rollup.KEPT_FOR.items():
         old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))
         has_more |= _delete(old)
+    unused = LimitState.objects.filter(used_at__lt=clock.after(-LIMITS_KEPT_FOR))
+    if unused.exists():
+        jobs = Job.objects.filter(limit_hash=OuterRef("pk"), stage__gt=Stage.OUTSIDE)
+        has_more |= _delete(unused.exclude(Exists(jobs)))
     return has_more
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from django_jobs import Limit, enqueue_many
 from django_jobs.concurrency import breakers
+from django_jobs.housekeeping import tasks
 from django_jobs.models import Alert, Job, LimitState
 from django_jobs.monitoring import limits
 from django_jobs.store.queues import pause
@@ -109,3 +110,13 @@ def test_probes_come_from_each_queue_in_turn(later):
         end([probe], ERROR)
         queue_names.add(probe.queue_name)
     assert queue_names == {"a", "default"}
+
+
+def test_a_breaker_is_forgotten_a_week_after_its_jobs_have_gone(later):
+    trip()
+    later(8 * 86400)
+    tasks.prune()
+    assert LimitState.objects.count() == 1
+    Job.objects.all().cancel()
+    tasks.prune()
+    assert not LimitState.objects.exists()
