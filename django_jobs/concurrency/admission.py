@@ -50,6 +50,8 @@ class Pass:
     now: datetime
     # Whether a queue's jobs can start: it is not paused, and a worker serves it.
     is_open: Callable[[str], bool]
+    # Whether some worker serves the second queue and not the first, which others serve.
+    is_raced_by: Callable[[str, str], bool]
     hurry: Hurry | None = None
     timers: list[Timer] = field(default_factory=list)
 

@@ -22,7 +22,7 @@ from django_jobs.concurrency.room import Room
 from django_jobs.db import clock
 from django_jobs.db.base import Line
 from django_jobs.db.dialects import dialect
-from django_jobs.models import Job, LimitState
+from django_jobs.models import Job, LimitState, Timer
 from django_jobs.models.job import Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.fairness import Rotation
@@ -30,6 +30,8 @@ from django_jobs.store.wakeups import notify_rows
 
 # The most candidates of one limit in one queue, since every check of the limit passes over them.
 MAX_QUEUED = 1000
+# Seconds that a free worker has to claim an urgent job before other queues may take its room.
+HEAD_START = 0.3
 
 _INDEX = "djobs_limited"
 _WAITING = f"limit_hash = %s AND stage = {Stage.WAITS_FOR_LIMIT}"
@@ -86,7 +88,8 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
         for leader in same:
             ids = probe if leader is same[0] else []
             choices[leader] = Choice(ids, leader.id, breakers.next_look(state, turn.now))
-    left = _less_candidates(turn, rooms)
+    kept = {limit_hash for limit_hash in limits if used[limit_hash].has_head_start}
+    left = _urgent_first(turn, _less_candidates(turn, rooms, kept))
     choices |= _choose(turn, left)
     # A place comes free when a job ends, but what a rate's candidates spend is gone for a period.
     rated = {limit_hash for limit_hash, limit in limits.items() if limit and limit.rate}
@@ -108,20 +111,42 @@ def _leaders(limit_hashes: Collection[str]) -> list[Leader]:
     return leaders
 
 
-def _less_candidates(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Room]:
+def _less_candidates(
+    turn: Pass, rooms: Mapping[Leader, Room], with_head_start: Collection[str]
+) -> dict[Leader, Room]:
     """The room that is left beside the candidates that would be claimed before each leader."""
-    queued: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    queued: dict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
     if with_room := {leader.limit_hash for leader, free in rooms.items() if free.jobs}:
         admitted = Job.objects.filter(limit_hash__in=with_room, stage=Stage.ADMITTED, claim=None)
         found = admitted.values_list("limit_hash", "queue_name", "priority_rank")
         for limit_hash, queue_name, rank, count in found.annotate(Count("id")):
-            queued[str(limit_hash), queue_name][rank] = count
+            queued[str(limit_hash)][queue_name, rank] = count
     left = {}
     for leader, free in rooms.items():
-        counts = queued[leader.limit_hash, leader.queue_name]
-        ahead = sum(count for rank, count in counts.items() if rank <= leader.priority_rank)
+        ahead = 0
+        for (queue_name, rank), count in queued[leader.limit_hash].items():
+            if queue_name == leader.queue_name:
+                ahead += count if rank <= leader.priority_rank else 0
+            elif leader.limit_hash in with_head_start and rank < leader.priority_rank:
+                ahead += count if turn.is_open(queue_name) else 0
         jobs, most = max(min(free.jobs, MAX_QUEUED) - ahead, 0), admission.share(rooms, MAX_QUEUED)
         left[leader] = Room(jobs, free.grows_at) if jobs <= most else Room(most, turn.now)
+    return left
+
+
+def _urgent_first(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Room]:
+    """Hold back other queues, or the worker that has just freed the room tends to win it."""
+    left = dict(rooms)
+    urgent: dict[str, Leader] = {}
+    for leader in sorted((x for x in rooms if rooms[x].jobs), key=lambda x: x.priority_rank):
+        first = urgent.setdefault(leader.limit_hash, leader)
+        if first.priority_rank == leader.priority_rank:
+            continue
+        if not turn.is_open(first.queue_name):
+            urgent[leader.limit_hash] = leader
+        elif turn.is_raced_by(first.queue_name, leader.queue_name):
+            left[leader] = Room(0, rooms[leader].grows_at)
+            turn.come_back(leader.limit_hash, HEAD_START, kind=Timer.Kind.HEAD_START)
     return left
 
 

@@ -41,6 +41,7 @@ class Usage:
     first_lapses_at: datetime | None = None
     timers: int = 0
     held_until: datetime | None = None
+    has_head_start: bool = False
 
     def room(self, limit: Limit | None, now: datetime, hurry: bool = False) -> Room:
         """`limit` is None if the job no longer declares one. With `hurry`, time does not count."""
@@ -86,6 +87,8 @@ def usage(
         used = found[limit_hash]
         if kind == Timer.Kind.HOLD:
             used.held_until = clock.read(last)
+        elif kind == Timer.Kind.HEAD_START:
+            used.has_head_start = True
         elif kind == Timer.Kind.RATE:
             used.starts, used.timers, used.first_lapses_at = int(starts), timers, clock.read(first)
     return found

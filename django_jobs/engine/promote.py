@@ -80,7 +80,7 @@ def _make_pass(
             else:
                 subjects.add(subject)
         workflow_timers.look_at({job for _, kind, _, job in timers if kind == Timer.Kind.WORKFLOW})
-        turn = Pass(now, _open_queues(), hurry)
+        turn = Pass(now, _open_queues(), _racing_queues(), hurry)
         admit(turn, set(filter(None, subjects)))
         turn.save_timers()
         return bool(woken or timers)
@@ -127,6 +127,16 @@ def _open_queues() -> Callable[[str], bool]:
         return is_served and not PausedQueue.objects.filter(name=queue_name).exists()
 
     return is_open
+
+
+def _racing_queues() -> Callable[[str, str], bool]:
+    workers = cache(lambda: list(liveness.live()))
+
+    def is_raced_by(queue_name: str, rival: str) -> bool:
+        others = [worker for worker in workers() if not worker.serves(queue_name)]
+        return len(others) < len(workers()) and any(worker.serves(rival) for worker in others)
+
+    return is_raced_by
 
 
 def _take_turn() -> bool:

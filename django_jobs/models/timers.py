@@ -20,6 +20,8 @@ class Timer(QueueModel):
         ONCE_PER = "once_per"
         # Until it is due, nothing starts under the limit.
         HOLD = "hold"
+        # Until it is due, the limit's room is kept for its more urgent candidates in any queue.
+        HEAD_START = "ahead"
         # A stopped batch still has members to cancel, from the id `job_id` on.
         BATCH = "batch"
         # The workflow `job_id` may be able to go on, or has ended and left children to cancel.

@@ -224,3 +224,22 @@ def test_a_name_shows_the_ids_of_an_events_record_and_none_of_its_text():
     jobs.greet.enqueue(Event("create", "keys.deal", 1, {"email": "a@example.com", "tenant_id": 7}))
     assert [each.name for each in limits.limits()] == ["to:{email}"]
     assert [each.name for each in limits.largest_groups()] == ["7"]
+
+
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_an_urgent_job_has_a_head_start_on_the_workers_of_other_queues(
+    is_taken, later, monkeypatch
+):
+    monkeypatch.setattr("django_jobs.concurrency.limits.HEAD_START", 5)
+    for name in ("bulk", "urgent"):
+        liveness.beat(Worker(name=name, queue_names=name))
+    enqueue_many(jobs.fair_alone.using(queue_name="bulk").prepare() for _ in range(3))
+    running = start()
+    urgent = jobs.fair_alone.using(queue_name="urgent", priority=100).enqueue()
+    end(running)
+    assert start(queues=["bulk"]) == []
+    if is_taken:
+        assert start(queues=["urgent"]) == [urgent]
+    else:
+        later(5)
+        assert len(start(queues=["bulk"])) == 1
