@@ -12,6 +12,7 @@ from typing import Any
 from django.db import Error
 from django.db.models import Q
 
+from django_jobs import logs
 from django_jobs.api.keys import KEY, LIMIT
 from django_jobs.concurrency import admission, keys, limits
 from django_jobs.concurrency.admission import TIMERS, Hurry, Pass
@@ -112,7 +113,10 @@ def _admit_one_by_one(turn: Pass, subjects: set[str]) -> None:
             locked = [r for r in rows.lock_with_batches(first, wait=False) if r.state == "blocked"]
             # Only its class, since the message may quote any of the line's arguments.
             reason = f"Its key or limit could not be handled: {type(error).__name__}."
-            logger.warning("%s\n%s", reason, "".join(format_tb(error.__traceback__)))
+            frames = "".join(format_tb(error.__traceback__))
+            for row in locked:
+                about = logs.about(row.id, row.name, row.queue_name, row.attempts)
+                logger.warning("Job #%s: %s\n%s", row.id, reason, frames, extra=about)
             finalize.end(locked, Ending("failed", "Admission failed", reason))
 
 
