@@ -212,6 +212,13 @@ class Pool:
             if not self.is_draining:
                 self._replenish()
 
+    def starts(self) -> int:
+        """How many attempts have begun. A start that was only just noted may still lapse."""
+        with self._lock:
+            before = monotonic_ns() - SECOND // 2
+            running = (job for child in self.children for job in child.running)
+            return self.attempted + sum(job.started < before for job in running)
+
     def close(self) -> None:
         """Give the children a moment to exit by themselves, so that their exit handlers run."""
         for child in self.children:

@@ -143,7 +143,7 @@ class Supervisor:
             "it is to restart": self._must_restart,
             "the worker that it stood in for has finished": self.succession.is_dismissed,
             "nothing more is due": plan.burst and self.claimer.is_exhausted,
-            "--max-jobs is reached": plan.max_jobs and self.pool.attempted >= plan.max_jobs,
+            "--max-jobs is reached": plan.max_jobs and self.pool.starts() >= plan.max_jobs,
             "--max-time is up": plan.max_time and time.monotonic() - self._began >= plan.max_time,
         }
         return next((reason for reason, applies in reasons.items() if applies), None)

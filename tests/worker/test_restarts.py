@@ -152,7 +152,7 @@ def test_a_worker_runs_from_a_script_that_only_sets_django_up(transactional_db):
 
 def test_a_stand_in_takes_jobs_while_a_long_one_delays_the_exit(start):
     long = jobs.hold.enqueue()
-    process = start("--max-time", "5")
+    process = start("--max-jobs", "1")
     started(long)
     worker_is("draining")
     reaches("done", jobs.quick.enqueue())
