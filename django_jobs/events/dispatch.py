@@ -21,6 +21,7 @@ from django_jobs.db.connection import write_transaction
 from django_jobs.engine import enqueue
 from django_jobs.events import payloads, suppression, timers
 from django_jobs.events.handlers import Handler
+from django_jobs.events.moments import is_same_date
 from django_jobs.events.spool import Spool
 from django_jobs.models.base import alias
 from django_jobs.serialization.event import Action, Event
@@ -64,7 +65,8 @@ class Dispatcher:
                 if old and new and handler.fields.isdisjoint(changes):
                     continue
                 if handler.timer:
-                    dated.append(timers.Dated(handler, pk, decoder.values(new) if new else {}))
+                    if not (changes and is_same_date(*changes[handler.rule.attname])):
+                        dated.append(timers.Dated(handler, pk, decoder.values(new) if new else {}))
                     continue
                 seen = {n: pair for n, pair in changes.items() if n not in handler.ignored}
                 data = decoder.values(new or old or ())

@@ -93,6 +93,13 @@ def timer_handlers() -> dict[str, list[Handler]]:
 
 
 @cache
+def renamed_keys() -> dict[str, str]:
+    """For each key that a rule had before its job was renamed, the key that it has now."""
+    rules = [handler.rule for handlers in timer_handlers().values() for handler in handlers]
+    return {former: rule.key for rule in rules for former in rule.former_keys}
+
+
+@cache
 def _declarations(apps: Any) -> list[tuple[type[models.Model], Events]]:
     everyone = [model for app in list(apps.all_models.values()) for model in app.values()]
     return [(model, events) for model in everyone for events in declarations.declared_on(model)]
@@ -102,6 +109,7 @@ def _forget(**kwargs: Any) -> None:
     _declarations.cache_clear()
     sharing_rows_with.cache_clear()
     timer_handlers.cache_clear()
+    renamed_keys.cache_clear()
 
 
 def _forget_moments(setting: str, **kwargs: Any) -> None:
@@ -138,8 +146,9 @@ def _resolve_at(model: type[models.Model], events: Events, index: int, at: At) -
     if not isinstance(target := find(at.handler), JobDefinition):
         raise Misdeclared(102, f"{_name(target)} is not a job. Decorate it with @job.")
     handler = _resolve_on(model, events, index, On(target, fields=attname, when=at.when))
+    names = (target.name, *target.options.aliases)
     try:
-        rule = rule_of(at, model._meta.get_field(attname), handler.label, handler.name)
+        rule = rule_of(at, model._meta.get_field(attname), handler.label, names)
     except (TypeError, ValueError) as error:
         raise Misdeclared(110, str(error)) from None
     # `when` is asked when the timer runs.

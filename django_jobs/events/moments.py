@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
@@ -30,6 +31,8 @@ class TimerRule:
     time: time | None
     # Stored with each timer. It changes with whatever changes the timers' moments or their job.
     key: str
+    # The keys that it had under its job's aliases.
+    former_keys: tuple[str, ...]
 
     def moment(self, value: object) -> datetime | None:
         """In UTC. None if the value is no date, or its moment never comes."""
@@ -59,8 +62,8 @@ class TimerRule:
         return moment_at(wall, timezone.get_default_timezone()) + (self.offset - days)
 
 
-def rule_of(at: At, field: Any, label: str, job_name: str) -> TimerRule:
-    """Raises TypeError or ValueError at a mistake in the declaration."""
+def rule_of(at: At, field: Any, label: str, job_names: Sequence[str]) -> TimerRule:
+    """The job's name comes before its aliases. A mistake raises TypeError or ValueError."""
     kind = (field.output_field if field.generated else field).get_internal_type()
     if kind not in ("DateField", "DateTimeField"):
         raise TypeError(f'"{field.name}" is a {kind}, and At needs a DateField or DateTimeField.')
@@ -73,14 +76,26 @@ def rule_of(at: At, field: Any, label: str, job_name: str) -> TimerRule:
     midnight = time() if kind == "DateField" else None
     at_time = midnight if at.time is None else time_of_day(at.time, "time")
     zone = None if at_time is None and settings.USE_TZ else settings.TIME_ZONE
-    key = digest(f"{label} {field.attname} {job_name} {offset} {at_time} {zone}")[:16]
-    return TimerRule(at=at, attname=field.attname, offset=offset, time=at_time, key=key)
+    keys = tuple(
+        digest(f"{label} {field.attname} {name} {offset} {at_time} {zone}")[:16]
+        for name in job_names
+    )
+    return TimerRule(
+        at=at, attname=field.attname, offset=offset, time=at_time, key=keys[0], former_keys=keys[1:]
+    )
+
+
+def is_same_date(old: object, new: object) -> bool:
+    """Django's forms drop a date's microseconds when they save it untouched."""
+    return isinstance(old, datetime) and new == old.replace(microsecond=0)
 
 
 def stamp(value: object) -> str:
-    """The date as a timer remembers it: the same text in whichever zone it was read."""
-    if isinstance(value, datetime) and value.tzinfo and 1 < value.year < LATEST.year:
-        value = value.astimezone(UTC)
+    """The date as a timer remembers it: in whole seconds, and the same in every time zone."""
+    if isinstance(value, datetime):
+        if value.tzinfo and 1 < value.year < LATEST.year:
+            value = value.astimezone(UTC)
+        return value.isoformat(timespec="seconds")
     return value.isoformat() if isinstance(value, date) else ""
 
 

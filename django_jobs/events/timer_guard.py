@@ -11,7 +11,7 @@ from django_jobs.db import clock
 from django_jobs.engine.guards import Obsolete
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.events import payloads, timers
-from django_jobs.events.handlers import timer_handlers
+from django_jobs.events.handlers import renamed_keys, timer_handlers
 from django_jobs.events.moments import stamp
 from django_jobs.exceptions import Snooze
 from django_jobs.models.fields import to_utc
@@ -26,7 +26,7 @@ def refresh(job: RunningJob, args: list[Any]) -> list[Any]:
     """Return the event with the record as it is now, or cancel the job."""
     [stored], (key, date) = args, job.envelope[timers.ENTRY]
     has_fired = bool(job.claimed.was_started and timers.workflows_among([job.claimed.id]))
-    if not (handlers := timer_handlers().get(key)):
+    if not (handlers := timer_handlers().get(renamed_keys().get(key, key))):
         return args if has_fired else _without_declaration(job, key)
     handler = handlers[0]
     record: QuerySet[Any] = QuerySet(handler.model, using=stored.using).filter(pk=stored.pk)
@@ -40,6 +40,8 @@ def refresh(job: RunningJob, args: list[Any]) -> list[Any]:
     if not has_fired:
         if stamp(data[handler.rule.attname]) != date:
             raise Obsolete("Date changed", "The record no longer has the date of this timer.")
+        if timers.has_successor(job.claimed.id, timers.Dated(handler, pk, data), stored.using):
+            raise Obsolete("Timer replaced", "The date was set again, and has a newer timer.")
         conditions = [each.rule.at.when for each in handlers]
         if not any(when is None or when(event) for when in conditions):
             raise Obsolete("Condition not met", "The timer's when= was false when it fell due.")

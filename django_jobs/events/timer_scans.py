@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from importlib import import_module
 from itertools import takewhile
 from typing import Any
@@ -15,7 +16,7 @@ from django.conf import settings
 from django.db import connections, router
 from django.db.models import Max, Min, QuerySet
 
-from django_jobs.api import contexts, scopes
+from django_jobs.api import conf, contexts, scopes
 from django_jobs.db import clock
 from django_jobs.db.connection import short_transaction, write_transaction
 from django_jobs.db.errors import is_outage
@@ -25,6 +26,7 @@ from django_jobs.events.handlers import Handler, timer_handlers
 from django_jobs.events.moments import LATEST
 from django_jobs.models import Job
 from django_jobs.models.base import alias
+from django_jobs.models.fields import to_utc
 from django_jobs.models.timer_scans import TimerScan
 from django_jobs.serialization import codec
 from django_jobs.store import rows
@@ -53,7 +55,15 @@ def advance(scan: TimerScan) -> bool:
             return _in_transaction(scan, lambda position: _FINISHED)
         using = router.db_for_write(handler.model)
         with _records_transaction(handler, using):
-            return _in_transaction(scan, lambda position: _fill_in(handler, using, position))
+            return _in_transaction(scan, partial(_fill_in, handler, using, _since(scan)))
+
+
+def _since(scan: TimerScan) -> datetime:
+    """A moment that passes while the scan is on its way to the record still fires.
+
+    That holds for as long as done jobs are kept, since only those tell that a timer has fired.
+    """
+    return max(to_utc(scan.due_at), clock.now() - timedelta(seconds=conf.get().keep_done))
 
 
 def _in_transaction(scan: TimerScan, do_page: Callable[[Any], Any]) -> bool:
@@ -78,12 +88,12 @@ def _records_transaction(handler: Handler, using: str) -> AbstractContextManager
     return write_transaction(using, handler.model._meta.db_table)
 
 
-def _fill_in(handler: Handler, using: str, position: Any) -> Any:
+def _fill_in(handler: Handler, using: str, since: datetime, position: Any) -> Any:
     meta, features = handler.model._meta, connections[using].features
     everything: Any = QuerySet(handler.model, using=using)
     rest = everything if position is None else everything.filter(pk__gt=position)
     pks = uncached(rest.order_by("pk").values_list("pk", flat=True)[: spool.PAGE_SIZE])
-    page = everything.filter(pk__in=pks, **_future_dates(handler))
+    page = everything.filter(pk__in=pks, **_dates_after(since, handler))
     wanted = set(uncached(page.values_list("pk", flat=True)))
     # Waiting for a record could end in a deadlock, which the project's own write might lose.
     locking = page.select_for_update(
@@ -92,17 +102,17 @@ def _fill_in(handler: Handler, using: str, position: Any) -> Any:
     )
     found = timers.read(locking, timers.columns(handler)) if wanted else {}
     records = [timers.Dated(handler, pk, values) for pk, values in found.items()]
-    enqueue.many(map(enqueue.unattended, timers.fill_in(records, using)))
+    enqueue.many(map(enqueue.unattended, timers.fill_in(records, using, since)))
     done = list(takewhile(lambda pk: pk in found or pk not in wanted, pks))
     if len(done) == len(pks) < spool.PAGE_SIZE:
         return _FINISHED
     return payloads.storable(meta.pk, done[-1])[0] if done else position
 
 
-def _future_dates(handler: Handler) -> dict[str, Any]:
-    """A filter for the dates whose moment may be ahead, with days to spare for any time zone."""
+def _dates_after(since: datetime, handler: Handler) -> dict[str, Any]:
+    """A filter for the dates whose moment may be later, with days to spare for any time zone."""
     rule = handler.rule
-    span: Any = [clock.now() - rule.offset - timedelta(days=3), LATEST + timedelta(days=300)]
+    span: Any = [since - rule.offset - timedelta(days=3), LATEST + timedelta(days=300)]
     if not settings.USE_TZ:
         span = [moment.replace(tzinfo=None) for moment in span]
     return {f"{rule.attname}__range": span}

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import Model, QuerySet
@@ -20,7 +21,7 @@ from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
 from django_jobs.events import payloads
-from django_jobs.events.handlers import Handler
+from django_jobs.events.handlers import Handler, renamed_keys
 from django_jobs.events.moments import stamp
 from django_jobs.models import Job, Step
 from django_jobs.models.job import UNFINISHED
@@ -59,6 +60,8 @@ class StoredTimer(NamedTuple):
     stamp: str
     using: str
     scope: scopes.Scope
+    # It was set under an alias of its job. Its `key` is the rule's present one all the same.
+    is_renamed: bool
 
     @property
     def is_pending(self) -> bool:
@@ -69,28 +72,40 @@ def move(records: Sequence[Dated], using: str, *, may_fire_now: bool) -> list[Ca
     """Remove the timers of locked records whose dates have changed, and return the new ones."""
     stored, captured = _find(records, using), contexts.capture(conf.get().contexts)
     remove(timer for timers in stored.values() for timer in timers)
-    calls = []
+    calls, since = [], None if may_fire_now else clock.now()
     for record in _distinct(records):
-        # A script that has no tenant may move a tenant's timer, which then stays that tenant's.
-        inherited = next((t.scope for t in stored.get(record.place, ()) if t.scope), {})
-        if call := _timer(record, using, inherited | captured, may_fire_now):
+        inherited = _tenant_of(stored.get(record.place, ()))
+        if call := _timer(record, using, inherited | captured, since):
             calls.append(call)
     return calls
 
 
-def fill_in(records: Sequence[Dated], using: str) -> list[Call]:
-    """Return the future timers that locked records lack, and remove those for other dates."""
+def fill_in(records: Sequence[Dated], using: str, since: datetime) -> list[Call]:
+    """Return the timers after `since` that locked records lack, and remove the outdated ones."""
     stored, calls, stale = _find(records, using), [], []
     scope = scopes.current()
     for record in records:
         timers, wanted = stored.get(record.place, []), stamp(record.date)
         stale += [timer for timer in timers if timer.stamp != wanted]
         # One that somebody has cancelled, or has run early, counts as well.
-        is_missing = all(timer.stamp != wanted for timer in timers)
-        if is_missing and (call := _timer(record, using, scope, may_fire_now=False)):
+        present = [timer for timer in timers if timer.stamp == wanted]
+        if not all(timer.is_renamed and timer.state == "scheduled" for timer in present):
+            continue
+        # A future timer is set again under its job's new name, so that the alias can be dropped.
+        earliest = clock.now() if present else since
+        if call := _timer(record, using, _tenant_of(timers) | scope, earliest):
             calls.append(call)
+            stale += present
     remove(stale)
     return calls
+
+
+def has_successor(job_id: int, record: Dated, using: str) -> bool:
+    """Whether a later timer stands for the same date, which has been away and come back."""
+    return any(
+        timer.job_id > job_id and timer.stamp == stamp(record.date) and timer.state != "cancelled"
+        for timer in _find([record], using)[record.place]
+    )
 
 
 def remove(timers: Iterable[StoredTimer]) -> None:
@@ -139,8 +154,14 @@ def parse(job_id: int, state: str, text: str) -> StoredTimer | None:
     match payload.decode_or_empty(text):
         case [Event() as event], _, {"timer": [key, date], **envelope}:
             scope = scopes.of(envelope.get("context", {}))
-            return StoredTimer(job_id, state, key, date, event.using, scope)
+            current = renamed_keys().get(key, key)
+            return StoredTimer(job_id, state, current, date, event.using, scope, current != key)
     return None
+
+
+def _tenant_of(timers: Iterable[StoredTimer]) -> scopes.Scope:
+    """A timer stays its tenant's when a script or a scan that has no tenant replaces it."""
+    return next((timer.scope for timer in timers if timer.scope), {})
 
 
 def _distinct(records: Sequence[Dated]) -> Iterator[Dated]:
@@ -165,12 +186,15 @@ def _find(records: Sequence[Dated], using: str) -> dict[tuple[str, str], list[St
     return found
 
 
-def _timer(record: Dated, using: str, captured: dict[str, Any], may_fire_now: bool) -> Call | None:
+def _timer(
+    record: Dated, using: str, captured: dict[str, Any], since: datetime | None
+) -> Call | None:
+    """None if the date calls for no timer, or its moment is not after `since`."""
     handler, rule, now = record.handler, record.handler.rule, clock.now()
-    if (moment := rule.moment(record.date)) is None:
+    if (moment := rule.moment(record.date)) is None or (since and moment <= since):
         return None
     is_due = moment <= now
-    if is_due and (not may_fire_now or rule.is_too_late(record.date, now)):
+    if is_due and rule.is_too_late(record.date, now):
         return None
     data = {name: record.values[name] for name in columns(handler)}
     event = Event("due", handler.label, record.pk, data, {}, (), using)

@@ -9,8 +9,8 @@ import pytest
 from django.core.management import call_command
 from django.db import connection, connections
 
-from django_jobs import At, watch
-from django_jobs.api import scopes
+from django_jobs import At, job, watch
+from django_jobs.api import registry, scopes
 from django_jobs.db import clock
 from django_jobs.engine.inline import run_due
 from django_jobs.events import catching_up, declarations, spool
@@ -18,7 +18,7 @@ from django_jobs.models import Job, TimerRules
 from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.testing import run_jobs
 from tests.apps.keys.jobs import Tenant
-from tests.apps.scheduled.handlers import expire, remind
+from tests.apps.scheduled.handlers import expire, notify, remind
 from tests.apps.scheduled.models import Booking, Subscription
 from tests.events.test_timers import DAY, create, declare, fired, waiting, write_raw  # noqa: F401
 from tests.scheduler.conftest import NOON, time  # noqa: F401
@@ -96,6 +96,52 @@ def test_a_changed_declaration_replaces_its_timers_and_a_removed_one_takes_them_
     deploy()
     catch_up()
     assert not Job.objects.exists()
+
+
+def test_a_moment_that_passes_while_it_catches_up_fires_once(time, fired):
+    records = [create(ends_at=NOON + timedelta(minutes=1)) for _ in range(8)]
+    deploy(EXPIRE)
+    while not Job.objects.exists():
+        catching_up.take_turn(0)
+    records.append(create(ends_at=NOON + timedelta(minutes=1)))
+    time.pass_(minutes=2)
+    run_jobs(), catch_up(), run_jobs()
+    assert sorted(event.pk for _, event, _ in fired) == [record.pk for record in records]
+
+
+@pytest.fixture
+def rename(monkeypatch):
+    """Deploys `notify` under a new name, and with these options."""
+    monkeypatch.setattr(registry, "definitions", dict(registry.definitions))
+
+    def deploy_renamed(**options):
+        del registry.definitions[notify.name]
+        renamed = job(name="notify-anew", **options)(notify.function)
+        renamed.loaded_at_startup = True
+        deploy(At("ends_at", renamed))
+
+    deploy(At("ends_at", notify))
+    return deploy_renamed
+
+
+def test_a_handler_that_is_renamed_with_an_alias_keeps_its_timers(time, fired, rename, settings):
+    settings.DJANGO_JOBS = {"CONTEXTS": [Tenant]}
+    with Tenant().restore("acme"):
+        records = [create(ends_at=NOON + days * DAY) for days in (1, 3, 4)]
+    catch_up()
+    time.pass_(days=2)
+    rename(aliases=[notify.name])
+    Subscription.objects.filter(pk=records[2].pk).update(ends_at=NOON + 5 * DAY)
+    catch_up()
+    assert [row.name for row in Job.objects.order_by("run_after")] == [
+        notify.name,
+        *["notify-anew"] * 2,
+    ]
+    run_jobs()
+    rename()
+    catch_up()
+    run_jobs(scheduled=True)
+    assert [(event.pk, tenant) for _, event, tenant in fired] == [(r.pk, "acme") for r in records]
 
 
 def test_it_goes_on_where_it_was_interrupted(transactional_db, time, monkeypatch):

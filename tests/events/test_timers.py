@@ -3,6 +3,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from django.db import connection, transaction
 from django.db.models import F
+from django.forms import modelform_factory
 from django.test.utils import CaptureQueriesContext
 
 from django_jobs import At, suppress_events, watch
@@ -171,6 +172,38 @@ def test_a_retry_by_hand_fires_only_for_the_same_date(fired):
     Subscription.objects.update(ends_at=NOON + 297 * DAY)
     failed.retry(), run_jobs()
     assert (len(fired), waiting()) == (2, [NOON + 297 * DAY])
+
+
+def test_a_date_that_comes_back_fires_by_its_newest_timer_alone(fired):
+    declare(At("ends_at", expire))
+    create(ends_at=NOON)
+    # As if a worker had claimed it, and was stopped before it could begin.
+    Job.objects.update(state="running")
+    Subscription.objects.update(ends_at=NOON + DAY), Subscription.objects.update(ends_at=NOON)
+    Job.objects.filter(state="running").update(state="queued")
+    run_jobs()
+    assert (len(fired), Job.objects.get(state="cancelled").cause) == (1, "Timer replaced")
+
+
+def test_a_form_that_drops_the_microseconds_leaves_the_date_alone(time, fired):
+    declare()
+    record = create(ends_at=NOON + DAY + timedelta(microseconds=250))
+    run_jobs()
+    form = modelform_factory(Subscription, fields=["ends_at"])
+    form({"ends_at": form(instance=record)["ends_at"].value()}, instance=record).save()
+    assert Subscription.objects.get().ends_at == NOON + DAY
+    run_jobs(scheduled=True)
+    assert names(fired) == ["remind", "expire"]
+
+
+def test_a_waiting_timer_holds_up_none_of_its_records_ordered_events(fired):
+    watch(Subscription, update=handlers.in_order, at=At("ends_at", handlers.in_order))
+    create(ends_at=NOON + DAY)
+    Subscription.objects.update(status="gold")
+    run_jobs()
+    Subscription.objects.update(ends_at=NOON + 2 * DAY)
+    run_jobs(scheduled=True)
+    assert names(fired) == ["update", "update", "due"]
 
 
 def test_a_new_date_cancels_a_timer_that_waits_for_its_next_attempt(fired):

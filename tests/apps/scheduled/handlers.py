@@ -17,6 +17,16 @@ def expire(event: Event):
     fired.append(("expire", event, tenant.get()))
 
 
+@job
+def notify(event: Event):
+    fired.append(("notify", event, tenant.get()))
+
+
+@job(ordered=True)
+def in_order(event: Event):
+    fired.append((event.action, event, None))
+
+
 @job(debounce=1, key="{status}")
 def by_status(event: Event):
     fired.append(("by_status", event, None))
