@@ -7,24 +7,18 @@ as a model or a date, the typed value is converted to it.
 from __future__ import annotations
 
 import json
-import types
-import typing
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from enum import Enum
 from inspect import Parameter
+from types import GenericAlias
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.db import models
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.admin import conversion
 from django_jobs.api import registry
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
@@ -38,16 +32,6 @@ from django_jobs.utils.text import did_you_mean
 
 Definition = JobDefinition[..., Any]
 
-_FIELD_FOR: dict[type, type[forms.Field]] = {
-    int: forms.IntegerField,
-    float: forms.FloatField,
-    Decimal: forms.DecimalField,
-    UUID: forms.UUIDField,
-    date: forms.DateField,
-    datetime: forms.DateTimeField,
-    time: forms.TimeField,
-    timedelta: forms.DurationField,
-}
 # Phones and word processors replace the quotes that JSON needs.
 _STRAIGHT_QUOTES = str.maketrans("“”„", '"""')
 
@@ -123,8 +107,7 @@ class JobCallForm(forms.Form):
         if isinstance(typed, list):
             definition.check_arguments(typed, {})
             typed = dict(definition.signature.bind(*typed).arguments)
-        hints = _type_hints(definition)
-        named = {n: self._value(definition, n, value, hints.get(n)) for n, value in typed.items()}
+        named = {name: self._value(definition, name, value) for name, value in typed.items()}
         if not any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values()):
             for name in sorted(named.keys() - parameters.keys()):
                 message = gettext('%(job)s has no argument "%(name)s".')
@@ -132,55 +115,24 @@ class JobCallForm(forms.Form):
                 raise TypeError(message % values + did_you_mean(name, parameters))
         return _spread(definition, named)
 
-    def _value(self, definition: Definition, name: str, typed: Any, hint: Any) -> Any:
+    def _value(self, definition: Definition, name: str, typed: Any) -> Any:
         # A stored value stays with its job, since another job might print it.
         if name in self.shown and typed == self.shown[name] and definition.name == self.stored_job:
             return codec.loads(codec.dumps(self.stored[name]), Placeholder.load_if_present)
         if self.stored and MASK in json.dumps(typed):
             raise ValueError(gettext('Type the hidden part of "%s" again.') % name)
-        if isinstance(earlier := self.stored.get(name), Reference) and hint is None:
-            hint = apps.get_model(earlier.label)
         parameter = definition.signature.parameters.get(name)
-        if parameter and parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        if parameter and parameter.kind is Parameter.VAR_KEYWORD:
             return typed
+        hint = parameter and conversion.hint_of(definition.function, parameter)
+        if hint and parameter and parameter.kind is Parameter.VAR_POSITIONAL:
+            hint = GenericAlias(list, hint)
+        if not hint and typed is not None:
+            hint = _hint_from(self.stored.get(name))
         try:
-            return self._convert(typed, hint)
+            return conversion.convert(typed, hint, self.user)
         except ValidationError as error:
             raise ValueError(f'"{name}": {" ".join(error.messages)}') from None
-
-    def _convert(self, typed: Any, hint: Any) -> Any:
-        if typing.get_origin(hint) in (typing.Union, types.UnionType):
-            kinds = [kind for kind in typing.get_args(hint) if kind is not types.NoneType]
-            return (
-                self._convert(typed, kinds[0]) if len(kinds) == 1 and typed is not None else typed
-            )
-        if not isinstance(hint, type) or type(typed) is hint:
-            return typed
-        if issubclass(hint, models.Model):
-            return self._record(hint, typed)
-        if issubclass(hint, Enum):
-            for member in hint:
-                if typed in (member.value, member.name):
-                    return member
-            names = ", ".join(member.name for member in hint)
-            raise ValidationError(gettext("Choose one of %s.") % names)
-        if hint in _FIELD_FOR:
-            return _FIELD_FOR[hint]().clean(None if typed is None else str(typed))
-        if hint is str:
-            raise ValidationError(gettext("Enter text, in double quotes."))
-        if hint is bool:
-            raise ValidationError(gettext("Enter true or false, without quotes."))
-        return typed
-
-    def _record(self, model: type[models.Model], pk: Any) -> models.Model:
-        meta = model._meta
-        values = {"model": meta.verbose_name, "id": pk}
-        codenames = [f"{meta.app_label}.{right}_{meta.model_name}" for right in ("view", "change")]
-        if not any(map(self.user.has_perm, codenames)):
-            raise ValidationError(gettext("You may not view any %(model)s.") % values)
-        with suppress(ObjectDoesNotExist, ValidationError, TypeError, ValueError, OverflowError):
-            return model._default_manager.get(pk=pk)
-        raise ValidationError(gettext("There is no %(model)s with the id %(id)s.") % values)
 
 
 class ScheduleForm(TimesForm, JobCallForm):
@@ -241,7 +193,7 @@ class ScheduleForm(TimesForm, JobCallForm):
         return Schedule.objects.set(
             self.row.name if self.row else data["name"],
             self.call,
-            catch_up=data["catch_up"] or "once",
+            catch_up=data["catch_up"],
             overlap=data["overlap"],
             **self.times or {},
         )
@@ -279,23 +231,24 @@ def _spread(definition: Definition, named: dict[str, Any]) -> tuple[list[Any], d
     return args, kwargs
 
 
-def _type_hints(definition: Definition) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(definition.function)
-    except Exception:
-        # An annotation may name something that is imported only for type checkers.
-        return {
-            name: each.annotation
-            for name, each in definition.signature.parameters.items()
-            if each.annotation is not Parameter.empty
-        }
+def _hint_from(stored: Any) -> Any:
+    """Without an annotation, the stored value tells what the typed one stands for."""
+    if isinstance(stored, Reference):
+        return apps.get_model(stored.label)
+    if isinstance(stored, list | tuple) and len(hints := set(map(_hint_from, stored))) == 1:
+        return (hint := hints.pop()) and GenericAlias(type(stored), (hint, ...))
+    return type(stored) if type(stored) in conversion.TYPED_AS_TEXT else None
 
 
 def _as_json(value: Any) -> Any:
     """The value as it reads back from JSON, with text in place of whatever JSON lacks."""
-    if isinstance(value, Reference):
-        value = value.pk
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, set | frozenset):
+            return sorted(part, key=str)
+        return part.pk if isinstance(part, Reference) else str(part)
+
     try:
-        return json.loads(json.dumps(value, default=str, allow_nan=False))
+        return json.loads(json.dumps(value, default=plain, allow_nan=False))
     except (TypeError, ValueError):
         return str(value)

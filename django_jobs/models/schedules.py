@@ -64,7 +64,7 @@ class ScheduleQuerySet(QueueQuerySet["Schedule"]):
         *,
         cron: str | None = None,
         daily_at: str | time | None = None,
-        every: Duration | None = None,
+        every: Duration | str | None = None,
         timezone: str | tzinfo | None = None,
         catch_up: Literal["once", "skip", "all"] = "once",
         overlap: bool = False,

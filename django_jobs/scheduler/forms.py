@@ -16,9 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.db import clock
 from django_jobs.models import Schedule
 from django_jobs.scheduler import stored, timing
-from django_jobs.utils.durations import UNITS
 
-_UNITS = UNITS | dict.fromkeys(["w", "week", "weeks"], 7 * 86400)
 _NAMED = ("hourly", "daily", "weekly", "monthly", "yearly")
 _DAYS = {
     **dict.fromkeys(["day", "daily"], "*"),
@@ -75,12 +73,11 @@ def read_when(typed: str) -> dict[str, Any]:
     text = " ".join(typed.lower().split())
     if text in _NAMED:
         return {"cron": f"@{text}"}
-    interval = re.fullmatch(r"(?:every |each )?(\d+(?:\.\d+)?)? ?([a-z]+)", text)
-    if interval and interval[2] in _UNITS:
-        return {"every": float(interval[1] or 1) * _UNITS[interval[2]]}
+    if (interval := timing.interval(text)) is not None:
+        return {"every": interval}
     if times := _days_and_time(text):
         return times
-    if text.startswith("@") or "*" in text or len(re.findall(r"\d+", text)) > 3:
+    if text.startswith("@") or "*" in text or re.match(r"\d[\d,/-]* \d[\d,/-]* ", text):
         return {"cron": text}
     message = gettext(
         "This is not a time that can be read. Write it like 08:00, Monday at 8am, weekdays at "
@@ -104,13 +101,18 @@ def write_when(row: Schedule) -> str:
 def _days_and_time(text: str) -> dict[str, Any] | None:
     if not (clock_time := re.search(rf"(?<![\w:.])(?:{_CLOCK})(?![\w:.])", text)):
         return None
-    rest = f"{text[: clock_time.start()]} {text[clock_time.end() :]}"
+    before, hour, after = text[: clock_time.start()], clock_time[0], text[clock_time.end() :]
+    # In "every 2 Mondays" and "every 1h30", the number is no time of day.
+    if before.strip() in ("every", "each") and re.fullmatch(r"[\d:.h]+", hour):
+        return None
+    # "Monday 8", "at 8" and "8 on Monday" have a time of day, where "8 Mondays" has none.
+    if hour.isdigit() and (before or after.startswith(" on ")):
+        hour += ":00"
+    rest = f"{before} {after}"
     rest = re.sub(r" ?(?:-|–|\bto\b) ?", "-", rest)  # noqa: RUF001
     words = [
-        w for w in re.split(r"[ ,]+", rest) if w not in ("", "every", "each", "on", "at", "and")
+        w for w in re.split(r"[ ,.&]+", rest) if w not in ("", "every", "each", "on", "at", "and")
     ]
-    # "at 8" is a time of day, where a bare 8 might be anything.
-    hour = f"{clock_time[0]}:00" if clock_time[0].isdigit() and words else clock_time[0]
     with suppress(KeyError, ValueError):
         days = ["-".join(_DAYS[day.removesuffix("s")] for day in w.split("-")) for w in words]
         at = timing.time_of_day(hour, "when")

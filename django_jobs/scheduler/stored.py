@@ -114,8 +114,8 @@ def clean_name(value: object) -> str:
 
 
 def time_columns(times: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns for cron, daily_at, every and timezone. A form's empty text counts as None."""
-    given = {n: v for n, v in times.items() if v is not None and str(v).strip()}
+    """The columns for cron, daily_at, every and timezone."""
+    given = {name: value for name, value in times.items() if _is_given(value)}
     columns: dict[str, Any] = {"cron": "", "daily_at": "", "every": None, "timezone": ""}
     if len(given.keys() - {"timezone"}) != 1:
         message = _("Give one of a cron expression, a time of day and an interval.")
@@ -136,7 +136,7 @@ def time_columns(times: Mapping[str, Any]) -> dict[str, Any]:
     else:
         value = given["every"]
         with _refusing("every", _("“%s” is not an interval from 1 second to 100 years."), value):
-            columns["every"] = timing.Every(value).period.total_seconds()
+            columns["every"] = timing.Every(_seconds(value)).period.total_seconds()
     return columns
 
 
@@ -171,11 +171,21 @@ def _refusing(code: str, message: str, value: object, hint: Any = None) -> Itera
     """Replace an error that speaks to a programmer with one for the person who typed the value."""
     try:
         yield
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         text = message % one_line(str(value), 80)
         if isinstance(error, timing.CronError):
             text += f" {error.reason[0].upper()}{error.reason[1:]}."
         raise ValidationError(text + (hint(value) if hint else ""), code=code) from None
+
+
+def _seconds(every: object) -> object:
+    """A form gives an interval as text: a number of seconds, or an amount and its unit."""
+    return (timing.interval(every) or float(every)) if isinstance(every, str) else every
+
+
+def _is_given(value: object) -> bool:
+    """A form's empty text counts as None."""
+    return value is not None and bool(str(value).strip())
 
 
 def _job_columns(job: object) -> dict[str, Any]:
@@ -206,9 +216,12 @@ def _job_columns(job: object) -> dict[str, Any]:
 
 def _policy_columns(catch_up: object, overlap: object) -> dict[str, Any]:
     with _refusing("catch_up", _("“%s” is not one of once, skip and all."), catch_up):
-        policy = declarations.clean_catch_up(catch_up)
+        policy = declarations.clean_catch_up(catch_up if _is_given(catch_up) else "once")
     with _refusing("overlap", _("“%s” is neither true nor false."), overlap):
-        return {"catch_up": policy, "overlap": declarations.clean_overlap(overlap)}
+        return {
+            "catch_up": policy,
+            "overlap": _is_given(overlap) and declarations.clean_overlap(overlap),
+        }
 
 
 @lru_cache(1000)

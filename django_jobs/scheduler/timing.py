@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from croniter import CroniterBadDateError, croniter
 from django.conf import settings
 
-from django_jobs.utils.durations import seconds, spell
+from django_jobs.utils.durations import UNITS, seconds, spell
 from django_jobs.utils.text import did_you_mean, one_line
 
 INSTANT = timedelta(microseconds=1)
@@ -25,6 +25,7 @@ _ALIASES = {
 }
 _MONTHS = "- january february march april may june july august september october november december"
 WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+_UNITS = UNITS | dict.fromkeys(["w", "week", "weeks"], 7 * 86400)
 _FIELDS = (
     *(("minute", 60, ""), ("hour", 24, ""), ("day", 31, "")),
     *(("month", 12, _MONTHS), ("weekday", 7, " ".join(WEEKDAYS))),
@@ -168,6 +169,13 @@ def time_of_day(value: object, what: str) -> time:
             if minute < 60 and (1 <= hour <= 12 if half else hour < 24):
                 return time(hour % 12 + 12 * (half == "p") if half else hour, minute)
     raise ValueError(f'{what} must be a time in whole minutes, like "02:30", not {value!r}.')
+
+
+def interval(typed: str) -> float | None:
+    """The seconds in text like "15 minutes", "1.5h" and "every hour". None for any other text."""
+    text = " ".join(typed.lower().split())
+    match = re.fullmatch(r"(?:every |each )?(\d+(?:\.\d+)?)? ?([a-z]+)", text)
+    return float(match[1] or 1) * _UNITS[match[2]] if match and match[2] in _UNITS else None
 
 
 def zone_of(value: object) -> ZoneInfo:

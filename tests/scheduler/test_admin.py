@@ -1,5 +1,6 @@
 import json
 from datetime import date
+from decimal import Decimal
 
 import pytest
 from django.contrib.admin.models import LogEntry
@@ -15,7 +16,7 @@ from django_jobs.testing import run_jobs
 from tests.admin.conftest import staff  # noqa: F401
 from tests.admin.support import SCHEDULES
 from tests.apps.keys.jobs import Tenant
-from tests.apps.scheduled.jobs import needs, report, team_report
+from tests.apps.scheduled.jobs import league_table, needs, report, team_report
 from tests.apps.scheduled.models import Team
 from tests.scheduler.test_stored import copies, hourly
 
@@ -45,6 +46,9 @@ def as_shown(client, url):
         ("Monthly", "@monthly"),
         ("0  8 * * MON", "Mon at 08:00"),
         ("0 8 1 1 1", "0 8 1 1 1"),
+        ("0 8 L jan,jul ?", "0 8 l jan,jul ?"),
+        ("at 8", "08:00"),
+        ("Sat. & Sun. at 9", "Sat, Sun at 09:00"),
     ],
 )
 def test_times_are_read_as_people_type_them(typed, clean):
@@ -55,9 +59,25 @@ def test_times_are_read_as_people_type_them(typed, clean):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("typed", ["8", "monday", "25:00", "8:00 9:00", "mon-day 8:00", "0s", "*"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *("8", "monday", "25:00", "8:00 9:00", "mon-day 8:00", "0s", "*"),
+        *("every 2 Mondays", "3 weekdays", "every 1h30", "every 1:30"),
+    ],
+)
 def test_unclear_times_are_refused(typed):
     assert list(TimesForm({"when": typed}).errors) == ["when"]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("typed", "days"),
+    [("Sat-Sun 8:00", {"Sat", "Sun"}), ("fri-mon 8am", {"Fri", "Sat", "Sun", "Mon"})],
+)
+def test_a_range_of_days_may_pass_the_end_of_the_week(db, typed, days):
+    form = TimesForm({"when": typed})
+    assert form.is_valid() and {f"{moment:%a}" for moment in form.next_times()} == days
 
 
 @pytest.mark.once
@@ -72,6 +92,10 @@ def test_unclear_times_are_refused(typed):
         (team_report, '{"team": {"$": "record"}}', "no team"),
         (team_report, '{"since": "soon"}', "valid date"),
         (team_report, '{"api_token": 5}', "double quotes"),
+        (league_table, '{"teams": 5}', "Enter a list"),
+        (league_table, '{"teams": [987654]}', "no team"),
+        (league_table, '{"period": "year"}', "one of week, month"),
+        (league_table, '{"prizes": {"first": "a car"}}', "Enter a number"),
     ],
 )
 def test_arguments_are_checked_against_the_signature(admin_user, job, arguments, says):
@@ -85,6 +109,36 @@ def test_arguments_take_their_annotated_types_for_those_who_may_view_them(staff)
     assert "You may not view any team" in staff("add_schedule").post(ADD, data).text
     staff("add_schedule", "view_team").post(ADD, data)
     assert controls.run_now("report").args == [team, date(2027, 5, 1)]
+
+
+@pytest.mark.once
+def test_values_inside_lists_and_dicts_take_their_types_too(admin_user):
+    team = Team.objects.create()
+    typed = json.dumps([[team.pk], " Month", {"first": "9.50"}, 1])
+    form = JobCallForm({"job": league_table.name, "arguments": typed}, user=admin_user)
+    assert form.is_valid(), form.errors
+    assert form.call.enqueue().args == [[team], "month", {"first": Decimal("9.50")}, 1]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("typed", ["true", "1.5"])
+def test_only_its_id_names_a_record(admin_user, typed):
+    Team.objects.create(pk=1)
+    form = JobCallForm({"job": team_report.name, "arguments": typed}, user=admin_user)
+    assert "no team" in form.errors["arguments"][0]
+
+
+def test_an_edited_value_keeps_its_stored_type_without_an_annotation(admin_client):
+    first, second = Team.objects.create(), Team.objects.create()
+    for old, shown, typed, new in (
+        ([first], [first.pk], [first.pk, second.pk], [first, second]),
+        (date(2027, 5, 1), "2027-05-01", "2027-06-01", date(2027, 6, 1)),
+    ):
+        hourly(job=needs.prepare(old))
+        data = as_shown(admin_client, CHANGE)
+        assert json.loads(data["arguments"]) == {"argument": shown}
+        admin_client.post(CHANGE, data | {"arguments": json.dumps({"argument": typed})})
+        assert controls.run_now("report").args == [new]
 
 
 @pytest.mark.once

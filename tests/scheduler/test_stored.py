@@ -149,6 +149,14 @@ def test_one_tenant_cannot_replace_anothers(time, settings):
         hourly()
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("every", ["900", " 15 Minutes", "every 0.25h"])
+def test_it_takes_a_forms_text(db, every):
+    empty = dict.fromkeys(["cron", "daily_at", "timezone", "catch_up", "overlap"], "")
+    row = Schedule.objects.set("report", report, every=every, **empty)
+    assert (row.every, row.catch_up, row.overlap) == (900, "once", False)
+
+
 def test_its_runs_follow_the_jobs_options_except_what_using_set(time, settings):
     hourly(job=report.using(priority=7))
     settings.DJANGO_JOBS = {"ROUTES": {report.name: "reports"}}
