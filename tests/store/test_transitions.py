@@ -39,6 +39,11 @@ def test_sql_sets_a_state_only_in_the_claim_and_the_finish():
     } <= transitions.MOVES.keys()
 
 
+def test_a_signal_in_sql_makes_a_legal_move():
+    fragments = (transitions.PLAINLY_SCHEDULED, transitions.MAKE_DUE)
+    assert tuple(re.search(r"state = '(\w+)'", sql)[1] for sql in fragments) in transitions.MOVES
+
+
 def test_the_diagram_shows_exactly_the_legal_moves():
     text = (ROOT / "docs/architecture.md").read_text().replace("[*]", transitions.NEW)
     arrows = re.findall(r"^    (\w+) --> (\w+): (.+)$", text, re.MULTILINE)
