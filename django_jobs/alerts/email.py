@@ -54,7 +54,7 @@ def write(groups: Sequence[Group], recipients: list[str]) -> EmailMessage:
 
     headlines = [problem.partition("\n")[0] for problem in problems]
     if failures:
-        headlines.insert(0, _headline(failures, firsts[0]))
+        headlines.append(_headline(failures, firsts[0]))
     subject = headlines[0] + (f" (and {len(headlines) - 1} more)" if headlines[1:] else "")
     sections = list(problems)
     if len(failures) > 1:

@@ -6,6 +6,7 @@ one job at a time as a probe, and a failure uses no attempt. Any success resets 
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -14,6 +15,7 @@ from django_jobs.api.limits import Limit
 from django_jobs.concurrency import names
 from django_jobs.concurrency.admission import Pass
 from django_jobs.db import clock
+from django_jobs.db.connection import current
 from django_jobs.models import Alert, Job, LimitState, Timer
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import Stage
@@ -22,6 +24,8 @@ from django_jobs.store.outcomes import Kind, Report
 from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify
 from django_jobs.utils.text import one_line, printable
+
+logger = logging.getLogger("django_jobs")
 
 # Seconds until the first probe. The wait doubles after each, up to the longest.
 FIRST_WAIT = 10
@@ -87,7 +91,12 @@ def count(attempts: Sequence[tuple[Row, Report]]) -> set[int]:
         if (state := states.get(str(row.limit_hash))) is None:
             continue
         if not _is_failure(report):
-            state.__dict__.update(_RESET)
+            if state.tripped_at:
+                _log(
+                    logging.INFO, f'The breaker of the limit "{state.name}" lets its jobs go again.'
+                )
+            for field, value in _RESET.items():
+                setattr(state, field, value)
             continue
         state.failures, state.last_error = state.failures + 1, report.outcome.error
         if state.tripped_at:
@@ -131,6 +140,10 @@ def _next_probe_at(state: LimitState, now: datetime) -> datetime:
     return now + timedelta(seconds=min(FIRST_WAIT * 2 ** min(state.probes, 10), LONGEST_WAIT))
 
 
+def _log(level: int, message: str) -> None:
+    current().on_commit(lambda: logger.log(level, "%s", message))
+
+
 def _trip(state: LimitState, row: Row, now: datetime) -> None:
     [(text,)] = rows.select("payload", [row.id])
     state.name = one_line(names.of_limit(row.name, text), 255)
@@ -141,6 +154,7 @@ def _trip(state: LimitState, row: Row, now: datetime) -> None:
         f"{one_line(state.last_error)}"
     )
     error = printable(message, 1000)
+    _log(logging.WARNING, message.partition("\n")[0])
     Alert.objects.create(
         name=state.name, cause=TRIPPED, error=error, created_at=now, signalled_at=now
     )

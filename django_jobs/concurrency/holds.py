@@ -10,11 +10,11 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import transaction
 from django.dispatch import receiver
 
-from django_jobs.api import current_job, keys, scopes
+from django_jobs.api import conf, current_job, keys, scopes
 from django_jobs.api.limits import Limit
 from django_jobs.db import clock
 from django_jobs.db.connection import current
-from django_jobs.models import Timer
+from django_jobs.models import Job, Timer
 from django_jobs.signals import hold_requested
 
 
@@ -33,6 +33,12 @@ def hold(limit: Limit, seconds: float, fields: Mapping[str, Any], **signal: Any)
 
     job = current_job.running.get()
     if job is None:
+        is_ambiguous = limit.fields and not scope and conf.get().scoped_contexts
+        if is_ambiguous and not Job.objects.filter(limit_hash=limit_hash).exists():
+            raise ValueError(
+                f"Each tenant has its own {limit!r}, and none is active. "
+                "Call hold() with the tenant active."
+            )
         store()
         return
     # The job is likely to raise next, and its transaction would take the hold down with it.

@@ -16,14 +16,22 @@ from django_jobs.serialization.placeholders import Reference
 
 
 def of_limit(job_name: str, payload: str) -> str:
-    limit = registry.options_of(job_name).limit
-    return _filled(limit.name, JobRedactor(job_name, payload)) if limit else job_name
+    if not (limit := registry.options_of(job_name).limit):
+        return job_name
+    redactor = JobRedactor(job_name, payload)
+    # Each tenant has its own limit of such a name.
+    scope = _scope(redactor) if limit.fields else ""
+    return _filled(limit.name, redactor) + (f" ({scope})" if scope else "")
 
 
 def of_group(job_name: str, payload: str) -> str:
     redactor = JobRedactor(job_name, payload)
     if template := registry.options_of(job_name).fair_by:
         return _filled(template, redactor)
+    return _scope(redactor)
+
+
+def _scope(redactor: JobRedactor) -> str:
     scoped = scopes.of(redactor.envelope.get("context", {}))
     return ", ".join(f"{name} {value}" for name, value in redactor.value(scoped).items())
 

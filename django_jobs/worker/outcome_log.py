@@ -40,10 +40,12 @@ def write(done: Iterable[Report], others: Iterable[tuple[Report, Row]]) -> None:
 def _what_became_of(kind: Kind, row: Row) -> str:
     if row.state == "cancelled":
         return f"cancelled: {one_line(row.last_error)}"
-    if row.state == "failed" or kind is Kind.UNSTARTED:
+    if row.state == "failed" or kind in (Kind.UNSTARTED, Kind.NO_ROOM):
         return ""
     if kind is Kind.SUSPENDED:
         return "waits"
+    if row.state == "blocked" and row.limit_hash:
+        return "waits for its limit"
     wait = spell(max((row.wake_at or row.run_after).timestamp() - clock.timestamp(), 0))
     return f"runs again in {wait} ({'snoozed' if kind is Kind.SNOOZE else one_line(row.cause)})"
 

@@ -47,8 +47,11 @@ def test_a_hold_is_for_the_callers_tenant(settings):
             jobs.held.enqueue(tenant)
     with jobs.Tenant().restore("a"):
         LIMIT.hold(60, key=1)
+    with pytest.raises(ValueError, match="with the tenant active"):
+        LIMIT.hold(60, key=1)
     run_jobs()
     assert jobs.ran == ["b"]
+    assert [each.name for each in limits.limits()] == ["held:1 (Tenant a)"]
 
 
 @pytest.mark.parametrize(
