@@ -17,7 +17,7 @@ from django_jobs.db import clock
 from django_jobs.db.base import commas
 from django_jobs.db.connection import JOBS, fetch
 from django_jobs.db.dialects import dialect
-from django_jobs.models.job import CLAIM_ORDER, WAITS
+from django_jobs.models.job import CLAIM_ORDER, WAITS, Job, Reason
 from django_jobs.store import rows
 
 _IN_ORDER = f"ORDER BY {', '.join(CLAIM_ORDER)}"
@@ -25,6 +25,7 @@ _IN_ORDER = f"ORDER BY {', '.join(CLAIM_ORDER)}"
 _FRONT = 200
 # Retries are due within the hour unless a job says otherwise, so they are among the first to wake.
 _SOONEST = 10_000
+_LATEST = 2000
 
 
 class Count(int):
@@ -102,6 +103,27 @@ def longest_waiting(state: str, queue_name: str, first_id: int) -> Iterator[tupl
     while found:
         yield from ((clock.read(due), stage) for _, due, stage in found)
         found = fetch(query, [queue_name, found[-1][0]]) if len(found) == _FRONT else []
+
+
+def longest_blocked(queue_name: str, most: int) -> list[tuple[datetime, int]]:
+    """The earliest due time at each stage, among a queue's first `most` blocked jobs.
+
+    It looks further than `longest_waiting`, whose few jobs may all be later links of chains.
+    """
+    sql = dialect()
+    query = f"""
+        SELECT {sql.moment("MIN(run_after)")}, stage FROM (
+            SELECT run_after, stage {_in_state("blocked")} AND queue_name = %s
+            {_IN_ORDER} {sql.limit(most)}
+        ) AS front GROUP BY stage"""
+    return [(clock.read(due), stage) for due, stage in fetch(query, [queue_name])]
+
+
+def expired(since: datetime) -> Counter[str]:
+    """By name, how many of the last jobs to end have expired."""
+    ended = Job.objects.filter(finished_at__gte=since).order_by("-finished_at")
+    found = ended.values_list("name", "state", "reason")[:_LATEST]
+    return Counter(name for name, *how in found if how == ["cancelled", Reason.EXPIRED])
 
 
 def retries() -> list[Retries]:

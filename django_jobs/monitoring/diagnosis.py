@@ -6,7 +6,7 @@ also where that is someone's wish, such as a pause, since those are the ones tha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -17,7 +17,8 @@ from django.utils.translation import ngettext
 from django_jobs.api import conf
 from django_jobs.db import clock
 from django_jobs.housekeeping import statistics
-from django_jobs.models import Alert, LimitState
+from django_jobs.housekeeping.statistics import Point
+from django_jobs.models import Alert, Job, LimitState
 from django_jobs.models.fields import to_utc
 from django_jobs.models.workers import WorkerState
 from django_jobs.monitoring import counting, status
@@ -39,8 +40,8 @@ MANY_RETRIES = 10
 KINDS = (
     *("no_worker", "no_working_worker", "stuck_worker", "silent_worker", "draining_worker"),
     *("unserved_queue", "long_wait", "paused_queue", "tripped_breaker", "limit_wait", "key_wait"),
-    *("failing_job", "failed_jobs", "late_schedule", "paused_schedule", "failed_task"),
-    *("nobody_to_alert", "alerts_unsent"),
+    *("overdue_job", "failing_job", "expiring_job", "failed_jobs", "late_schedule"),
+    *("paused_schedule", "failed_task", "nobody_to_alert", "alerts_unsent"),
 )
 _WORKERS, _QUEUES = "overview#dj-workers", "overview#dj-queues"
 
@@ -64,11 +65,16 @@ def problems(
     """The worst comes first."""
     workers = worker_statuses() if workers is None else workers
     queues = status.queues(workers) if queues is None else queues
+    # Without a working worker these go without saying.
+    neglected = (*_unserved(queues), *_overdue()) if any(w.is_working for w in workers) else ()
+    since = clock.now().replace(second=0, microsecond=0) - timedelta(minutes=1)
+    recent = statistics.by_name("hour", since)
     found = [
         *_of_workers(workers),
-        *(_unserved(queues) if any(worker.is_working for worker in workers) else ()),
+        *neglected,
         *_of_limits(queues),
-        *_failing_jobs(),
+        *_failing_jobs(recent),
+        *_expiring_jobs(recent),
         *_failed_jobs(),
         *long_waits(queues),
         *_held_queues(queues),
@@ -148,6 +154,18 @@ def _unserved(queues: Iterable[QueueStatus]) -> Iterator[Problem]:
     return (unserved(q.name) for q in queues if q.depth and not (q.served or q.paused))
 
 
+def _overdue() -> Iterator[Problem]:
+    """A job that no worker has moved on at its time. It is in no queue's wait until one does."""
+    late = Job.objects.filter(wake_at__lt=clock.after(-LONG_WAIT)).order_by("wake_at")
+    for pk, *moments in late.values_list("pk", "wake_at", "enqueued_at")[:1]:
+        wait = (clock.now() - max(map(to_utc, moments))).total_seconds()
+        if wait > LONG_WAIT:
+            message = _("Job #%(id)s fell due %(wait)s ago, and no worker has queued it.")
+            message %= {"id": pk, "wait": spell(wait)}
+            hint = _("Look for an open transaction that holds a lock on the queue's tables.")
+            yield Problem("overdue_job", "", message, hint, _jobs(q=f"#{pk}"), True, True)
+
+
 def _held_queues(queues: Iterable[QueueStatus]) -> Iterator[Problem]:
     for queue in queues:
         name, wait = queue.name, max(queue.oldest_wait, queue.key_wait, queue.limit_wait)
@@ -167,7 +185,8 @@ def _of_limits(queues: Sequence[QueueStatus]) -> Iterator[Problem]:
     is_slow = any(queue.blocked and not queue.paused for queue in queues)
     if not (is_slow or LimitState.objects.exclude(tripped_at=None).exists()):
         return
-    for limit in limits():
+    found = limits()
+    for limit in found:
         name, wait = limit.name, limit.oldest_wait
         waiting = _waiting(Count.of(limit.waiting, exact=limit.is_exact), wait)
         if limit.tripped_at and limit.limit:
@@ -177,13 +196,19 @@ def _of_limits(queues: Sequence[QueueStatus]) -> Iterator[Problem]:
         elif is_slow and wait > LONG_WAIT:
             message = _('Jobs are held up by the limit "%s".') % name
             yield Problem("limit_wait", name, message, waiting, "limit", is_mailed=wait > LONG_HOLD)
+    # Only the busiest limits are named, and the slow one may be none of them.
+    if not any(limit.oldest_wait > LONG_WAIT for limit in found):
+        for queue in queues:
+            if (wait := queue.limit_wait) > LONG_WAIT and not queue.paused:
+                message = _('A job has waited %(wait)s for its limit in the queue "%(queue)s".')
+                message %= {"wait": spell(wait), "queue": queue.name}
+                page = _jobs(state="blocked", queue=queue.name)
+                yield Problem("limit_wait", queue.name, message, "", page, False, wait > LONG_HOLD)
 
 
-def _failing_jobs() -> Iterator[Problem]:
-    """The job names whose attempts of the last two minutes have mostly failed."""
+def _failing_jobs(recent: Mapping[str, Point]) -> Iterator[Problem]:
+    """The job names with retries, unless their recent attempts have mostly succeeded."""
     now, retries = clock.now(), counting.retries()
-    since = now.replace(second=0, microsecond=0) - timedelta(minutes=1)
-    recent = statistics.by_name("hour", since)
     stormy = {name for name, point in recent.items() if point.retried >= MANY_RETRIES}
     for name in sorted(stormy.union(each.name for each in retries)):
         point, own = recent.get(name), [each for each in retries if each.name == name]
@@ -201,6 +226,16 @@ def _failing_jobs() -> Iterator[Problem]:
             is_severe=True,
             is_mailed=jobs >= MANY_RETRIES and age > LONG_WAIT,
         )
+
+
+def _expiring_jobs(recent: Mapping[str, Point]) -> Iterator[Problem]:
+    """Jobs that expire leave neither a long wait nor a failure behind."""
+    if suspects := {name: point for name, point in recent.items() if point.cancelled > point.done}:
+        expired = counting.expired(since=min(point.start for point in suspects.values()))
+        for name in sorted(name for name, point in suspects.items() if expired[name] > point.done):
+            message = _('Jobs of "%s" expire before they start.') % name
+            hint, page = _("Add workers, or raise expires."), _jobs(state="cancelled", name=name)
+            yield Problem("expiring_job", name, message, hint, page)
 
 
 def _failed_jobs() -> Iterator[Problem]:

@@ -121,6 +121,8 @@ def _queue(
         sizes[state] = Count.of(found, cap)
         if first_id and state in dues:
             dues[state] += counting.longest_waiting(state, name, first_id)
+    if sizes["blocked"] > len(dues["blocked"]):
+        dues["blocked"] += counting.longest_blocked(name, cap // 5)
     # Where a worker has room, a queued job with a key or a limit has spent its wait on those.
     has_room = not paused and any(worker.running < worker.slots for worker in servers)
     return QueueStatus(

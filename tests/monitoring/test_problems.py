@@ -1,10 +1,12 @@
+from functools import partial
+
 import pytest
 
-from django_jobs import enqueue_many, monitoring
+from django_jobs import chain, enqueue_many, monitoring
 from django_jobs.db import clock
 from django_jobs.engine import liveness
 from django_jobs.models import Job, Schedule, Worker
-from django_jobs.monitoring import diagnosis
+from django_jobs.monitoring import counting, diagnosis
 from django_jobs.scheduler import controls
 from django_jobs.scheduler.maintenance import MaintenanceService
 from django_jobs.store.queues import pause
@@ -65,6 +67,18 @@ def a_paused_stored_schedule():
     Schedule.objects.set("report:1", jobs.echo.prepare(), daily_at="02:00").pause()
 
 
+def a_job_that_nobody_queues():
+    jobs.echo.using(run_after=60).enqueue()
+    age(600)
+    Job.objects.update(wake_at=clock.after(-600))
+
+
+def jobs_that_expire():
+    enqueue_many([jobs.perishable.prepare()] * 3)
+    age(120)
+    run_jobs(raise_errors=False)
+
+
 def a_failed_job():
     make("failed")
 
@@ -86,6 +100,8 @@ def test_all_is_well_only_without_problems(admin_client):
         (a_backlog_behind_a_key, "key_wait", "has waited 10 min for its key"),
         (a_tripped_breaker, "tripped_breaker", "has tripped."),
         (a_paused_stored_schedule, "paused_schedule", "report:1"),
+        (a_job_that_nobody_queues, "overdue_job", "fell due 10 min ago"),
+        (jobs_that_expire, "expiring_job", "expire before they start."),
         (a_failed_job, "failed_jobs", "1 job has failed for good."),
     ],
 )
@@ -135,3 +151,28 @@ def test_jobs_behind_a_limit_a_key_or_a_retry_count_in_their_queue():
 
     assert (queue.depth, queue.blocked, queue.retrying) == (0, 302, 3)
     assert 100 <= queue.retry_wait < 7200 <= queue.key_wait <= queue.longest_wait
+
+
+def waiting_chains(count):
+    for _ in range(count):
+        chain(jobs.echo.using(run_after=86400).prepare(), jobs.limited.prepare()).enqueue()
+
+
+def test_waiting_chains_hide_no_wait_for_a_key(monkeypatch):
+    monkeypatch.setattr(counting, "_FRONT", 2)
+    waiting_chains(3)
+    a_backlog_behind_a_key()
+    assert [problem.kind for problem in monitoring.problems()] == ["key_wait"]
+
+
+def test_a_slow_limit_that_is_not_among_the_busiest_is_a_problem(monkeypatch):
+    monkeypatch.setattr(diagnosis, "limits", partial(diagnosis.limits, 1))
+    jobs.limited.enqueue()
+    age(600)
+    enqueue_many([jobs.guarded.prepare()] * 2)
+    assert [(p.kind, p.subject) for p in monitoring.problems()] == [("limit_wait", "default")]
+
+
+def test_jobs_that_were_cancelled_by_hand_are_no_problem():
+    jobs.perishable.enqueue().cancel()
+    assert monitoring.problems() == []

@@ -57,3 +57,13 @@ def export(team):
 @job
 def approve():
     current_job().wait_for("approved")
+
+
+@job(expires=60)
+def perishable():
+    pass
+
+
+@job
+def nap():
+    current_job().sleep("nap", 3600)
