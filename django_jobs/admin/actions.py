@@ -64,6 +64,10 @@ class Action:
         for part in parts:
             for chunk in chunks(part.ids):
                 ids = [pk for pk, state in rows.select("id, state", chunk) if state in part.states]
+                # A job may have begun a workflow's sleep since it was chosen.
+                if self is RUN_NOW:
+                    allowed = self.permitted(request, Job.objects.filter(pk__in=ids))
+                    ids = list(allowed.values_list("pk", flat=True))
                 if self is CANCEL:
                     changed = controls.cancel(controls.exactly(ids), part.states & self.states)
                     if "running" in part.states:

@@ -16,6 +16,7 @@ from django.utils.translation import gettext as _
 from django_jobs.admin import waits
 from django_jobs.api import registry, scopes
 from django_jobs.api.access import Viewer
+from django_jobs.api.querysets import has_filters
 from django_jobs.db import clock
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Job
@@ -42,7 +43,10 @@ class Value(NamedTuple):
 
 
 def load(ids: list[int], viewer: Viewer) -> list[JobDisplay]:
-    """The jobs that still exist, in the order of `ids`."""
+    """The jobs that still exist and that the viewer gets to see, in the order of `ids`."""
+    if has_filters(visible := viewer.site.get_model_admin(Job).get_queryset(viewer.request)):
+        allowed = set(visible.filter(pk__in=ids).values_list("pk", flat=True))
+        ids = [pk for pk in ids if pk in allowed]
     found = _read(ids)
     rows = [JobDisplay(found[pk], viewer) for pk in ids if pk in found]
     reasons = waits.Reasons(found.values())

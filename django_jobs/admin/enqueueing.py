@@ -6,11 +6,13 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db import Error
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin.forms import Definition, JobCallForm
 from django_jobs.api.calls import Call
 from django_jobs.api.options import clean_queue_name
+from django_jobs.models import Job
 
 _AS_DECLARED = _("Leave it empty for the job's own.")
 
@@ -36,3 +38,13 @@ class EnqueueForm(JobCallForm):
     def prepare(self, definition: Definition, args: Any, kwargs: dict[str, Any]) -> Call:
         chosen = {n: self.cleaned_data.get(n) for n in ("queue_name", "priority", "run_after")}
         return definition.using(**chosen).prepare(*args, **kwargs)
+
+    def enqueue(self) -> Job | None:
+        """The new job. If a middleware refuses it, the form gets the reason as its error."""
+        try:
+            return self.call.enqueue()
+        except Error:
+            raise
+        except Exception as error:
+            self.add_error(None, _("The job was refused: %s") % (str(error) or repr(error)))
+            return None

@@ -113,9 +113,8 @@ class JobAdmin(PageAdmin):
     def _enqueue(self, request: HttpRequest) -> HttpResponse:
         data = request.POST if request.method == "POST" else None
         form = EnqueueForm(data, user=request.user, initial={"job": request.GET.get("name")})
-        if not form.is_valid():
+        if not (job := form.is_valid() and form.enqueue()):
             return self.render(request, "enqueue.html", title=_("Enqueue a job"), form=form)
-        job = form.call.enqueue()
         text = _("Enqueued %s.") % job
         messages.success(request, text)
         log(request, Job, {job.pk: str(job)}, text, ADDITION)

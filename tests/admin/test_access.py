@@ -3,9 +3,23 @@
 import re
 from html import unescape
 
+from django.contrib import admin
+
 from django_jobs import batch
 from django_jobs.models import Job
-from tests.admin.support import BATCHES, JOBS, PAGES, listed, page_of, stored
+from django_jobs.testing import run_jobs
+from tests.admin.support import (
+    BATCHES,
+    ENQUEUE,
+    FAILURES,
+    JOBS,
+    PAGES,
+    confirm,
+    listed,
+    page_of,
+    states,
+    stored,
+)
 from tests.apps.backoffice import jobs
 from tests.apps.backoffice.models import Customer
 from tests.apps.keys.jobs import Tenant
@@ -64,3 +78,38 @@ def test_a_batch_links_to_its_jobs_only_for_those_who_may_view_them(staff):
 
     assert JOBS not in client.get(BATCHES).text
     assert client.get(f"{BATCHES}{made.pk}/change/", follow=True).status_code == 200
+
+
+def test_a_job_that_the_projects_job_admin_hides_is_on_no_page(admin_client, monkeypatch):
+    stored(queue_name="private", payload='[["Lovelace"],{}]', last_error="No Lovelace")
+    assert "Lovelace" in admin_client.get(FAILURES).text
+
+    public = Job.objects.exclude(queue_name="private")
+    monkeypatch.setattr(admin.site.get_model_admin(Job), "get_queryset", lambda _: public.all())
+
+    assert all("Lovelace" not in admin_client.get(url).text for url in PAGES)
+
+
+def test_a_sleep_that_began_during_the_question_needs_its_permission(staff):
+    jobs.nap.using(run_after=60).enqueue()
+    client = staff("view_job", "retry_job")
+    question = client.post(JOBS, {"action": "run_now", "everything": "on"})
+    Job.objects.run_now()
+    run_jobs()
+
+    assert "Nothing changed" in confirm(client, JOBS, question).text
+    assert states() == ["scheduled"]
+
+
+class Refusing:
+    def on_enqueue(self, call):
+        raise PermissionError("Not on a <b>Friday</b>.")
+
+
+def test_the_form_says_why_a_middleware_refused_its_job(admin_client, settings):
+    settings.DJANGO_JOBS = {"MIDDLEWARE": [f"{__name__}.Refusing"]}
+
+    page = admin_client.post(ENQUEUE, {"job": jobs.echo.name}).text
+
+    assert "The job was refused: Not on a &lt;b&gt;Friday" in page
+    assert states() == []
