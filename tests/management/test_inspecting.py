@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
+from tests.apps.backoffice.jobs import refuse
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
 from tests.apps.ops.jobs import give_up, greet, succeed
 
@@ -99,3 +100,13 @@ def test_times_are_local_in_tables_and_utc_in_json(settings, use_tz):
     make(enqueued_at="2027-01-01 12:00+00:00")
     assert "2027-01-01 21:00:00" in jobs("list")
     assert jobs_json("list")[0]["enqueued_at"] == "2027-01-01T12:00:00+00:00"
+
+
+def test_the_group_that_failed_shows_is_retried_alone(db):
+    for reason in ("No address", "No address", "No VAT number"):
+        refuse.enqueue(reason)
+    run_jobs(raise_errors=False)
+    option = jobs("failed").partition("No address")[2].splitlines()[1].strip()
+
+    assert "Retried 2 jobs." in jobs("retry", "all", option)
+    assert Job.objects.get(state="failed").last_error == "No VAT number"

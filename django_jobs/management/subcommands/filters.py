@@ -48,6 +48,7 @@ def add_filters(parser: ArgumentParser, *, state: bool = False) -> None:
     add("--queue", action="extend", type=arguments.queue_names, help="Only in these queues.")
     add("--name", type=_name, help="Only this job, like shop.jobs.build_invoice or build_invoice.")
     add("--cause", type=_name, help='Only with this cause, as "jobs failed" shows it.')
+    add("--group", type=_group, help='Only the failed jobs of this group of "jobs failed".')
 
 
 def filtered(options: Options) -> JobQuerySet:
@@ -60,6 +61,8 @@ def filtered(options: Options) -> JobQuerySet:
         jobs = jobs.filter(_named(name))
     if cause := options.get("cause"):
         jobs = jobs.filter(cause__iexact=cause)
+    if (group := options.get("group")) is not None:
+        jobs = jobs.filter(state="failed", failure_hash=group)
     return jobs
 
 
@@ -77,3 +80,9 @@ def _name(text: str) -> str:
     if not text.strip() or not text.strip().isprintable():
         raise ArgumentTypeError(f"expected a name, not {text!r}")
     return text.strip()
+
+
+def _group(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,19}", text.strip()) or int(text) >= 2**63:
+        raise ArgumentTypeError(f'expected the number of a group of "jobs failed", not {text!r}')
+    return int(text)

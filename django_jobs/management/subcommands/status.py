@@ -122,7 +122,7 @@ def failed(out: Output, options: Options) -> None:
     ]
     out.table(
         ["Failed", "Job", "Cause", "First", "Last"],
-        ([g.count, g.name, f"{g.cause}: {g.last_error}", g.first_at, g.last_at] for g in groups),
+        (row for group in groups for row in _group_rows(group)),
         empty="No failed jobs.",
     )
     jobs = []
@@ -130,6 +130,15 @@ def failed(out: Output, options: Options) -> None:
         out.line()
         jobs = _print_jobs(out, Job.objects.filter(state="failed"), options["limit"], _FAILED)
     out.report({"groups": [plain(g) | {"exact": g.count.exact} for g in groups], "jobs": jobs})
+
+
+def _group_rows(group: monitoring.FailureGroup) -> list[list[object]]:
+    """The group's number goes under its name, since a column would not fit in a terminal."""
+    error = f"{group.cause}: {group.last_error}"
+    return [
+        [group.count, group.name, error, group.first_at, group.last_at],
+        [None, f"--group={group.failure_hash}", None, None, None],
+    ]
 
 
 def show(out: Output, options: Options) -> None:
