@@ -15,13 +15,13 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs.admin import waits
 from django_jobs.admin.base import log, may, require
 from django_jobs.admin.selection import Part
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
 from django_jobs.models import Job, State
 from django_jobs.models.job import RETRIABLE, UNFINISHED, WAITS
+from django_jobs.monitoring import waits
 from django_jobs.scheduler.declarations import UnknownScheduleError
 from django_jobs.store import rows
 

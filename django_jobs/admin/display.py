@@ -13,7 +13,6 @@ from django.db import DataError, models
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_jobs.admin import waits
 from django_jobs.api import registry, scopes
 from django_jobs.api.access import Viewer
 from django_jobs.api.querysets import has_filters
@@ -22,6 +21,7 @@ from django_jobs.exceptions import PayloadError
 from django_jobs.models import Job
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import ENDED
+from django_jobs.monitoring import waits
 from django_jobs.monitoring.links import record_url
 from django_jobs.serialization.event import Event
 from django_jobs.serialization.placeholders import Reference

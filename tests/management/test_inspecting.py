@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
-from tests.apps.backoffice.jobs import refuse
+from tests.apps.backoffice.jobs import guarded, in_turn, refuse
 from tests.apps.ops.helpers import jobs, jobs_json, make, make_worker
 from tests.apps.ops.jobs import give_up, greet, succeed
 
@@ -110,3 +110,20 @@ def test_the_group_that_failed_shows_is_retried_alone(db):
 
     assert "Retried 2 jobs." in jobs("retry", "all", option)
     assert Job.objects.get(state="failed").last_error == "No VAT number"
+
+
+def test_show_names_the_job_that_holds_the_key():
+    holder, waiter = in_turn.enqueue("k"), in_turn.enqueue("k")
+    assert f"waits for its key, behind #{holder.pk}" in jobs("show", waiter.pk)
+
+
+def test_status_gives_a_tripped_breakers_next_probe():
+    guarded.enqueue()
+    run_jobs(raise_errors=False)
+    assert "tripped, next probe 20" in jobs("status")
+
+
+@pytest.mark.parametrize("cause", ["KeyError", "KeyError in fetch"])
+def test_a_group_names_its_exception_once(cause):
+    make("failed", cause=cause, last_error="KeyError: 'why'")
+    assert f"{cause}: 'why'" in jobs("failed")

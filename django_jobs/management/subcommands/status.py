@@ -10,6 +10,7 @@ from textwrap import indent
 from typing import Any
 
 from django.core.management import CommandError
+from django.utils import timezone
 
 from django_jobs import monitoring
 from django_jobs.api.redaction import JobRedactor
@@ -21,12 +22,11 @@ from django_jobs.management.subcommands.output import Options, Output, add, plai
 from django_jobs.models import Job, State, Step
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import JobQuerySet
-from django_jobs.monitoring import counting
+from django_jobs.monitoring import counting, waits
 from django_jobs.monitoring.limits import LimitStatus, limits
 from django_jobs.store.outcomes import UNSTORABLE
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import one_line
-from django_jobs.workflows import timeline
 
 LIMITS_SHOWN = 10
 
@@ -103,9 +103,10 @@ def status(out: Output, options: Options) -> None:
 
 
 def _limit_row(limit: LimitStatus) -> list[object]:
-    state = "tripped" if limit.tripped_at else "on hold" if limit.held_until else "open"
+    states = [f"tripped, next probe {_local(limit.probe_at)}"] if limit.probe_at else []
+    states += [f"on hold until {_local(limit.held_until)}"] if limit.held_until else []
     waiting = monitoring.Count.of(limit.waiting, exact=limit.is_exact)
-    return [limit.name, waiting, limit.running, state]
+    return [limit.name, waiting, limit.running, "; ".join(states) or "open"]
 
 
 def list_jobs(out: Output, options: Options) -> None:
@@ -134,7 +135,9 @@ def failed(out: Output, options: Options) -> None:
 
 def _group_rows(group: monitoring.FailureGroup) -> list[list[object]]:
     """The group's number goes under its name, since a column would not fit in a terminal."""
-    error = f"{group.cause}: {group.last_error}"
+    # Both the cause and the message begin with the exception's class.
+    message = group.last_error.removeprefix(f"{group.cause.partition(' in ')[0]}: ")
+    error = f"{group.cause}: {message}"
     return [
         [group.count, group.name, error, group.first_at, group.last_at],
         [None, f"--group={group.failure_hash}", None, None, None],
@@ -148,7 +151,7 @@ def show(out: Output, options: Options) -> None:
     record, redactor = monitoring.record_of(job), job.redactor
     redactor.learn_steps(job.steps.values_list("name", "result_json").iterator(100))
     facts = _read(job, redactor, *_SUMMARY, *_TIMES, *_LINKS) | {
-        "waits_for": timeline.waiting_for([job.pk]).get(job.pk) if job.is_waiting else None,
+        "waits_for": _waits_for(job),
         "worker": name_of(job.worker_id),
         "record": record and str(record),
         "arguments": redactor.arguments or {},
@@ -169,6 +172,18 @@ def show(out: Output, options: Options) -> None:
         took = spell(max((attempt["finished_at"] - attempt["started_at"]).total_seconds(), 0))
         out.line(f"\nAttempt {attempt['number']} failed after {took} on {attempt['worker_name']}:")
         out.line(indent(attempt["traceback"].rstrip() or attempt["error"], "    "))
+
+
+def _waits_for(job: Job) -> str | None:
+    if (wait := waits.Reasons([job]).of(job)) is None:
+        return None
+    text = wait.text[:1].lower() + wait.text[1:]
+    text += f" #{wait.job_id}" if wait.job_id else ""
+    return f"{text}, until {_local(wait.until)}" if wait.until else text
+
+
+def _local(moment: datetime) -> str:
+    return f"{timezone.localtime(to_utc(moment)):%Y-%m-%d %H:%M:%S}"
 
 
 def _print_jobs(out: Output, jobs: JobQuerySet, limit: int, columns: list[str]) -> list[Options]:
