@@ -14,6 +14,8 @@ _QUERIES = {
     "mysql": "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6",
 }
 _GOOD_FOR = 30
+# By the monotonic clock. The models import this module, so it is early in loading the project.
+IMPORTED_AT = time.monotonic()
 
 # This machine's wall and monotonic clocks when we last asked, and how far the database was ahead.
 _reading = (0.0, 0.0, 0.0)

@@ -19,7 +19,7 @@ from django_jobs.api import registry
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks, current
 from django_jobs.engine import record
-from django_jobs.models import Job, Worker
+from django_jobs.models import Job, Watermark, Worker
 from django_jobs.models.fields import to_utc
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.crashes import SUSPECT_FROM
@@ -49,6 +49,8 @@ assert 2 * BEAT_EVERY + MARGIN <= DISCONNECT_AFTER, "One missed heartbeat must c
 assert DISCONNECT_AFTER < CLAIM_UNTIL < OUT_OF_TOUCH_AFTER - START_LEASE
 assert OUT_OF_TOUCH_AFTER < KILL_AFTER < CHILD_WATCHDOG_AFTER
 assert CHILD_WATCHDOG_AFTER + WATCHDOG_EVERY + MARGIN <= DEAD_AFTER
+
+_LAST_RESTART = "restart"
 
 
 def live() -> QuerySet[Worker]:
@@ -98,9 +100,21 @@ def news(worker: Worker) -> tuple[bool, bool]:
 
 
 def request_restart() -> int:
-    """Ask every worker, also one that is out of touch for now. Returns how many are alive."""
+    """Ask every worker, also one that is loading or out of touch. Returns how many are alive."""
+    # The time goes first: a worker whose row comes too late for the update reads it afterwards.
+    now = clock.now()
+    mark = Watermark(name=_LAST_RESTART, reached=now, created_at=now)
+    Watermark.objects.bulk_create([mark], ignore_conflicts=True)
+    Watermark.objects.filter(name=_LAST_RESTART).update(reached=now)
     Worker.objects.update(restart_requested=True)
     return live().count()
+
+
+def note_missed_restart(worker: Worker, loading_since: float) -> None:
+    """After its first heartbeat: pass on a request that came while the worker had no row."""
+    meanwhile = (clock.after(loading_since - time.monotonic()), clock.now())
+    if Watermark.objects.filter(name=_LAST_RESTART, reached__range=meanwhile).exists():
+        Worker.objects.filter(pk=worker.pk).update(restart_requested=True)
 
 
 class Orphan(NamedTuple):

@@ -45,24 +45,37 @@ def for_child() -> Command:
         _pinned(each) if each == sys.argv[0] and os.path.isabs(each) else each
         for each in sys.orig_argv[1:]
     ]
-    callers = {
-        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
-        for frame, _ in traceback.walk_stack(sys._getframe())
-    }
-    is_test = any(module.startswith(("unittest.", "_pytest.")) for module, _ in callers)
-    has_entry_point = ("django.core.management", "execute") in callers and not is_test
-    if has_entry_point and ("django.core.management", "call_command") not in callers:
+    if is_whole_command():
         return Command([python, *arguments], directory, _first_environment())
 
     # Running the caller of call_command() again would repeat whatever else it does.
     env = dict(os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
     entry_point = len(arguments) - len(sys.argv) + 1
-    if has_entry_point and entry_point > 0 and arguments[entry_point:] == sys.argv[1:]:
+    if _has_entry_point() and entry_point > 0 and arguments[entry_point:] == sys.argv[1:]:
         return Command([python, *arguments[:entry_point], "jobs", "worker"], directory, env)
     main = sys.modules["__main__"]
-    script = None if is_test or main.__spec__ else getattr(main, "__file__", None)
+    script = None if is_test() or main.__spec__ else getattr(main, "__file__", None)
     script = script if script and os.path.isfile(script) else None
     return Command([python, "-c", _BOOTSTRAP, json.dumps([script, sys.argv])], os.getcwd(), env)
+
+
+def is_whole_command() -> bool:
+    """Whether the command line runs this worker, rather than a program that calls it."""
+    return _has_entry_point() and ("django.core.management", "call_command") not in _callers()
+
+
+def is_test() -> bool:
+    return any(module.startswith(("unittest.", "_pytest.")) for module, _ in _callers())
+
+
+def _has_entry_point() -> bool:
+    return ("django.core.management", "execute") in _callers() and not is_test()
+
+
+def _callers() -> set[tuple[str, str]]:
+    """The module and the function of each frame on the stack."""
+    frames = traceback.walk_stack(sys._getframe())
+    return {(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame, _ in frames}
 
 
 def _pinned(path: str) -> str:

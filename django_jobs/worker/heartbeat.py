@@ -34,11 +34,13 @@ class Heartbeat(Service):
         worker: Worker,
         listeners: Collection[Listener],
         on_contact: Callable[[], None],
+        loading_since: float | None,
     ) -> None:
+        """A restart that was asked for after `loading_since` applies to this worker too."""
         super().__init__("heartbeat")
         self.pool, self.worker = pool, worker
         self._listeners, self._on_contact = listeners, on_contact
-        self._status = STARTING
+        self._status, self._loading_since = STARTING, loading_since
         self._is_leaving = self._is_urgent = False
         self._heard_at: float | None = None
         self._trusted_from = float("inf")
@@ -81,6 +83,9 @@ class Heartbeat(Service):
         # In ASCII, so that no character set can make the database refuse a heartbeat.
         worker.state_reason = status.reason.encode("ascii", "replace").decode()[:500]
         liveness.beat(worker)
+        if self._loading_since is not None:
+            liveness.note_missed_restart(worker, self._loading_since)
+            self._loading_since = None
         # If we could not reach the database, or slept, then the others' silence proves nothing.
         if not (was_in_touch := self._is_in_touch()):
             wait = DEAD_AFTER if self._heard_at else RECONNECTED_WITHIN

@@ -4,21 +4,25 @@ The process that the user started stays until the end, so that a shell, a proces
 container sees one command throughout. It is the first supervisor itself. It starts each later one,
 its successors, passes signals on to them, and exits with the last.
 
-A worker that reaches --max-time or --max-jobs has to exit, and only then does its process manager
-start another. If a long job delays that, a successor stands in for it until the job has ended.
+A worker that reaches --max-time has to exit, and only then does its process manager start another.
+If a long job delays that, a successor stands in for it until the job has ended. None does under
+--max-jobs, which it would exceed, or where a program calls the worker, since it would run again.
 """
 
 from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 import time
 from typing import Any, Protocol
 
+from django_jobs.db import clock
 from django_jobs.utils.text import printable
 from django_jobs.worker import channel, entry
 from django_jobs.worker.channel import READY, SUCCESSOR, Parent, Subprocess
+from django_jobs.worker.plan import Plan
 from django_jobs.worker.signals import Signals
 
 logger = logging.getLogger("django_jobs")
@@ -37,6 +41,8 @@ class Succession(Protocol):
     is_dismissed: bool
     # Why the supervisor that is to follow does not start.
     problem: str
+    # When this process began to load the project, by the monotonic clock.
+    loading_since: float
 
     def begin(self) -> None:
         """This supervisor has started, and handles signals from now on."""
@@ -47,19 +53,24 @@ class Succession(Protocol):
     def end(self) -> None:
         """This supervisor takes no more jobs, and the command is to exit."""
 
-    def finish(self) -> int:
-        """This supervisor has stopped. Wait for any others, and return the exit status."""
+    def finish(self) -> int | None:
+        """This supervisor has stopped. Wait for any others.
+
+        Returns the status with which the process must exit, or None to return to the caller.
+        """
 
 
-def succession(signals: Signals) -> Succession:
-    return Successor(signals) if SUCCESSOR in os.environ else Original(signals)
+def succession(signals: Signals, plan: Plan) -> Succession:
+    return Successor(signals) if SUCCESSOR in os.environ else Original(signals, plan)
 
 
 class Successor:
     def __init__(self, signals: Signals) -> None:
         self._signals, self._parent = signals, Parent(SUCCESSOR)
         self._parent.die_with_it()
-        self.is_stand_in = self._parent.receive() == ("stand in",)
+        self.is_stand_in: bool
+        self.loading_since: float
+        self.is_stand_in, self.loading_since = self._parent.receive() or sys.exit(1)
         self.is_dismissed, self.problem = False, ""
         threading.Thread(target=self._listen, name="successor", daemon=True).start()
 
@@ -72,7 +83,8 @@ class Successor:
     def end(self) -> None:
         self._parent.send("end")
 
-    def finish(self) -> int:
+    def finish(self) -> int | None:
+        # What a script does after the worker is for the original process to do, once.
         return 0
 
     def _listen(self) -> None:
@@ -96,8 +108,9 @@ class _Started(Subprocess):
         # "restart" or "end", once it has stopped taking jobs.
         self.request = ""
         self._told: dict[str, tuple[Any, ...]] = {}
+        started_at = time.monotonic()
         super().__init__(command, SUCCESSOR, self._handle, holds_errors=is_retry)
-        self.send("stand in" if is_stand_in else "take over")
+        self.send(is_stand_in, started_at)
 
     def tell(self, what: str, *details: object) -> None:
         if self._told.get(what) != details:
@@ -112,8 +125,12 @@ class _Started(Subprocess):
 class Original:
     is_stand_in = is_dismissed = False
 
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: Signals, plan: Plan) -> None:
         self.problem = ""
+        # Starting afresh would run all the tests again, so there a restart only ends the worker.
+        self._can_restart = not entry.is_test()
+        self._wants_stand_in = entry.is_whole_command() and not plan.max_jobs
+        self.loading_since = clock.IMPORTED_AT if self._can_restart else time.monotonic()
         self._signals, self._command = signals, entry.for_restart()
         self._successors: list[_Started] = []
         self._thread = threading.Thread(target=self._run, name="successors", daemon=True)
@@ -125,18 +142,19 @@ class Original:
         pass
 
     def restart(self) -> None:
-        self._thread.start()
+        if self._can_restart:
+            self._thread.start()
 
     def end(self) -> None:
         self._note_end()
         self._thread.start()
 
-    def finish(self) -> int:
+    def finish(self) -> int | None:
         self._is_supervising = False
         while self._thread.is_alive():
             # On Windows, Ctrl-C does not interrupt a wait.
             self._thread.join(0.05)
-        return self._status
+        return self._status or None
 
     def _run(self) -> None:
         """Keep one successor taking jobs for as long as one is wanted, and outlast them all."""
@@ -152,7 +170,7 @@ class Original:
         if self._signals.count:
             return False
         has_old_jobs = self._is_supervising or not all(s.is_stand_in for s in self._successors)
-        return has_old_jobs or not self._is_ending
+        return not self._is_ending or (has_old_jobs and self._wants_stand_in)
 
     def _tend(self, successor: _Started) -> None:
         if successor.request == "end" and not successor.is_stand_in:

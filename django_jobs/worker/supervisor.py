@@ -50,7 +50,7 @@ class Supervisor:
         services: Sequence[Service] = (),
         refill: Callable[[], bool] | None = None,
     ) -> None:
-        """`services` run for as long as jobs are taken. For `refill`, see the claimer."""
+        """`services` run until a signal or a restart. For `refill`, see the claimer."""
         self.plan, self.signals, self.succession = plan, signals, succession
         self.services, self._status_file = services, status_file
         # Why a burst could not do its work, if it could not.
@@ -69,7 +69,11 @@ class Supervisor:
         self.pool: Pool = Pool(plan, self._wake_both, on_doubt=lambda: self.heartbeat.beat_now())
         self.connections = SharedConnections(on_outage=self.pool.note_outage)
         self.heartbeat: Heartbeat = Heartbeat(
-            self.pool, self.worker, listeners.values(), on_contact=self._wake_both
+            self.pool,
+            self.worker,
+            listeners.values(),
+            on_contact=self._wake_both,
+            loading_since=None if plan.burst else succession.loading_since,
         )
         self.screen = Screen(self.pool, self.worker)
         self.recorder: Recorder = Recorder(
@@ -151,8 +155,11 @@ class Supervisor:
     def _stop_taking_jobs(self, reason: str) -> None:
         self._stopping_because = reason
         self.pool.drain()
-        for service in (self.claimer, *self.services):
-            service.stop()
+        self.claimer.stop()
+        # A worker that has reached a limit goes on scheduling, since no other may be there to.
+        if self._must_restart or self.signals.count:
+            for service in self.services:
+                service.stop()
         logger.info("Stopping: %s.", reason)
         if self._must_restart and not self.signals.count:
             self.succession.restart()

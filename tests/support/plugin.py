@@ -42,6 +42,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "posix: about what Windows lacks, so deselected there")
+    config.addinivalue_line("markers", "windows: takes another path on Windows, so run under Wine")
 
 
 @pytest.hookimpl(tryfirst=True)

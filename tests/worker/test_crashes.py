@@ -39,6 +39,7 @@ def test_a_job_that_ends_its_process_fails_with_the_cause_and_harms_no_other(sta
     assert process.stop() == 0
 
 
+@pytest.mark.windows
 def test_a_child_that_exits_is_replaced_and_one_whose_supervisor_is_killed_ends(start):
     process = start()
     assert reaches("failed", jobs.crash.enqueue("os._exit")).last_error.endswith("with code 4.")

@@ -54,6 +54,7 @@ def test_a_job_that_outlasts_the_grace_goes_back_uncharged_even_if_it_holds_the_
     assert not any(map(jobs.is_running, [run.pid, *run.pids]))
 
 
+@pytest.mark.windows
 def test_ctrl_c_lets_jobs_finish_and_a_second_stops_them_uncharged(start):
     finishing, endless = jobs.hold.enqueue("go"), jobs.hold.enqueue("never")
     process = start("--threads", "2")
@@ -103,6 +104,7 @@ def release(tmp_path):
     return {"settings": {"INSTALLED_APPS": ["release"]}, "env": env}
 
 
+@pytest.mark.windows
 def test_reload_sits_out_a_syntax_error(start, release, tmp_path):
     process = start("--reload", **release)
     assert reaches("done", enqueue_as("release.jobs.version")).result == 1
@@ -171,3 +173,10 @@ def test_a_worker_waits_for_the_migrations_and_a_burst_does_not(start, tmp_path)
     process.wait_for_output("manage.py migrate", SLOW)
     manage("migrate", "--run-syncdb", settings=empty)
     process.wait_for_output("serves all queues")
+
+
+@pytest.mark.posix
+def test_a_waiting_worker_handles_sigterm_as_a_containers_first_process_must(start, tmp_path):
+    process = start(settings={"DATABASES": {"default": {"NAME": tmp_path / "empty.sqlite3"}}})
+    process.wait_for_output("manage.py migrate", SLOW)
+    assert process.stop() == 0

@@ -29,6 +29,7 @@ IMPATIENT = {"settings": ODD, "env": {"IMPATIENT": 1}}
 
 
 @pytest.mark.once
+@pytest.mark.windows
 def test_a_draining_worker_is_alive_but_does_not_count_as_working(start):
     process = start()
     started(jobs.hold.enqueue())
@@ -77,6 +78,7 @@ def test_a_worker_with_a_hung_thread_makes_way_for_a_fresh_one(start):
 
 
 @pytest.mark.once
+@pytest.mark.windows
 def test_a_log_that_nobody_reads_holds_up_no_job_and_no_shutdown(start):
     process = start(piped=True)
     process.is_reading.clear()

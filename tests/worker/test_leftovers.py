@@ -45,13 +45,14 @@ def burst(start, *args, **options):
 def test_a_job_gets_a_session_as_good_as_new(start, points):
     probes = []
     for statement, probe in LEFT_ON_CONNECTION[connection.vendor]:
-        mischief.run_sql.enqueue(statement)
-        probes.append(mischief.run_sql.enqueue(probe))
+        for then_close_old in (False, True):
+            mischief.run_sql.enqueue(statement, then_close_old=then_close_old)
+            probes.append(mischief.read.enqueue(probe))
     abandoned = mischief.run_sql.enqueue("BEGIN", then_raise=True)
     mischief.add_once.enqueue()
     burst(start)
     assert Job.objects.exclude(state="done").get() == abandoned
-    assert not any(fresh(probe).result[0] for probe in probes)
+    assert not any(fresh(probe).result for probe in probes)
     assert points() == 1
 
 
@@ -62,10 +63,14 @@ def test_jobs_that_use_the_orm_share_one_session(start):
 
 
 @pytest.mark.once
+@pytest.mark.windows
 def test_what_is_cheap_to_restore_is_restored_but_not_what_an_import_set(start, tmp_path):
     mischief.change_the_process.enqueue(str(tmp_path))
     after = mischief.describe_the_process.enqueue()
+    # A job is no longer checked once it has often been quick and harmless.
+    enqueue_many(mischief.set_variable.prepare(value) for value in ([None] * 20 + ["yes"]) * 10)
     burst(start)
+    assert not any(row.result for row in Job.objects.filter(name=mischief.set_variable.name))
     assert fresh(after).result == [str(ROOT), None, "yes", None, 0]
 
 

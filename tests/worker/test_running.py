@@ -45,6 +45,7 @@ def test_what_a_job_leaves_behind_does_not_reach_the_next(start, points):
 
 
 @pytest.mark.once
+@pytest.mark.windows
 def test_a_job_may_open_a_pool_and_an_error_tracker_sees_exceptions_in_the_child(start):
     pooled, failing = jobs.use_a_pool.enqueue(), jobs.fail.enqueue()
     tracker = {"tracker": {"class": "tests.worker.oddities.ErrorTracker"}}

@@ -58,6 +58,7 @@ def test_a_retry_overlaps_no_thread_or_subprocess_of_the_run_that_timed_out(star
 
 
 @pytest.mark.once
+@pytest.mark.windows
 def test_a_timeout_among_threads_costs_the_other_jobs_nothing(start):
     start("--threads", "3")
     bystander = jobs.hold.enqueue("first")
@@ -75,6 +76,7 @@ def test_a_timeout_among_threads_costs_the_other_jobs_nothing(start):
     assert (reaches("done", bystander).attempts, bystander.history.count()) == (1, 0)
 
 
+@pytest.mark.windows
 def test_cancel_and_delete_stop_a_running_job_and_only_then_free_its_key(start):
     process = start("--threads", "2")
     first, second, third = (jobs.hold_key.enqueue() for _ in range(3))

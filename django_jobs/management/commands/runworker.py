@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import sys
 from argparse import ArgumentParser
 from contextlib import closing
@@ -62,16 +63,15 @@ class Command(LongRunningCommand):
 
     @untraced()
     def handle(self, *args: Any, **options: Any) -> None:
+        # Another command may call this method directly, and its child must not start a worker.
+        bootstrap.serve_if_child()
         plan, signals = _plan(options), Signals()
         logs.configure(plan.verbosity)
-        succession = restart.succession(signals)
+        succession = restart.succession(signals, plan)
         if succession.is_stand_in:
-            plan = replace(plan, max_jobs=None, max_time=None)
+            plan = replace(plan, max_time=None)
         with logs.in_background() as log, closing(StatusFile()) as status_file:
-            require_database(
-                wait=not plan.burst,
-                on_wait=lambda why: status_file.write(Status(WorkerState.STUCK, why, True)),
-            )
+            _await_database(plan, status_file)
             maintenance = None if options["no_scheduler"] else MaintenanceService()
             supervisor = _supervisor(plan, signals, succession, status_file, maintenance)
             if options["reload"]:
@@ -88,8 +88,20 @@ class Command(LongRunningCommand):
                     os._exit(status or bool(supervisor.failure))
         if supervisor.failure:
             raise CommandError(supervisor.failure)
-        if status:
+        if status is not None:
             sys.exit(status)
+
+
+def _await_database(plan: Plan, status_file: StatusFile) -> None:
+    # A container's first process is only sent the signals that it has a handler for.
+    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        require_database(
+            wait=not plan.burst,
+            on_wait=lambda why: status_file.write(Status(WorkerState.STUCK, why, True)),
+        )
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _work(supervisor: Supervisor, with_scheduler: bool) -> None:

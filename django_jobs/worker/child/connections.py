@@ -43,7 +43,7 @@ class Connections:
     @property
     def was_used(self) -> bool:
         """Whether the job has used the queue's database. Django sets this at its first query."""
-        return bool(self._queue.db.health_check_done)
+        return bool(self._queue.db.health_check_done or self._queue.was_set_aside)
 
     def connect(self) -> bool:
         """Between jobs: make sure of a connection to the queue's database, if it will give one."""
@@ -88,7 +88,7 @@ class Connections:
 
     def tidy(self, job: CurrentJob) -> None:
         for name, session in self._sessions.items():
-            if not session.db.health_check_done:
+            if not (session.db.health_check_done or session.was_set_aside):
                 continue
             if session.is_in_transaction():
                 message = "%s left a transaction open, which is rolled back."

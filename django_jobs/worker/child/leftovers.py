@@ -37,7 +37,7 @@ class Leftovers:
         self._has_timer = not hasattr(signal, "getitimer") or any(signal.getitimer(0))
         # By name, what the environment variables that a job has changed were before.
         self._environment: dict[str, str | None] = {}
-        os.environ.__class__ = _watching(self._environment)
+        os.environ.__class__ = _watching(self._environment, on_change=self.harmless.clear)
 
     def undo(self, job_name: str) -> None:
         """Call this only while no job runs, since they may rely on a change for the moment."""
@@ -95,7 +95,7 @@ def _set_variable(name: str, value: str | None) -> None:
         time.tzset()
 
 
-def _watching(before: dict[str, str | None]) -> Any:
+def _watching(before: dict[str, str | None], on_change: Callable[[], None]) -> Any:
     """A class for `os.environ` that notes the old value of each variable that a job changes.
 
     What a module sets while it is imported must stay, since it will not be imported again.
@@ -108,6 +108,7 @@ def _watching(before: dict[str, str | None]) -> Any:
             before.pop(name, None)
         else:
             before.setdefault(name, os.environ.get(name))
+            on_change()
 
     class Environ(base):  # type: ignore[misc]
         def __setitem__(self, name: str, value: str) -> None:

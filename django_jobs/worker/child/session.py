@@ -53,9 +53,11 @@ class Session:
         # The errors that the driver has raised during this job, and whether a connect was one.
         self.errors: deque[BaseException] = deque(maxlen=8)
         self.was_refused = False
+        # The job has used the connection and then called `close_old_connections()`.
+        self.was_set_aside = False
         self._may_have_state = False
         self._connected_at = 0
-        self._pinged_at = self._peeked_at = 0.0
+        self._pinged_at = self._checked_at = 0.0
 
         is_pooled, max_age = (
             db.settings_dict["OPTIONS"].get("pool"),
@@ -72,6 +74,8 @@ class Session:
         self._connect, self._ping, self._cursor = db.connect, db.is_usable, db.cursor
         db.connect, db.is_usable = self._connect_and_note, self._is_usable
         self._ensure_connection, db.ensure_connection = db.ensure_connection, self._note_direct_use
+        self._close_if_old = db.close_if_unusable_or_obsolete
+        db.close_if_unusable_or_obsolete = self._note_setting_aside
         db.wrap_database_errors = _NotingErrors(db, self.errors)
         db.execute_wrappers.insert(0, self._note_statement)
         if db.vendor == "postgresql":
@@ -99,6 +103,7 @@ class Session:
             self.close()
         self.errors.clear()
         db.health_check_done = db.errors_occurred = self.was_refused = self._may_have_state = False
+        self.was_set_aside = False
 
     def close_if_stale(self) -> None:
         """While idle. Behind a full connection limit, the supervisor may need the place."""
@@ -169,16 +174,22 @@ class Session:
         # A transaction that an earlier job began behind our back would swallow this one's writes.
         if self._connected_at < self._shared.outage[0] or self.is_in_transaction():
             return False
+        if now - self._checked_at < IN_FLIGHT and now - self._pinged_at < 1:
+            return True
         if db.vendor == "postgresql" and now - self._pinged_at < 1:
-            if now - self._peeked_at < IN_FLIGHT:
-                return True
-            self._peeked_at = now
+            self._checked_at = now
             # A server that hangs up makes the socket readable.
             with suppress(Exception):
                 if not select.select([db.connection.fileno()], [], [], 0)[0]:
                     return True
-        self._pinged_at = now
-        return bool(self._ping())
+        if is_usable := bool(self._ping()):
+            self._pinged_at = self._checked_at = monotonic()
+        return is_usable
+
+    def _note_setting_aside(self) -> None:
+        """Django clears `health_check_done` here, which is how we know of a connection's use."""
+        self.was_set_aside |= self.db.health_check_done
+        self._close_if_old()
 
     def _note_statement(self, execute: Callable[..., Any], sql: Any, *details: Any) -> Any:
         if not self._may_have_state and _may_change_session(sql, self.db.vendor):

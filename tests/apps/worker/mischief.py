@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 
 import psutil
-from django.db import connection, transaction
+from django.db import close_old_connections, connection, transaction
 from django.db.backends.signals import connection_created
 
 from django_jobs import job
@@ -27,11 +27,18 @@ def ask(query):
 
 
 @job(max_attempts=1)
-def run_sql(*statements, then_raise=False):
+def run_sql(*statements, then_raise=False, then_close_old=False):
     answers = [ask(statement) for statement in statements]
+    if then_close_old:
+        close_old_connections()
     if then_raise:
         raise ValueError("No good.")
     return answers
+
+
+@job
+def read(query):
+    return ask(query)
 
 
 @job(atomic=True)
@@ -64,6 +71,15 @@ def change_the_process(directory):
     socket.setdefaulttimeout(1)
     logging.disable()
     import tests.worker.oddities.sets_a_variable  # noqa: F401
+
+
+@job
+def set_variable(value):
+    """Returns what it found."""
+    found = os.environ.get("LEFT_BEHIND")
+    if value:
+        os.environ["LEFT_BEHIND"] = value
+    return found
 
 
 @job

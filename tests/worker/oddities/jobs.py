@@ -6,6 +6,7 @@ from django.db import OperationalError
 from django_jobs.engine import promote, record
 from django_jobs.store.claims import QueueCursor
 from django_jobs.worker import health
+from django_jobs.worker.supervisor import Supervisor
 from tests.apps.worker import stage
 
 true_claim = QueueCursor.claim
@@ -41,6 +42,13 @@ def hang_once():
     threading.Event().wait()
 
 
+def age_on_cue(supervisor, reason_to_stop=Supervisor._reason_to_stop):
+    if stage.is_cued("let an hour pass"):
+        supervisor._began -= 3600
+    return reason_to_stop(supervisor)
+
+
+Supervisor._reason_to_stop = age_on_cue
 break_on_cue(promote, "promote_due", "break admission", lambda: 1 / 0)
 break_on_cue(record, "record", "hold the recorder", lambda: stage.await_cue("free the recorder"))
 break_on_cue(QueueCursor, "poll", "hang the claimer", hang_once)
