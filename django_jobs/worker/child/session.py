@@ -42,6 +42,8 @@ _STATEFUL = {
     "postgresql": ("advisory_lock", "set_config", "into temp", ";"),
     "mysql": ("get_lock", "@", ";"),
 }
+# See `db/repeated.py`. These stay from job to job, and change nothing for any other statement.
+_OUR_PREPARED = tuple(f"{verb} django_jobs_" for verb in ("PREPARE", "EXECUTE", "DEALLOCATE"))
 _FRAMEWORK = ("django.db.", "django_jobs.")
 _ORM = ("django.db.models.sql.compiler", "django.db.backends.", "django_jobs.")
 
@@ -233,6 +235,8 @@ class _NotingErrors(DatabaseErrorWrapper):
 def _may_change_session(sql: object, vendor: str) -> bool:
     if not isinstance(sql, str):
         return True
+    if sql.startswith(_OUR_PREPARED):
+        return False
     if not _DATA_STATEMENT.match(sql):
         # This is how `atomic()` begins on SQLite. A transaction that stays open is found anyway.
         return not (vendor == "sqlite" and sql.startswith("BEGIN"))
