@@ -47,6 +47,15 @@ def test_jobs_wait_out_a_full_connection_limit_uncharged(account, start, points)
 
 
 @on_servers
+def test_a_job_with_one_attempt_that_does_not_always_query_keeps_its_connection(account, start):
+    start(settings=account.settings)
+    reaches("done", mischief.run_sql.enqueue(), mischief.run_sql.enqueue("SELECT 1"))
+    reaches("done", mischief.run_sql.enqueue())
+    account.limit_connections(1)
+    assert reaches("done", mischief.run_sql.enqueue("SELECT 2")).result == [2]
+
+
+@on_servers
 def test_a_worker_gets_by_with_fewer_connections_than_it_would_like(account, worker, points):
     account.limit_connections(4)
     enqueue_many(jobs.count.prepare() for _ in range(100))

@@ -40,11 +40,6 @@ class Connections:
     def _queue(self) -> Session:
         return self._sessions[self._queue_alias]
 
-    @property
-    def was_used(self) -> bool:
-        """Whether the job has used the queue's database. Django sets this at its first query."""
-        return bool(self._queue.db.health_check_done or self._queue.was_set_aside)
-
     def connect(self) -> bool:
         """Between jobs: make sure of a connection to the queue's database, if it will give one."""
         session = self._queue
@@ -86,10 +81,14 @@ class Connections:
         for session in list(self._sessions.values()):
             session.cancel_query()
 
-    def tidy(self, job: CurrentJob) -> None:
+    def tidy(self, job: CurrentJob) -> bool:
+        """Prepare for the next job, and say whether this one has used the queue's database."""
+        was_used = False
         for name, session in self._sessions.items():
+            # Django sets `health_check_done` at a job's first query.
             if not (session.db.health_check_done or session.was_set_aside):
                 continue
+            was_used |= name == self._queue_alias
             if session.is_in_transaction():
                 message = "%s left a transaction open, which is rolled back."
                 logger.warning(message, job.name, extra=logs.about_running(job))
@@ -99,6 +98,7 @@ class Connections:
                 self._sessions[name] = Session(name, self._shared)
             else:
                 session.tidy()
+        return was_used
 
     def close_stale(self) -> None:
         for session in self._sessions.values():

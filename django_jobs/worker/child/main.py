@@ -55,6 +55,8 @@ class Child:
         self.is_tainted = self.is_exiting = False
         # By name, whether a job must not start before its thread has a connection.
         self._connects_first: dict[str, bool] = {}
+        # The names of the jobs that have ever used the queue's database here.
+        self._queriers: set[str] = set()
         self._counting = threading.Lock()
         self._threads = 0
 
@@ -62,6 +64,8 @@ class Child:
         if IS_POSIX:
             signal.signal(signal.SIGUSR1, self._interrupt_main_thread)
         execute.start()
+        # Each thread needs these. If they raise, the child must not have passed for loaded.
+        caches.all()
         self._threads, self._leftovers = threads, leftovers.Leftovers()
         self.supervisor.send(READY)
         for target in (self._listen, self._watch, *[self._work] * (threads - 1)):
@@ -101,10 +105,11 @@ class Child:
             now = monotonic_ns()
             if outcome is not DONE or now - job.started > leftovers.AT_ONCE or name not in harmless:
                 self._clean_up_after(job)
-            if connects_first and self._connects_first.get(name) and not databases.was_used:
+            if databases.tidy(job):
+                self._note_query(name)
+            elif connects_first and self._connects_first.get(name) and name not in self._queriers:
                 self._connects_first[name] = False
                 databases.disconnect()
-            databases.tidy(job)
             if outcome is DONE:
                 ended[slot] = now
             else:
@@ -126,6 +131,12 @@ class Child:
             self._connects_first[name] = registry.options_of(name).max_attempts == 1
         is_needed = self.shared.disconnected[0] or self._connects_first[name]
         return not is_needed or databases.connect()
+
+    def _note_query(self, name: str) -> None:
+        """A job that has queried once may do so again, however many of its runs do not."""
+        if name not in self._queriers:
+            self._queriers.add(name)
+            self._connects_first[name] = registry.options_of(name).max_attempts == 1
 
     def _await_database(self, databases: Connections) -> None:
         """Take no job until the database gives this thread a connection."""
