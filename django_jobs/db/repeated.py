@@ -1,0 +1,108 @@
+"""Statements that a project's own connection sends again and again: a workflow's steps and signals.
+
+PostgreSQL takes longer to plan these than to run them, so a session that keeps sending one prepares
+it. Unlike those of `prepared`, the session is not ours. None of its settings is changed, and its
+statements may be gone at any time. So nothing is prepared or executed inside a transaction, which
+that error would end.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from django.db import Error
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+
+from django_jobs.db import connection
+from django_jobs.db.prepared import LIFE
+from django_jobs.utils.text import digest
+
+# How often a session sends a statement before preparing it is likely to pay.
+WORTH_IT = 20
+# The statement is gone, or a migration has changed the type of its result.
+_UNUSABLE = ("26000", "0A000")
+
+
+@dataclass
+class _Statement:
+    uses: int = 0
+    # Empty unless it is prepared.
+    name: str = ""
+    seconds: float = 0
+    is_behind_pooler: bool = False
+
+
+_sessions: WeakKeyDictionary[Any, dict[str, _Statement]] = WeakKeyDictionary()
+
+
+def run(sql: str, params: Sequence[Any]) -> int:
+    """All that varies must be in `params`, of which there is at least one."""
+    with connection.current().cursor() as cursor:
+        _execute(cursor, sql, params)
+        return int(cursor.rowcount)
+
+
+def fetch(sql: str, params: Sequence[Any]) -> list[Any]:
+    with connection.current().cursor() as cursor:
+        _execute(cursor, sql, params)
+        return list(cursor.fetchall())
+
+
+def _execute(cursor: Any, sql: str, params: Sequence[Any]) -> None:
+    if statement := _prepared(cursor, sql, len(params)):
+        began = time.monotonic()
+        try:
+            cursor.execute(f"EXECUTE {statement.name}({', '.join(['%s'] * len(params))})", params)
+        except Error as error:
+            details = getattr(error.__cause__, "diag", None)
+            if not details or details.sqlstate not in _UNUSABLE:
+                raise
+            _sessions.pop(cursor.db.connection, None)
+        else:
+            statement.seconds += time.monotonic() - began
+            return
+    cursor.execute(sql, params)
+
+
+def _prepared(cursor: Any, sql: str, count: int) -> _Statement | None:
+    db = cursor.db
+    if db.vendor != "postgresql" or not db.autocommit or not connection.binds_on_client(db):
+        return None
+    # Whoever reads or counts the queries must find the same ones each time.
+    if db.queries_logged or db.connection.info.transaction_status:
+        return None
+    if (statements := _sessions.get(db.connection)) is None:
+        statements = _sessions[db.connection] = defaultdict(_Statement)
+    statement = statements[sql]
+    statement.uses += 1
+    if statement.uses < WORTH_IT or statement.is_behind_pooler:
+        return None
+    if not statement.name or statement.seconds >= LIFE:
+        name = f"django_jobs_{digest(sql)}"
+        # A pooler gives its clients process ids of its own making.
+        cursor.execute(
+            "SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE name = %s)"
+            " WHERE pg_backend_pid() = %s",
+            [name, db.connection.info.backend_pid],
+        )
+        if not (found := cursor.fetchone()):
+            statement.is_behind_pooler = True
+            return None
+        forget = f"DEALLOCATE {name}; " if found[0] else ""
+        numbers = tuple(f"${number + 1}" for number in range(count))
+        cursor.execute(f"{forget}PREPARE {name} AS {sql % numbers}")
+        statement.name, statement.seconds = name, 0
+    return statement
+
+
+@receiver(connection_created)
+def _forget(**kwargs: Any) -> None:
+    """A worker also sends this after it has reset a session."""
+    if (db := kwargs["connection"]).vendor == "postgresql" and db.connection:
+        _sessions.pop(db.connection, None)
