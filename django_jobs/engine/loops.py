@@ -11,15 +11,14 @@ import weakref
 from collections import deque
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
-from asgiref.sync import sync_to_async
 from django.db.models import QuerySet
 
+from django_jobs.engine import awaiting
 from django_jobs.engine.workflow import Workflow
 from django_jobs.models import Step
 from django_jobs.serialization import codec
-from django_jobs.workflows.journal import Journal
 from django_jobs.workflows.paging import Pages
 
 # Seconds between two saves of the position.
@@ -44,6 +43,11 @@ class Position:
     last: Any
     done: int = 0
     after: Any = None
+    # The key of the item in which the job began to wait. It goes on there, even if its own work
+    # has taken that row out of the queryset.
+    held: Any = None
+    # The key of the item that this run is working on.
+    current: Any = None
 
 
 class Loop:
@@ -55,8 +59,6 @@ class Loop:
         self._pages = Pages(queryset)
         self._position: Position | None = None
         self._chunk: deque[tuple[Any, Any]] = deque()
-        # The key of the item that the job is working on.
-        self._current: Any = None
         self._save_by = 0.0
         self._is_over = False
         self._is_outermost = not any(
@@ -79,22 +81,23 @@ class Loop:
 
     async def __anext__(self) -> Any:
         if self._finish_item():
-            await sync_to_async(self._visit_database)()
+            await awaiting.wait(self._workflow, self._visit_database)
         if self._is_over:
             raise StopAsyncIteration
         return self._start_item()
 
     @property
     def place(self) -> str:
-        return "" if self._current is None else f"{self._key} {codec.dumps(self._current)}"
+        current = self._position.current if self._position else None
+        return "" if current is None else f"{self._key} {codec.dumps(current)}"
 
     def _finish_item(self) -> bool:
         """Returns whether the database is needed before the next item."""
         self._workflow.stay_suspended()
-        if self._position and self._current is not None:
-            self._position.after, self._current = self._current, None
-            self._position.done += 1
-            self._report(self._position)
+        if (position := self._position) and position.current is not None:
+            position.after, position.current, position.held = position.current, None, None
+            position.done += 1
+            self._report(position)
         is_due = not self._chunk or time.monotonic() >= self._save_by or self._job.should_yield
         return is_due and not self._is_over
 
@@ -103,25 +106,27 @@ class Loop:
         scopes = self._workflow.scopes.get()
         if self._scope not in scopes:
             self._workflow.scopes.set((*(scope for scope in scopes if scope()), self._scope))
-        self._current, item = self._chunk.popleft()
+        cast(Position, self._position).current, item = self._chunk.popleft()
         return item
 
     def _visit_database(self) -> None:
-        workflow, journal = self._workflow, self._workflow.journal
+        workflow = self._workflow
         workflow.require_no_transaction("each")
         position = self._position = self._position or self._open()
         if self._is_over:
             return
+        if not self._chunk and position.held is not None:
+            self._chunk.extend(self._pages.read_again(position.held))
         if not self._chunk and position.last is not None:
             self._chunk.extend(self._pages.read(position.after, position.last))
         if not self._chunk:
             self._is_over, position.total = True, position.done
             workflow.savers.pop(self._key, None)
-            _save(journal, self._key, position, Step.State.DONE)
+            _save(workflow, self._key, position, Step.State.DONE)
             self._report(position)
             self._job.set_timeout(None)
         elif (must_yield := self._job.should_yield) or time.monotonic() >= self._save_by:
-            _save(journal, self._key, position)
+            _save(workflow, self._key, position)
             self._save_by = time.monotonic() + SAVE_EVERY
             if must_yield:
                 workflow.suspend()
@@ -139,7 +144,7 @@ class Loop:
             text = journal.dump(self._name, asdict(position))
             journal.add(self._key, Step.Kind.EACH, self._name, Step.State.OPEN, result_json=text)
         if not self._is_over:
-            workflow.savers[self._key] = partial(_save, journal, self._key, position)
+            workflow.savers[self._key] = partial(_save, workflow, self._key, position)
             self._save_by = time.monotonic() + SAVE_EVERY
             self._report(position)
         return position
@@ -160,5 +165,8 @@ class _Item:
         return loop.place if loop else ""
 
 
-def _save(journal: Journal, key: str, position: Position, state: str = Step.State.OPEN) -> None:
-    journal.change(key, state, result_json=codec.dumps(asdict(position)))
+def _save(workflow: Workflow, key: str, position: Position, state: str = Step.State.OPEN) -> None:
+    saved = asdict(position)
+    if (current := saved.pop("current")) is not None and workflow.is_suspended:
+        saved["held"] = current
+    workflow.journal.change(key, state, result_json=codec.dumps(saved))

@@ -31,3 +31,9 @@ class Pages:
         if len(distinct) < len(pairs) and any(distinct[key] != item for key, item in pairs):
             raise Fail("each() needs one item for each row, but a join gives a row several.")
         return list(distinct.items())
+
+    def read_again(self, key: Any) -> list[tuple[Any, Any]]:
+        """A row that was read before, even if it no longer matches, unless it has been deleted."""
+        unfiltered = self._queryset.all()
+        unfiltered.query.clear_where()
+        return querysets.first_with_keys(unfiltered.filter(pk=key), 1)

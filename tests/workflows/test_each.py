@@ -144,3 +144,30 @@ def test_memory_is_constant_and_queries_go_by_the_chunk(monkeypatch):
 
     (few, _), (many, queries) = begin(body, 1000).result, begin(body, 5000).result
     assert many < 2 * few and queries == 50 + 5
+
+
+@pytest.mark.parametrize("shape", [lambda rows: rows, lambda rows: rows.values("number")])
+def test_a_wait_goes_on_in_its_item_even_if_that_has_left_the_queryset(shape):
+    finished = []
+
+    def body(run):
+        for item in run.each("items", shape(Item.objects.filter(visits=0))):
+            number = item["number"] if isinstance(item, dict) else item.number
+            Item.objects.filter(number=number).update(visits=1)
+            finished.append(run.call("double", jobs.double.prepare(number)))
+
+    assert (begin(body).state, finished) == ("done", [2 * n for n in range(7)])
+
+
+def test_an_item_that_is_deleted_during_its_wait_is_passed_over():
+    finished = []
+
+    def body(run):
+        for item in run.each("items", Item.objects.filter(number__lt=2)):
+            answer = run.wait_for("go")
+            finished.append((item.number, answer))
+
+    row = begin(body)
+    Item.objects.filter(number=0).delete()
+    row.signal("go", "yes")
+    assert (go_on(row).state, finished) == ("done", [(1, "yes")])
