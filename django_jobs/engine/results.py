@@ -17,9 +17,9 @@ from django_jobs.exceptions import JobFailed
 from django_jobs.models import Job
 from django_jobs.models.job import ENDED
 from django_jobs.serialization import codec
+from django_jobs.store.steps import SIGNALS
 from django_jobs.utils.durations import seconds, spell
 from django_jobs.workflows import results
-from django_jobs.workflows.signals import SIGNALS
 
 # Seconds between two polls: a tenth of the time waited so far, within these bounds.
 FIRST_PAUSE, PAUSE = 0.002, 0.015

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from django.db.models.constants import OnConflict
 
-from django_jobs.db import clock
-from django_jobs.db.connection import JOBS, chunks, current, fetch, run, short_transaction
+from django_jobs.db import clock, repeated
+from django_jobs.db.connection import JOBS, chunks, current, short_transaction
 from django_jobs.db.dialects import dialect
-from django_jobs.models import Step
+from django_jobs.models import Signal, Step
 from django_jobs.store import rows
 
-STEPS = Step._meta.db_table
+STEPS, SIGNALS = Step._meta.db_table, Signal._meta.db_table
 # The longest result that is read before the job asks for it, in characters.
 SHORT = 4000
 
@@ -56,27 +56,40 @@ def read_one(job_id: int, key: str) -> Saved | None:
     return _read("result_json", "name_hash = %s", [job_id, key]).get(key)
 
 
-def insert(job_id: int, claim: int | None, row: Mapping[str, Any], lock: bool = False) -> bool:
+def insert(
+    job_id: int,
+    claim: int | None,
+    row: Mapping[str, Any],
+    lock: bool = False,
+    unless_signalled: bool = False,
+) -> bool:
     """Returns False if the step exists, the job does not, or it has another claim than this one."""
+    where, params = "id = %s", [*row.values(), job_id]
+    if claim is not None:
+        where += " AND claim = %s"
+        params.append(claim)
+    if unless_signalled:
+        where += f" AND NOT EXISTS (SELECT 1 FROM {SIGNALS} WHERE job_id = %s AND name_hash = %s)"
+        params += [job_id, row["signal_hash"]]
     sql, ops = dialect(), current().ops
-    fence = "" if claim is None else f"AND claim = {claim}"
     statement = (
         f"{ops.insert_statement(on_conflict=OnConflict.IGNORE)} {STEPS} (job_id, {', '.join(row)})"
-        f" SELECT id{', %s' * len(row)} FROM {JOBS} WHERE id = {job_id} {fence}"
+        f" SELECT id{', %s' * len(row)} FROM {JOBS} WHERE {where}"
         f" {sql.for_update(wait=True) if lock else ''}"
         f" {'ON CONFLICT DO NOTHING' if sql.vendor == 'postgresql' else ''}"
     )
-    return bool(run(statement, sql.values(row.values())))
+    return bool(repeated.run(statement, sql.values(params)))
 
 
 def update(job_id: int, claim: int, key: str, columns: Mapping[str, Any]) -> bool:
     """Returns False if the job has another claim than this one."""
     statement = (
         f"UPDATE {STEPS} SET {', '.join(f'{name} = %s' for name in columns)}"
-        f" WHERE job_id = {job_id} AND name_hash = %s"
-        f" AND (SELECT claim FROM {JOBS} WHERE id = {job_id}) = {claim}"
+        f" WHERE job_id = %s AND name_hash = %s AND (SELECT claim FROM {JOBS} WHERE id = %s) = %s"
     )
-    return bool(run(statement, dialect().values([*columns.values(), key])))
+    return bool(
+        repeated.run(statement, dialect().values([*columns.values(), job_id, key, job_id, claim]))
+    )
 
 
 def is_claimed(job_id: int, claim: int) -> bool:
@@ -84,7 +97,7 @@ def is_claimed(job_id: int, claim: int) -> bool:
 
 
 def _read(result: str, condition: str, params: list[Any]) -> dict[str, Saved]:
-    found = fetch(
+    found = repeated.fetch(
         f"SELECT name_hash, state, {result}, {dialect().moment('due_at')}, batch_id"
         f" FROM {STEPS} WHERE job_id = %s AND {condition}",
         params,

@@ -59,6 +59,12 @@ class Journal:
             lose()
         return self.keep(key, row)
 
+    def add_unless_signalled(self, key: str, name: str, **columns: Any) -> Saved | None:
+        """Begin a wait. Returns None if its signal is there, or the job is no longer ours."""
+        row = self._row(key, Step.Kind.SIGNAL, name, Step.State.WAITING, clock.now()) | columns
+        is_added = steps.insert(self.job_id, self.claim, row, unless_signalled=True)
+        return self.keep(key, row) if is_added else None
+
     def add_result(self, key: str, name: str, result: Any, started_at: datetime) -> None:
         """Save what `step()` returned, even from a run that was given up: the work is done."""
         row = self._row(key, Step.Kind.STEP, name, Step.State.DONE, started_at)

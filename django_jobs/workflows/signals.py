@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from django_jobs.api import conf
-from django_jobs.db import clock
-from django_jobs.db.connection import JOBS, chunks, fetch, run, write_transaction
+from django_jobs.db import clock, repeated
+from django_jobs.db.connection import JOBS, chunks, run, write_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Signal, Step, Timer
@@ -15,14 +15,17 @@ from django_jobs.models.job import ENDED, Reason
 from django_jobs.serialization import codec
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
-from django_jobs.store.steps import STEPS
+from django_jobs.store.steps import SIGNALS, STEPS
 from django_jobs.store.wakeups import notify
 from django_jobs.utils.text import digest, printable
 from django_jobs.workflows import waits
 
-SIGNALS = Signal._meta.db_table
 _INSERT = (
     f"INSERT INTO {SIGNALS} (job_id, name, name_hash, data_json, sent_at) SELECT id{', %s' * 4}"
+)
+_OLDEST = (
+    f"SELECT id, data_json FROM {SIGNALS} WHERE job_id = %s AND name_hash = %s"
+    " ORDER BY job_id, name_hash, id LIMIT 1"
 )
 
 
@@ -59,29 +62,22 @@ def deliver_at_once(job_id: int, claim: int, key: str, name: str) -> str | None:
 
     One statement in place of five, for the benchmark's "One signal".
     """
-    step = f"job_id = {job_id} AND name_hash = %(key)s AND finished_at IS NULL"
-    found = fetch(
-        f"""WITH taken AS (
-            DELETE FROM {SIGNALS} WHERE id = (
-                SELECT id FROM {SIGNALS} WHERE job_id = {job_id} AND name_hash = %(name)s
-                ORDER BY job_id, name_hash, id LIMIT 1
-            ) AND (SELECT claim FROM {JOBS} WHERE id = {job_id}) = {claim}
-            AND EXISTS (SELECT FROM {STEPS} WHERE {step}) RETURNING data_json
+    found = repeated.fetch(
+        f"""WITH answered AS (
+            UPDATE {STEPS} AS step
+            SET result_json = data_json, finished_at = %s, state = '{Step.State.DONE}'
+            FROM ({_OLDEST} FOR UPDATE) AS oldest
+            WHERE step.job_id = %s AND step.name_hash = %s AND finished_at IS NULL
+            AND (SELECT claim FROM {JOBS} WHERE id = %s) = %s RETURNING oldest.id
         )
-        UPDATE {STEPS} SET result_json = data_json, finished_at = %(now)s,
-            state = '{Step.State.DONE}'
-        FROM taken WHERE {step} RETURNING data_json""",
-        {"key": key, "name": digest(name), "now": clock.now()},
+        DELETE FROM {SIGNALS} WHERE id = (SELECT id FROM answered) RETURNING data_json""",
+        dialect().values([clock.now(), job_id, digest(name), job_id, key, job_id, claim]),
     )
     return found[0][0] if found else None
 
 
 def oldest(job_id: int, name: str) -> Received | None:
-    found = fetch(
-        f"SELECT id, data_json FROM {SIGNALS} WHERE job_id = %s AND name_hash = %s"
-        " ORDER BY job_id, name_hash, id LIMIT 1",
-        [job_id, digest(name)],
-    )
+    found = repeated.fetch(_OLDEST, [job_id, digest(name)])
     return Received(*found[0]) if found else None
 
 
@@ -109,29 +105,34 @@ def discard(job_ids: Collection[int]) -> None:
 def _send_at_once(job_id: int, values: list[Any]) -> int:
     """Storing a signal and `waits.wake` in one statement, for the benchmark's "One signal".
 
-    Waking a job needlessly is harmless, and one that this does not wake gets a timer.
+    A job that the first statement cannot wake gets a timer from the second. They are apart because
+    planning them is most of their cost.
     """
     _, name_hash, _, now = values
-    found = fetch(
-        f"""WITH sent AS (
-            {_INSERT} FROM {JOBS} WHERE id = {job_id} AND finished_at IS NULL RETURNING job_id
-        ), woken AS (
+    if woken := repeated.fetch(
+        f"""WITH woken AS (
             UPDATE {JOBS} SET {transitions.MAKE_DUE}, run_after = %s WHERE id = (
-                SELECT id FROM {JOBS} WHERE id = {job_id} AND reason = {Reason.AWAITS_SIGNAL}
-                AND (SELECT {transitions.PLAINLY_SCHEDULED}) AND EXISTS (
-                    SELECT FROM {STEPS} WHERE job_id = {job_id} AND signal_hash = %s
+                SELECT id FROM {JOBS} WHERE id = %s
+                AND (SELECT {transitions.PLAINLY_SCHEDULED} AND reason = {Reason.AWAITS_SIGNAL})
+                AND EXISTS (
+                    SELECT FROM {STEPS} WHERE job_id = %s AND signal_hash = %s
                     AND state = '{Step.State.WAITING}'
                 ) FOR UPDATE SKIP LOCKED
-            ) RETURNING id
-        ), timer AS (
+            ) RETURNING id, queue_name
+        ), sent AS ({_INSERT} FROM woken)
+        SELECT queue_name FROM woken""",
+        [now, job_id, job_id, name_hash, *values],
+    ):
+        notify({woken[0][0]: 1})
+    elif kept := repeated.fetch(
+        f"""WITH job AS (
+            SELECT id, queue_name FROM {JOBS} WHERE id = %s AND finished_at IS NULL
+        ), sent AS ({_INSERT} FROM job), timer AS (
             INSERT INTO {Timer._meta.db_table} (kind, gate_hash, starts, due_at, job_id)
-            SELECT '{Timer.Kind.WORKFLOW}', '', 0, %s, job_id FROM sent
-            WHERE NOT EXISTS (SELECT FROM woken)
+            SELECT '{Timer.Kind.WORKFLOW}', '', 0, %s, id FROM job
         )
-        SELECT queue_name, (SELECT count(*) FROM woken) FROM {JOBS}
-        WHERE id = (SELECT job_id FROM sent)""",
-        [*values, now, name_hash, now],
-    )
-    if found:
-        notify(dict(found))
-    return len(found)
+        SELECT queue_name FROM job""",
+        [job_id, *values, now],
+    ):
+        notify({kept[0][0]: 0})
+    return int(bool(woken or kept))
