@@ -1,4 +1,8 @@
-"""A workflow's calls in an `async def` job, where several may be under way at once."""
+"""A workflow's calls in an `async def` job, where several may be under way at once.
+
+The exception that suspends a job ends all of its tasks. So a task that has to wait holds it back
+until the others have gone as far as they can, or a wait could block the very work that ends it.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,9 @@ from django_jobs.exceptions import Suspended
 
 T = TypeVar("T")
 
+# Seconds that another task may spend between two of its steps and waits before it is cut off.
+GRACE = 0.05
+
 
 async def step(workflow: Workflow, key: str, name: str, call: Callable[[], Any]) -> Any:
     journal = workflow.journal
@@ -26,20 +33,32 @@ async def step(workflow: Workflow, key: str, name: str, call: Callable[[], Any])
         result = call() if inspect.iscoroutinefunction(call) else await sync_to_async(call)()
         if inspect.isawaitable(result):
             result = await result
+        if scope not in workflow.under_way:
+            # The function swallowed a suspension, and so has not finished.
+            workflow.suspend()
         await sync_to_async(journal.add_result)(key, name, result, started_at)
         return result
 
 
-async def wait(workflow: Workflow, operation: Callable[[], T]) -> T:
+async def wait(workflow: Workflow, operation: Callable[[], T], in_subtask: bool = False) -> T:
     try:
         with _under_way(workflow, operation):
             return await sync_to_async(operation)()
     except Suspended:
-        # Under asyncio.gather() this ends the job, so let the steps of other tasks be saved first.
-        workflow.under_way.difference_update(workflow.scopes.get())
-        while workflow.under_way:
-            await asyncio.sleep(0.005)
-        raise
+        workflow.abandon_steps()
+    if in_subtask or workflow.under_way:
+        await _until_idle(workflow)
+    return workflow.suspend()
+
+
+async def _until_idle(workflow: Workflow) -> None:
+    ended = None
+    while workflow.under_way or workflow.ended != ended:
+        ended = workflow.ended
+        await asyncio.sleep(GRACE)
+        workflow.stay_suspended()
+        # This takes its turn in the job's thread, after any query that another task has under way.
+        await sync_to_async(lambda: None)()
 
 
 @contextmanager
@@ -49,3 +68,4 @@ def _under_way(workflow: Workflow, work: object) -> Iterator[None]:
         yield
     finally:
         workflow.under_way.discard(work)
+        workflow.ended += 1

@@ -23,7 +23,7 @@ from django_jobs.db.errors import is_outage
 from django_jobs.engine import awaiting
 from django_jobs.engine.loops import Loop
 from django_jobs.engine.workflow import Workflow
-from django_jobs.exceptions import Fail, PayloadError, Stopped
+from django_jobs.exceptions import Fail, PayloadError, Stopped, Suspended
 from django_jobs.models import Batch, Step
 from django_jobs.models.fields import to_project
 from django_jobs.serialization import codec
@@ -120,12 +120,13 @@ class RunningJob(CurrentJob):
     def sleep(self, name: str, until: float | timedelta | datetime) -> Any:
         workflow, name = self._begin("sleep"), waiting.clean_name(name, "sleep()")
         when = waiting.clean_when(until, "sleep(until)")
-        return self._do(partial(workflow.sleep, workflow.key(Step.Kind.SLEEP, name), name, when))
+        key = workflow.key(Step.Kind.SLEEP, name, self._subtask())
+        return self._do(partial(workflow.sleep, key, name, when))
 
     def wait_for(self, name: str, timeout: float | timedelta | datetime | None = None) -> Any:
         workflow, name = self._begin("wait_for"), waiting.clean_name(name, "wait_for()")
         when = None if timeout is None else waiting.clean_when(timeout, "wait_for(timeout)")
-        key = workflow.key(Step.Kind.SIGNAL, name)
+        key = workflow.key(Step.Kind.SIGNAL, name, self._subtask())
         return self._do(partial(workflow.wait_for, key, name, when))
 
     def call(self, name: str, call: Call, *, return_exceptions: bool = False) -> Any:
@@ -180,11 +181,19 @@ class RunningJob(CurrentJob):
         self, kind: str, name: str, calls: Iterable[Call], return_exceptions: bool
     ) -> Callable[[], list[Any]]:
         workflow, name = self._begin(kind), waiting.clean_name(name, f"{kind}()")
-        key = workflow.key(kind, name)
+        key = workflow.key(kind, name, self._subtask())
         return partial(workflow.gather, key, kind, name, calls, return_exceptions)
 
     def _do(self, operation: Callable[[], Any]) -> Any:
         """Its result, or in an `async def` job, something to await."""
-        if self.workflow and is_on_event_loop():
-            return awaiting.wait(self.workflow, operation)
-        return operation()
+        workflow = cast(Workflow, self.workflow)
+        if is_on_event_loop():
+            return awaiting.wait(workflow, operation, in_subtask=self._subtask() is not None)
+        with suppress(Suspended):
+            return operation()
+        return workflow.suspend()
+
+    def _subtask(self) -> asyncio.Task[Any] | None:
+        """The asyncio task that the code is in, unless that is the job's own."""
+        task = asyncio.current_task() if is_on_event_loop() else None
+        return None if task is self.task else task

@@ -7,6 +7,7 @@ finished steps and items, and the calls inside them, so those are counted within
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NoReturn, Protocol
 
@@ -29,7 +30,6 @@ from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
 from django_jobs.models import Step
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import ENDED
-from django_jobs.store import rows
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.steps import Saved
 from django_jobs.utils.text import digest, one_line
@@ -52,24 +52,33 @@ class Workflow:
         """`outer_blocks` counts the `atomic()` blocks of each database that are not the job's."""
         self.claimed, self._outer_blocks = claimed, outer_blocks
         self.journal = Journal(claimed, claim)
-        self.is_suspended = False
+        # Whether it has to wait, and whether its code has been told. In an `async def` job, the
+        # other tasks go on between the two.
+        self.is_suspended = self.is_unwinding = False
         # The steps and loops that the code is inside. Each asyncio task has its own.
         self.scopes: ContextVar[tuple[Scope, ...]] = ContextVar("django_jobs.scopes", default=())
         # For each loop that is under way, what saves its position.
         self.savers: dict[str, Callable[[], None]] = {}
-        # In an `async def` job, the steps and waits that have begun and not ended.
+        # In an `async def` job, the steps and waits that are under way, and how many have ended.
         self.under_way: set[object] = set()
+        self.ended = 0
         self._seen: Counter[str] = Counter()
         self._awaited: set[str] = set()
+        self._last_task: dict[str, asyncio.Task[Any]] = {}
 
-    def key(self, kind: str, name: str) -> str:
-        """The key of the step that this call stands for."""
+    def key(self, kind: str, name: str, task: asyncio.Task[Any] | None = None) -> str:
+        """The key of the step that this call stands for. `task` is one that the job has started."""
         self.stay_suspended()
         if kind == Kind.STEP:
             return digest(name)
         place = json.dumps([kind, name, *filter(None, (scope() for scope in self.scopes.get()))])
         if kind == Kind.EACH:
             return digest(f"\0{place}")
+        if task:
+            # Tasks come to a name in a different order on each run, and would swap their answers.
+            if (other := self._last_task.get(place, task)) is not task and not other.done():
+                raise Fail(f"Two tasks use the name {name!r} at once. Give each a name of its own.")
+            self._last_task[place] = task
         self._seen[place] += 1
         return digest(f"\0{place}{self._seen[place]}")
 
@@ -145,12 +154,17 @@ class Workflow:
         ]
 
     def suspend(self) -> NoReturn:
-        self.is_suspended = True
+        self.is_suspended = self.is_unwinding = True
+        self.abandon_steps()
         raise Suspended("The job has to wait. Do not catch this exception.")
+
+    def abandon_steps(self) -> None:
+        """The steps that the code is inside cannot finish in this run."""
+        self.under_way.difference_update(self.scopes.get())
 
     def stay_suspended(self) -> None:
         """Nothing more may be saved by a job that has swallowed its suspension."""
-        if self.is_suspended:
+        if self.is_unwinding:
             self.suspend()
 
     def require_no_transaction(self, method: str) -> None:
@@ -174,10 +188,12 @@ class Workflow:
                 self.journal.change(key, State.UNCAUGHT)
 
     def _wait(self, key: str, step: Saved) -> NoReturn:
+        """Whoever called the operation catches this exception, and calls `suspend`."""
         if step.state != State.WAITING:
             self.journal.change(key, State.WAITING)
         self._awaited.add(key)
-        self.suspend()
+        self.is_suspended = True
+        raise Suspended
 
     def _has_passed(self, step: Saved) -> bool:
         # `run_jobs(scheduled=True)` starts a job ahead of its `run_after`, as if that had come.
@@ -188,11 +204,15 @@ class Workflow:
         def save(state: str, **columns: Any) -> Saved:
             if step:
                 return self.journal.change(key, state, **columns)
-            return self.journal.add(
-                key, Kind.SIGNAL, name, state, due_at=due, signal_hash=digest(name), **columns
-            )
+            return self.journal.add(key, Kind.SIGNAL, name, state, **wait, **columns)
 
         due = None if timeout is None else _moment(timeout)
+        wait = {"due_at": due, "signal_hash": digest(name)}
+        is_overdue = due is not None and due <= clock.now()
+        # Most waits begin before their signal comes, and then one statement does.
+        is_new = step is None and not is_overdue and dialect().writes_alone
+        if is_new and (added := self.journal.add_unless_signalled(key, name, **wait)):
+            return added
         if step and dialect().writes_alone:
             if data := signals.deliver_at_once(self.claimed.id, self.journal.claim, key, name):
                 return self.journal.keep(key, {"state": State.DONE, "result_json": data})
@@ -202,7 +222,7 @@ class Workflow:
                     lose()
                 return save(State.DONE, result_json=signal.data_json)
         if step is None:
-            return save(State.FAILED if due and due <= clock.now() else State.WAITING)
+            return save(State.FAILED if is_overdue else State.WAITING)
         return save(State.FAILED) if self._has_passed(step) else step
 
     def _enqueue(self, key: str, kind: str, name: str, calls: Iterable[Call]) -> Saved:
@@ -222,15 +242,18 @@ class Workflow:
             return self.journal.add(key, kind, name, state, batch_id=batch.pk, result_json=summary)
 
     def _checked(self, calls: Iterable[Call]) -> Iterator[Call]:
-        held = rows.select("key_hash", [self.claimed.id]) if self.claimed.stage else []
+        held = cache(partial(children.keys_above, self.claimed.id))
         for count, call in enumerate(calls, 1):
             if count > children.MAX_CHILDREN:
                 raise Fail(
                     f"gather() takes at most {children.MAX_CHILDREN:,} calls. "
                     "Give each child a share of the work."
                 )
-            if call.key_hash and (call.key_hash,) in held:
-                raise Fail(f"This call of {call.name} could never start: its parent has its key.")
+            if call.key_hash and call.key_hash in held():
+                raise Fail(
+                    f"This call of {call.name} could never start: its parent has its key, or a "
+                    "workflow that waits for its parent does."
+                )
             yield call
 
 

@@ -125,6 +125,16 @@ def descendants(ids: Iterable[int], batches_of: BatchFinder = all_batches) -> di
     return found
 
 
+def keys_above(parent_id: int) -> set[str]:
+    """The keys that this job and its unfinished ancestors hold while they wait for its children."""
+    keys, ids = set(), [parent_id]
+    while found := rows.select("key_hash, batch_id", ids, "AND finished_at IS NULL"):
+        [(key, batch_id)] = found
+        keys.add(key)
+        ids = list(_parents_of(Batch.objects.filter(pk=batch_id)).values()) if batch_id else []
+    return keys - {None}
+
+
 def still_going(parent_ids: Collection[int]) -> dict[int, int]:
     """Some children of these jobs that nobody has stopped yet, each with its parent."""
     for chunk in chunks(parent_ids):

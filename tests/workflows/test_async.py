@@ -72,3 +72,53 @@ def test_a_step_that_waits_inside_does_not_hold_up_its_own_suspension():
         return await run.step("outer", inner)
 
     assert begin(body, kind=jobs.async_flow).result == "handled"
+
+
+@pytest.mark.once
+def test_a_task_that_waits_does_not_hold_up_another():
+    asked = []
+
+    async def body(run):
+        async def approval():
+            return await run.wait_for("approved")
+
+        async def request():
+            await run.step("draft", int)
+            quote = await run.call("quote", jobs.double.prepare(2))
+            await Item.objects.acount()
+            await run.step("ask", asked.append, quote)
+
+        return await asyncio.gather(approval(), request())
+
+    row = begin(body, kind=jobs.async_flow)
+    assert (row.is_waiting, asked) == (True, [4])
+    row.signal("approved", "yes")
+    assert (go_on(row).result, asked) == (["yes", None], [4])
+
+
+@pytest.mark.once
+def test_tasks_that_could_swap_their_answers_are_refused():
+    async def body(run):
+        async def part(number):
+            await run.step(f"pause {number}", asyncio.sleep, 0.01 * (2 - number))
+            return await run.call("double", jobs.double.prepare(number))
+
+        return await asyncio.gather(part(1), part(2))
+
+    row = begin(body, kind=jobs.async_flow)
+    assert row.state == "failed"
+    assert "Two tasks use the name 'double' at once" in row.last_error
+
+
+@pytest.mark.once
+def test_a_step_that_swallows_its_suspension_is_not_saved():
+    async def body(run):
+        async def careless():
+            [answer] = await asyncio.gather(run.wait_for("go"), return_exceptions=True)
+            return str(answer)
+
+        return await run.step("outer", careless)
+
+    row = begin(body, kind=jobs.async_flow)
+    row.signal("go", "answer")
+    assert go_on(row).result == "answer"

@@ -237,3 +237,15 @@ def test_reading_the_results_takes_no_more_statements_for_more_children():
     begin(body, 2)
     begin(body, 40)
     assert counts[2] == counts[40] == 3
+
+
+def test_a_grandchild_that_needs_the_workflows_key_is_refused():
+    def middle(run):
+        run.call("grandchild", prepare(lambda run: None, kind=jobs.ordered))
+
+    def body(run):
+        run.call("child", prepare(middle))
+
+    row = begin(body, kind=jobs.ordered)
+    assert row.state == "failed"
+    assert "could never start" in row.last_error
