@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.admin import actions
 from django_jobs.admin.base import PAGE_SIZE, PageAdmin, act_once, log, may
 from django_jobs.admin.forms import ScheduleForm
+from django_jobs.api.access import Viewer
+from django_jobs.api.redaction import JobRedactor
 from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import controls, status, storage, timing
 from django_jobs.scheduler.forms import TimesForm
@@ -56,7 +59,7 @@ class ScheduleAdmin(PageAdmin):
             "schedules.html",
             declared=[each for each in schedules if not each.builtin],
             housekeeping=[each for each in schedules if each.builtin],
-            **_stored_page(request),
+            **_stored_page(request, self.viewer(request)),
         )
 
     def post(self, request: HttpRequest) -> None:
@@ -88,7 +91,8 @@ class ScheduleAdmin(PageAdmin):
             return self._act_once(request, partial(self._delete, object_id=object_id))
         if (row := _find(object_id)) is None:
             return self._not_stored(request, object_id)
-        return self.render(request, "schedule_delete.html", schedule=status.of_stored([row])[0])
+        (schedule,) = _statuses([row], self.viewer(request))
+        return self.render(request, "schedule_delete.html", schedule=schedule)
 
     def _may(self, request: HttpRequest, action: str) -> bool:
         return self.admin_site.is_registered(Job) and may(request, f"{action}_schedule")
@@ -137,7 +141,7 @@ class ScheduleAdmin(PageAdmin):
             title=row.name if row else _("Add schedule"),
             form=form,
             may_save=may_save,
-            schedule=row and status.of_stored([row])[0],
+            schedule=row and _statuses([row], self.viewer(request))[0],
             zones=timing.zone_names().values(),
             **_next_times(TimesForm(form.data if form.is_bound else form.initial)),
         )
@@ -168,7 +172,18 @@ def _find(object_id: str) -> Schedule | None:
     return row or (rows.filter(pk=key).first() if key.isdecimal() and len(key) < 19 else None)
 
 
-def _stored_page(request: HttpRequest) -> dict[str, Any]:
+def _statuses(rows: list[Schedule], viewer: Viewer) -> list[status.ScheduleStatus]:
+    """Of stored schedules. A run's error may quote a record that the viewer may not see."""
+    shown = []
+    for row, each in zip(rows, status.of_stored(rows), strict=True):
+        if each.error:
+            error = JobRedactor(row.job_name, row.payload or "", viewer.may_view).text(each.error)
+            each = replace(each, error=error, problem=each.problem.replace(each.error, error))
+        shown.append(each)
+    return shown
+
+
+def _stored_page(request: HttpRequest, viewer: Viewer) -> dict[str, Any]:
     """One page of the stored schedules, by name."""
     search, after = (one_line(request.GET.get(key, ""), 200) for key in ("q", "after"))
     kind = asked if (asked := request.GET.get("kind", "")) in _KINDS else "total"
@@ -177,7 +192,7 @@ def _stored_page(request: HttpRequest) -> dict[str, Any]:
         found = found.filter(Q(name__contains=search) | Q(job_name__icontains=search))
     rows, counts = list(found[: PAGE_SIZE + 1]), status.stored_summary()._asdict()
     return {
-        "stored": status.of_stored(rows[:PAGE_SIZE]),
+        "stored": _statuses(rows[:PAGE_SIZE], viewer),
         "stored_count": counts["total"],
         "kinds": [
             (name, label, number_format(counts[name], force_grouping=True))
