@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -91,8 +90,11 @@ def _details(group: Group, alert: Alert) -> Iterator[str]:
     when = timezone.localtime(to_utc(alert.created_at), timezone.get_default_timezone())
     which = str(job_id)
     if len(group.ids) > 1:
-        yield f"{len(group.ids):,} jobs failed in this way. This is the first of them.\n"
-        which = shlex.join(["all", "--name", group.name, "--cause", group.cause])
+        yield f"{len(group.ids):,} jobs failed in this way. This is the first of them."
+        if job and job.failure_hash:
+            which = f"all --group {job.failure_hash}"
+            yield 'The command retries those with a message like its own. "jobs failed" lists all.'
+        yield ""
     facts = {
         "Job": f"{alert.name} #{job_id}",
         "Queue": job and job.queue_name,

@@ -1,5 +1,6 @@
 import re
 import shlex
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -89,9 +90,10 @@ def test_repeats_wait_for_the_digest_and_news_does_not(mailoutbox):
     assert not Alert.objects.filter(sent_at=None).exists()
 
 
-def test_a_mail_gives_the_command_that_retries_its_kind(mailoutbox):
+def test_a_mail_gives_the_command_that_retries_its_group(mailoutbox):
     fail("It's $down", count=3)
     fail("Other")
+    replace(succeed.prepare(), refusal=("It's $down", "Another message")).enqueue()
     send()
     command = re.search(r"Retry: +manage.py jobs (.*)", mailoutbox[0].body)[1]
     assert jobs(*shlex.split(command)) == "Retried 3 jobs.\n"
