@@ -63,9 +63,11 @@ class Obstacle:
 def limits(most: int = 50) -> list[LimitStatus]:
     """The limits that are tripped, and then those that have the most waiting or running jobs."""
     now, sql = clock.now(), dialect()
-    figures = f"limit_hash, COUNT(*), MIN(id), {sql.moment('MIN(run_after)')}"
-    blocked, is_exact = _sample("blocked", figures, "limit_hash, id, run_after", LIMIT_SAMPLE)
-    running, _ = _sample("running", figures, "limit_hash, id, run_after", LIMIT_SAMPLE)
+    # A job that waits for its chain or its key has yet to reach its limit.
+    reached = f"CASE WHEN stage = {Stage.WAITS_FOR_LIMIT} THEN limit_hash END"
+    figures = f"{reached}, COUNT(*), {sql.moment('MIN(run_after)')}"
+    blocked, is_exact = _sample("blocked", figures, "limit_hash, stage, run_after", LIMIT_SAMPLE)
+    running, _ = _sample("running", "limit_hash, COUNT(*)", "limit_hash", LIMIT_SAMPLE)
     waiting = {row[0]: row for row in sorted(blocked, key=lambda row: -row[1]) if row[0]}
     tripped = LimitState.objects.exclude(tripped_at=None).order_by("tripped_at")
     held = Timer.objects.filter(kind=Timer.Kind.HOLD, due_at__gt=now)
@@ -89,7 +91,7 @@ def limits(most: int = 50) -> list[LimitStatus]:
     found = []
     for limit_hash in shown:
         state, job = states.get(limit_hash) or LimitState(), jobs.get(limit_hash)
-        _, count, _, since = waiting.get(limit_hash, (None, 0, None, now))
+        _, count, since = waiting.get(limit_hash, (None, 0, now))
         limit = registry.options_of(job[0]).limit if job else None
         # A breaker that the code has dropped stops nothing.
         has_tripped = state.tripped_at and (job is None or (limit and limit.breaker))

@@ -158,6 +158,12 @@ def waiting_chains(count):
         chain(jobs.echo.using(run_after=86400).prepare(), jobs.limited.prepare()).enqueue()
 
 
+def test_a_link_that_waits_for_its_chain_is_not_held_up_by_its_limit():
+    waiting_chains(1)
+    Job.objects.filter(state="blocked").update(run_after=clock.after(-7200))
+    assert monitoring.problems() == []
+
+
 def test_waiting_chains_hide_no_wait_for_a_key(monkeypatch):
     monkeypatch.setattr(counting, "_FRONT", 2)
     waiting_chains(3)
