@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cached_property
 
 from django.db.models import Q, QuerySet
 
@@ -37,12 +38,12 @@ FEW = 1000
 START_OVER_AFTER = 3600
 
 
-def prune(cutoff: datetime, spared: set[int]) -> bool:
+def prune(cutoff: datetime) -> bool:
     """Delete the jobs that ended by `cutoff` and may go. Returns whether there are more."""
     deadline, watermarks = time.monotonic() + ended.TURN, Watermark.objects.filter(name="prune")
     mark = watermarks.filter(created_at__gt=clock.after(-START_OVER_AFTER)).first()
     after = to_utc(mark.reached) if mark else ended.BEGINNING
-    pruner, kept = _Pruner(cutoff, spared | hooks.awaited_ids()), 0
+    pruner, kept = _Pruner(cutoff), 0
     while after < cutoff:
         edge, count = ended.window(after, cutoff, WINDOW)
         kept += count - pruner.clear(after, edge, has_jobs=count > 0)
@@ -61,12 +62,20 @@ def prune(cutoff: datetime, spared: set[int]) -> bool:
 
 
 class _Pruner:
-    def __init__(self, cutoff: datetime, spared: set[int]) -> None:
-        self.cutoff, self.spared = cutoff, spared
-        self.must_stay = Q(finished_at=None) | Q(finished_at__gt=cutoff) | Q(state="failed")
-        self.must_stay |= Q(pk__in=spared)
+    def __init__(self, cutoff: datetime) -> None:
+        self.cutoff = cutoff
         # The batches of children whose parents have just been deleted.
         self.orphaned: list[int] = []
+
+    @cached_property
+    def spared(self) -> set[int]:
+        # Finding the hooks reads every unfinished and failed job, so an idle run does without.
+        return hooks.awaited_ids()
+
+    @property
+    def must_stay(self) -> Q:
+        is_recent = Q(finished_at=None) | Q(finished_at__gt=self.cutoff)
+        return is_recent | Q(state="failed") | Q(pk__in=self.spared)
 
     def clear(self, after: datetime, until: datetime, has_jobs: bool) -> int:
         count = self._loners(after, until) + self._chains(after, until) if has_jobs else 0
@@ -79,13 +88,14 @@ class _Pruner:
     def _loners(self, after: datetime, until: datetime) -> int:
         query, params = ended.within("id, state", after, until)
         query += " AND state <> 'failed' AND batch_id IS NULL AND chain_id IS NULL"
-        count = 0
+        # Looked up before any transaction begins, so that no lock waits for it.
+        count, spared = 0, self.spared
         for chunk in chunks(fetch(f"{query} ORDER BY finished_at", params)):
             with _chunk_transaction():
                 # Done is final, but a cancelled job may have been retried just now.
                 ids = [job_id for job_id, state in chunk if state == "done"]
                 ids += self._lock([job_id for job_id, state in chunk if state != "done"])
-                count += self._remove(set(ids) - self.spared - self._held_by_children(ids))
+                count += self._remove(set(ids) - spared - self._held_by_children(ids))
         return count
 
     def _chains(self, after: datetime, until: datetime) -> int:

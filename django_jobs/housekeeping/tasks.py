@@ -49,7 +49,7 @@ def register() -> None:
 
 
 def prune() -> bool:
-    has_more = pruning.prune(clock.after(-conf.get().keep_done), set())
+    has_more = pruning.prune(clock.after(-conf.get().keep_done))
     has_more |= failure_hashes.fill_in()
     for period, kept_for in rollup.KEPT_FOR.items():
         old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))

@@ -44,7 +44,7 @@ def test_pruning_reopens_no_once_per_key_and_spares_a_batch_that_can_be_retried(
     broken = batch([chain(jobs.plain.prepare(label) for label in "abc")]).enqueue()
     run_jobs(raise_errors=False)
     later(600)
-    pruning.prune(clock.after(-60), set())
+    pruning.prune(clock.after(-60))
     assert (list(Batch.objects.all()), Job.objects.count()) == ([broken], 3)
     ran.clear()
     jobs.once.enqueue("repeat")

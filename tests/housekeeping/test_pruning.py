@@ -206,7 +206,7 @@ def test_a_failing_task_shows_and_stops_no_other(settings, caplog):
     assert not Job.objects.exists()
 
 
-def test_idle_housekeeping_is_rare_however_many_workers_there_are(request, db_name):
+def test_idle_housekeeping_is_rare_however_many_workers_there_are(request):
     ended(ago=60)
     services = [MaintenanceService() for _ in range(3)]
     services[0].run_round()
@@ -216,5 +216,6 @@ def test_idle_housekeeping_is_rare_however_many_workers_there_are(request, db_na
             for service in services:
                 service.step()
     of_jobs = [query for query in queries if "django_jobs_job" in query["sql"]]
-    assert len(of_jobs) == (4 if db_name in ("mariadb", "mysql") else 3)
+    # One look for old jobs, and one for ungrouped failures, which is two without a partial index.
+    assert len(of_jobs) == (2 if connection.features.supports_partial_indexes else 3)
     assert not Schedule.objects.filter(next_run_at__lte=clock.now()).exists()

@@ -189,7 +189,7 @@ def test_a_child_that_is_deleted_before_it_ends_counts_as_cancelled():
 
 def test_a_workflow_is_pruned_whole_or_not_at_all():
     def prune():
-        pruning.prune(clock.after(1), set())
+        pruning.prune(clock.after(1))
         return Job.objects.count(), Batch.objects.count()
 
     row = begin(then_wait(lambda run: run.call("middle", prepare(doubles))))
