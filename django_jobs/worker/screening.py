@@ -109,10 +109,11 @@ class Screen:
             else:
                 kept.append(job)
                 has_suspect = has_suspect or is_suspect
-        if STANDS_BACK in refused.values():
-            self.standing_back_until = monotonic_ns() + int(STANDS_BACK.delay * SECOND)
         if refused:
             self.pool.report(record.record(_reports(claim, refused), self.worker.name).deferred)
+        # Counted from after the write, like the delay itself, or a burst could end in between.
+        if STANDS_BACK in refused.values():
+            self.standing_back_until = monotonic_ns() + int(STANDS_BACK.delay * SECOND)
         return kept
 
 

@@ -55,7 +55,7 @@ def test_jobs_run_once_while_redis_is_flushed_silent_down_and_back(redis, worker
     reaches(jobs.mark.enqueue("before"), "done")
 
     def cut_off_the_sender():
-        monkeypatch.setattr(drivers.get("redis"), "tell", lambda *args: None)
+        monkeypatch.setattr(drivers.get("redis"), "notify", lambda *args: None)
 
     for mishap in (cache.clear, redis.freeze, redis.crash, redis.start, cut_off_the_sender):
         mishap()
