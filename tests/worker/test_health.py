@@ -29,7 +29,6 @@ IMPATIENT = {"settings": ODD, "env": {"IMPATIENT": 1}}
 
 
 @pytest.mark.once
-@pytest.mark.windows
 def test_a_draining_worker_is_alive_but_does_not_count_as_working(start):
     process = start()
     started(jobs.hold.enqueue())

@@ -76,7 +76,6 @@ def test_a_timeout_among_threads_costs_the_other_jobs_nothing(start):
     assert (reaches("done", bystander).attempts, bystander.history.count()) == (1, 0)
 
 
-@pytest.mark.windows
 def test_cancel_and_delete_stop_a_running_job_and_only_then_free_its_key(start):
     process = start("--threads", "2")
     first, second, third = (jobs.hold_key.enqueue() for _ in range(3))

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from argparse import ArgumentParser
 from typing import Any
@@ -41,6 +42,11 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             options["handler"](Output(self.stdout, self.stderr, options), options)
+            self.stdout.flush()
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. Python would flush again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(1) from None
         except Error:
             require_database(wait=False)
             raise
