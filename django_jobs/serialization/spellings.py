@@ -17,13 +17,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from django_jobs.serialization.fragments import Fragments
 from django_jobs.serialization.secret_names import is_secret
 
 Span = tuple[int, int]
 
 # Masking a shorter secret would garble the text, and the gaps would spell the secret.
 SHORTEST = 4
-# A longer secret is searched for in pieces, so that it is also found where it was cut off.
+# A longer secret is searched for in pieces, so that its middle is also found alone.
 _PIECE = 64
 _MOST_LAYERS = 3
 _BASE64 = string.ascii_lowercase + string.digits + "+/-_"
@@ -36,6 +37,7 @@ class Finder:
         # Each form, and whether it is base64 or hex.
         self._forms: dict[str, bool] = {}
         self._lengths_by_start: dict[str, set[int]] = {}
+        self._fragments = Fragments()
         self._may_be_escaped = False
 
     def add(self, secret: str | bytes) -> None:
@@ -48,6 +50,7 @@ class Finder:
             _quoted_forms(text), False
         )
         for form, is_encoded in forms.items():
+            self._fragments.add(_fold(form))
             for piece in _pieces(_fold(form)):
                 self._forms[piece] = is_encoded
                 self._lengths_by_start.setdefault(piece[:SHORTEST], set()).add(len(piece))
@@ -57,6 +60,8 @@ class Finder:
             return
         for layer in _layers(text) if self._may_be_escaped or "%" in text else [_Layer(text)]:
             folded = _fold(layer.text)
+            for first, last in self._fragments.spans(folded):
+                yield layer.origin(first), layer.origin(last)
             for start in range(len(folded) - SHORTEST + 1):
                 for length in self._lengths_by_start.get(folded[start : start + SHORTEST], ()):
                     if (found := folded[start : start + length]) in self._forms:

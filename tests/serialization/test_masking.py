@@ -1,7 +1,9 @@
 import base64
 import html
 import json
+import reprlib
 import shlex
+import textwrap
 import traceback
 from dataclasses import dataclass
 from urllib.error import HTTPError
@@ -9,6 +11,7 @@ from urllib.parse import quote, quote_plus
 from uuid import UUID
 from xml.sax.saxutils import escape
 
+import pydantic
 import pytest
 from django.contrib.sessions.models import Session
 from django.http import QueryDict
@@ -231,3 +234,32 @@ def test_a_change_from_a_secret_word_is_not_taken_for_a_name_and_its_secret():
 def test_a_secret_that_equals_a_parameters_name_leaves_that_name_alone():
     call = log_in.prepare("ada", "password")
     assert JobRedactor(call.name, call.payload).arguments == {"user": "ada", "password": MASK}
+
+
+@pytest.mark.parametrize(
+    ("cut", "shown"),
+    [
+        (reprlib.repr, f"'{MASK}...{MASK}'"),
+        (lambda secret: textwrap.shorten(secret, 20), f"{MASK} [...]"),
+        (lambda secret: f"{secret[:4]}…{secret[-4:]}", f"{MASK}…{MASK}"),
+        (lambda secret: f"got {secret[:6]}, {secret[-9:]!r}", f"got {MASK}, '{MASK}'"),
+        (lambda secret: f"x{secret[:70]}x{secret[-70:]}x", f"x{MASK}x{MASK}x"),
+        (lambda secret: quote(secret)[:27], MASK),
+    ],
+)
+def test_a_secret_that_was_cut_short_is_masked(cut, shown):
+    secret = "correct horse & battery " + "0123456789" * 9 + " staple"
+    assert knowing(password=secret, token="correct house").text(cut(secret)) == shown
+
+
+def test_a_secret_that_pydantic_cut_short_is_masked():
+    given = {"user": "ada@example.com", "password": "correct-horse-battery-staple"}
+    with pytest.raises(pydantic.ValidationError, match="staple") as raised:
+        pydantic.create_model("Account", age=(int, ...))(**given)
+    assert f"ada@example.com...{MASK}'" in str(knowing(**given).exception(raised.value))
+
+
+def test_text_that_only_begins_or_ends_like_a_secret_is_left_alone():
+    redactor = knowing(password="password1", cache_key="invoice-17-reminder", token="connect4me")
+    text = "Wrong password for invoice-18: no connection, so no reminder. Loading..."
+    assert redactor.text(text) == text
