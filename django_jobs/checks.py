@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from django.core import checks
+from django.conf import settings
+from django.core import checks, mail
 from django.core.management import get_commands
+from django.utils.module_loading import import_string
 
 from django_jobs.api import conf, registry
 from django_jobs.api.layout import check_layout
@@ -26,6 +30,7 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
         *_check_jobs(),
         *_check_limits(),
         *_check_command(),
+        *_check_mail(),
         *check_drivers(),
         *check_schedules(),
         *check_events(app_configs, **kwargs),
@@ -64,6 +69,43 @@ def _check_limits() -> Iterator[checks.CheckMessage]:
                 message = f"{limit!r} disagrees with {first!r}, which can have the same name."
                 hint = "Share one Limit between the jobs, or give them different names."
                 yield checks.Error(message, hint, definition.name, id="django_jobs.E003")
+
+
+def _check_mail() -> list[checks.CheckMessage]:
+    """Build each backend that really sends, which opens no connection."""
+    with warnings.catch_warnings():
+        # Django 6.1 warns of the settings from before MAILERS, and we only look at them.
+        warnings.simplefilter("ignore")
+        aliases = _queueing_mailers()
+        if not aliases and conf.get().email_backend == conf.Settings.email_backend:
+            return []
+        # Importing it defines a job, which a project that queues no mail should not have.
+        from django_jobs.mail.delivery import Route
+
+        try:
+            Route(None, {}).check()
+            for alias in aliases:
+                Route(alias, {}).backend()
+        except Exception as error:
+            message = "The backend that sends queued mail and alerts cannot be built."
+            return [checks.Error(message, str(error), id="django_jobs.E005")]
+    return []
+
+
+def _queueing_mailers() -> list[str | None]:
+    """The names of the MAILERS that have our backend. None stands for EMAIL_BACKEND."""
+    mailers = getattr(settings, "MAILERS", None)
+    if hasattr(mail, "mailers") and mailers is not None:
+        paths = {alias: mailer.get("BACKEND") for alias, mailer in mailers.items()}
+    else:
+        paths = {None: settings.EMAIL_BACKEND}
+    aliases = []
+    for alias, path in paths.items():
+        # What is wrong with any other backend is not for us to report.
+        with suppress(Exception):
+            if hasattr(import_string(path), "direct_backend"):
+                aliases.append(alias)
+    return aliases
 
 
 def _check_command() -> Iterator[checks.CheckMessage]:

@@ -21,9 +21,15 @@ from django_jobs.api.current_job import current_job
 from django_jobs.api.definitions import job
 from django_jobs.exceptions import Fail
 from django_jobs.mail import messages, storage
+from django_jobs.utils.text import did_you_mean
 
 # Django would wait for ever on a server that accepts the connection and never answers.
 SMTP_TIMEOUT = 60
+# A mailer keeps these while another backend, such as the console's, stands in for SMTP.
+SMTP_OPTIONS = (
+    *("host", "port", "username", "password", "timeout"),
+    *("use_tls", "use_ssl", "ssl_keyfile", "ssl_certfile"),
+)
 
 # By recipient, the server's code and its text.
 Refusals = Mapping[str, tuple[int, bytes]]
@@ -65,7 +71,8 @@ class Route:
         options = _configured_options(alias) | self.options | options
         if django.VERSION >= (6, 1):
             # As Django does it: a backend is not to refuse the options that only SMTP knows.
-            options |= {"alias": alias, "_ignore_unknown_kwargs": {*self.options, "fail_silently"}}
+            ignored = {*self.options, *SMTP_OPTIONS, "fail_silently"}
+            options |= {"alias": alias, "_ignore_unknown_kwargs": ignored}
         return backend_class(**options)
 
     def _resolve(self) -> tuple[type[BaseEmailBackend], str | None]:
@@ -77,7 +84,9 @@ class Route:
         try:
             backend_class = import_string(path)
         except ImportError as error:
-            raise ImproperlyConfigured(f"{problem}. {error}.") from error
+            raise ImproperlyConfigured(f"{problem}. {error}.{_nearest(path)}") from error
+        if not (isinstance(backend_class, type) and hasattr(backend_class, "send_messages")):
+            raise ImproperlyConfigured(f"{problem}. {path} is no such class.{_nearest(path)}")
         if hasattr(backend_class, "direct_backend"):
             raise ImproperlyConfigured(f"{problem}, and not the one that queues.")
         return backend_class, alias
@@ -106,7 +115,10 @@ def _send_stored(job_id: int) -> None:
         # An earlier attempt sent it, and its worker was lost before it could say so.
         return
     message, route = messages.loads(data)
-    backend = Route(**route).backend()
+    try:
+        backend = Route(**route).backend()
+    except (ImproperlyConfigured, TypeError, ValueError) as error:
+        raise Fail(f"The mail settings are not valid: {error}") from error
     if getattr(backend, "timeout", 0) is None:
         backend.timeout = SMTP_TIMEOUT  # type: ignore[attr-defined]
     try:
@@ -160,6 +172,12 @@ def _is_permanent(code: int) -> bool:
 
 def _reply(code: int, text: bytes | str) -> str:
     return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
+
+
+def _nearest(path: str) -> str:
+    names = ("smtp", "console", "filebased", "locmem", "dummy")
+    paths = {name: f"django.core.mail.backends.{name}.EmailBackend" for name in names}
+    return did_you_mean(paths.get(path.lower(), path), [*paths.values(), *_mailers()])
 
 
 def _mailers() -> dict[str, dict[str, Any]]:
