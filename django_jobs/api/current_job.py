@@ -91,6 +91,7 @@ class CurrentJob:
 
         In an `async def` job, await it.
         """
+        waiting.check_function(function)
         if is_on_event_loop() and not inspect.iscoroutinefunction(function):
             return cast(R, _in_thread(partial(function, *args, **kwargs)))
         return function(*args, **kwargs)

@@ -24,6 +24,14 @@ def clean_name(name: object, where: str) -> str:
     return str.strip(name)
 
 
+def check_function(function: object) -> None:
+    if not callable(function):
+        raise TypeError(
+            f"step() takes a function, not a {type(function).__name__}. "
+            'Write step("name", f, x) in place of step("name", f(x)).'
+        )
+
+
 def clean_when(value: object, what: str) -> datetime | float:
     """An aware moment, or seconds from now."""
     if not isinstance(value, datetime):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Protocol, Self, cast
@@ -16,7 +17,7 @@ from typing import Any, Protocol, Self, cast
 from django.db.models import QuerySet
 
 from django_jobs.engine import awaiting
-from django_jobs.engine.workflow import Workflow
+from django_jobs.engine.workflow import ItemScope, Workflow
 from django_jobs.models import Step
 from django_jobs.serialization import codec
 from django_jobs.workflows.paging import Pages
@@ -66,11 +67,12 @@ class Loop:
         )
         self._scope = _Item(self)
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> _Iterator:
+        iterator = _Iterator(self)
+        self._scope.owner = weakref.ref(iterator)
+        return iterator
 
-    def __aiter__(self) -> Self:
-        return self
+    __aiter__ = __iter__
 
     def __next__(self) -> Any:
         if self._finish_item():
@@ -123,10 +125,12 @@ class Loop:
             self._is_over, position.total = True, position.done
             workflow.savers.pop(self._key, None)
             _save(workflow, self._key, position, Step.State.DONE)
+            workflow.forget_items(self._scope)
             self._report(position)
             self._job.set_timeout(None)
         elif (must_yield := self._job.should_yield) or time.monotonic() >= self._save_by:
             _save(workflow, self._key, position)
+            workflow.forget_items(self._scope)
             self._save_by = time.monotonic() + SAVE_EVERY
             if must_yield:
                 workflow.suspend()
@@ -154,15 +158,38 @@ class Loop:
             self._job.progress(position.done, max(position.total, position.done))
 
 
-class _Item:
-    """A loop's current item as a scope. A `break` drops the loop, and with it this scope."""
+class _Iterator:
+    """What a `for` statement holds, and drops at a `break` even if the job keeps the loop."""
 
     def __init__(self, loop: Loop) -> None:
-        self._loop = weakref.ref(loop)
+        self._loop = loop
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._loop)
+
+    async def __anext__(self) -> Any:
+        return await anext(self._loop)
+
+    @property
+    def place(self) -> str:
+        return self._loop.place
+
+
+class _Item(ItemScope):
+    """It ends when the job drops what it takes the items from."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.owner: Callable[[], Loop | _Iterator | None] = weakref.ref(loop)
 
     def __call__(self) -> str:
-        loop = self._loop()
-        return loop.place if loop else ""
+        owner = self.owner()
+        return owner.place if owner else ""
 
 
 def _save(workflow: Workflow, key: str, position: Position, state: str = Step.State.OPEN) -> None:

@@ -113,6 +113,7 @@ class RunningJob(CurrentJob):
             steps.save_progress({self.claimed.id: (self.claim, *self.last_progress)})
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        waiting.check_function(function)
         workflow, name, call = self._begin("step"), str(name), partial(function, *args, **kwargs)
         run = awaiting.step if is_on_event_loop() else Workflow.step
         return cast(R, run(workflow, workflow.key(Step.Kind.STEP, name), name, call))

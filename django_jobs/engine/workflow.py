@@ -1,8 +1,9 @@
 """One run of a workflow: each call returns its saved answer, does its work, or suspends the job.
 
-Answers go by name. `step` and `each` run once for each name. A wait or a call of children is also
-told apart by how often its name has come up, so that it can stand in a loop. A resumed job skips
-finished steps and items, and the calls inside them, so those are counted within their step or item.
+Answers go by name. `step` and `each` run once for each name, and inside an `each` once for each
+item. A wait or a call of children is also told apart by how often its name has come up, so that it
+can stand in any loop. A resumed job skips finished steps and items, and the calls inside them, so
+those are counted within their step or item.
 """
 
 from __future__ import annotations
@@ -47,6 +48,13 @@ class Scope(Protocol):
         """What tells this step or item from others. It is empty once the job has left it."""
 
 
+class ItemScope:
+    """The scope of a loop's current item."""
+
+    def __call__(self) -> str:
+        raise NotImplementedError
+
+
 class Workflow:
     def __init__(self, claimed: ClaimedJob, claim: int, outer_blocks: dict[str, int]) -> None:
         """`outer_blocks` counts the `atomic()` blocks of each database that are not the job's."""
@@ -62,6 +70,8 @@ class Workflow:
         # In an `async def` job, the steps and waits that are under way, and how many have ended.
         self.under_way: set[object] = set()
         self.ended = 0
+        # The steps and inner loops of items, by key, with their names and the loops around them.
+        self._of_items: dict[str, tuple[str, list[Scope]]] = {}
         self._seen: Counter[str] = Counter()
         self._awaited: set[str] = set()
         self._last_task: dict[str, asyncio.Task[Any]] = {}
@@ -69,11 +79,16 @@ class Workflow:
     def key(self, kind: str, name: str, task: asyncio.Task[Any] | None = None) -> str:
         """The key of the step that this call stands for. `task` is one that the job has started."""
         self.stay_suspended()
-        if kind == Kind.STEP:
+        scopes = [scope for scope in self.scopes.get() if scope()]
+        items: list[Scope] = [scope for scope in scopes if isinstance(scope, ItemScope)]
+        if kind == Kind.STEP and not items:
             return digest(name)
-        place = json.dumps([kind, name, *filter(None, (scope() for scope in self.scopes.get()))])
-        if kind == Kind.EACH:
-            return digest(f"\0{place}")
+        place = json.dumps([kind, name, *(s() for s in (items if kind == Kind.STEP else scopes))])
+        if kind in (Kind.STEP, Kind.EACH):
+            key = digest(f"\0{place}")
+            if items:
+                self._of_items[key] = (name, items)
+            return key
         if task:
             # Tasks come to a name in a different order on each run, and would swap their answers.
             if (other := self._last_task.get(place, task)) is not task and not other.done():
@@ -152,6 +167,15 @@ class Workflow:
             or self.journal.load(name, results.require(child.id, child.result_json))
             for child in found
         ]
+
+    def forget_items(self, loop: ItemScope) -> None:
+        """Delete the steps of a loop's items, once its saved position has passed them."""
+        spent = {key: name for key, (name, loops) in list(self._of_items.items()) if loop in loops}
+        for key in spent:
+            del self._of_items[key]
+            self.savers.pop(key, None)
+        if spent:
+            self.journal.discard(spent)
 
     def suspend(self) -> NoReturn:
         self.is_suspended = self.is_unwinding = True

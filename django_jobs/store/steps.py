@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models.constants import OnConflict
 
 from django_jobs.db import clock, repeated
-from django_jobs.db.connection import JOBS, chunks, current, short_transaction
+from django_jobs.db.connection import JOBS, chunks, current, run, short_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Signal, Step
 from django_jobs.store import rows
@@ -90,6 +90,12 @@ def update(job_id: int, claim: int, key: str, columns: Mapping[str, Any]) -> boo
     return bool(
         repeated.run(statement, dialect().values([*columns.values(), job_id, key, job_id, claim]))
     )
+
+
+def delete(job_id: int, keys: Iterable[str]) -> None:
+    for chunk in chunks(keys):
+        among = ", ".join(["%s"] * len(chunk))
+        run(f"DELETE FROM {STEPS} WHERE job_id = {job_id} AND name_hash IN ({among})", chunk)
 
 
 def is_claimed(job_id: int, claim: int) -> bool:

@@ -34,6 +34,7 @@ class Journal:
         # The answers that this run has handled, since an error's text may quote their secrets.
         self._short: list[tuple[str, str]] = []
         self._long: deque[tuple[str, str]] = deque(maxlen=10)
+        self._discarded: deque[tuple[str, str]] = deque(maxlen=100)
 
     @cached_property
     def saved(self) -> dict[str, Saved]:
@@ -85,6 +86,15 @@ class Journal:
             lose()
         return self.keep(key, self.saved[key]._asdict() | columns)
 
+    def discard(self, names: dict[str, str]) -> None:
+        """Delete steps that no run will ask for again. `names` has each one's name by its key."""
+        steps.delete(self.job_id, names)
+        for key in names:
+            self.saved.pop(key, None)
+        gone = set(names.values())
+        self._discarded.extend(note for note in self._short if note[0] in gone)
+        self._short = [note for note in self._short if note[0] not in gone]
+
     def keep(self, key: str, row: dict[str, Any]) -> Saved:
         """Remember a step that has been written."""
         step = Saved(row["state"], row["result_json"], row.get("due_at"), row.get("batch_id"))
@@ -112,7 +122,8 @@ class Journal:
         (self._short if len(text) <= steps.SHORT else self._long).append((name, text))
 
     def take_notes(self) -> list[tuple[str, str]]:
-        notes = [*self._short, *self._long]
+        notes = [*self._short, *self._long, *self._discarded]
+        self._discarded.clear()
         self._short.clear()
         self._long.clear()
         return notes

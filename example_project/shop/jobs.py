@@ -84,6 +84,8 @@ def follow_order(event: Event) -> None:
 @job(atomic=True)
 def signal_status(event: Event) -> None:
     workflows = Job.objects.about(Order, event.pk).filter(name=follow_order.name)
+    # A signal would pass over one that has failed, say because the mail server was down.
+    workflows.filter(state="failed").retry()
     workflows.signal(event.data["status"])
 
 

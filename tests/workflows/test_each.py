@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs.engine import loops
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.workflows import paging
+from django_jobs.workflows import journal, paging
 from tests.apps.flows import jobs
 from tests.apps.flows.models import Item
 from tests.workflows.support import begin, go_on
@@ -171,3 +171,51 @@ def test_an_item_that_is_deleted_during_its_wait_is_passed_over():
     Item.objects.filter(number=0).delete()
     row.signal("go", "yes")
     assert (go_on(row).state, finished) == ("done", [(1, "yes")])
+
+
+def test_a_step_runs_once_for_each_item():
+    sent = []
+
+    def body(run):
+        for item in run.each("items", Item.objects.all()):
+            run.step("mail", sent.append, item.number)
+            run.call("double", jobs.double.prepare(item.number))
+
+    assert (begin(body).state, sent) == ("done", list(range(7)))
+
+
+def test_the_steps_and_loops_of_finished_items_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(loops, "SAVE_EVERY", 0)
+    monkeypatch.setattr(journal, "MAX_STEPS", 4)
+    answers = []
+
+    def body(run):
+        for outer in run.each("outer", Item.objects.all()):
+            for inner in run.each("inner", Item.objects.all()):
+                answers.append(run.step("product", int.__mul__, outer.number, inner.number))
+                if inner.number == 4:
+                    break
+
+    row = begin(body)
+    assert (row.state, answers) == ("done", [a * b for a in range(7) for b in range(5)])
+    assert [step.name for step in row.steps.all()] == ["outer"]
+
+
+def test_a_step_after_a_break_belongs_to_no_item():
+    charges = []
+
+    def body(run):
+        items = run.each("items", Item.objects.all())
+        for item in items:
+            item.delete()
+            break
+        run.step("charge", charges.append, 1)
+        if Item.objects.count() > 5:
+            raise ConnectionError
+
+    assert (begin(body).state, charges) == ("done", [1])
+
+
+def test_a_step_that_is_given_a_result_says_what_to_write():
+    row = begin(lambda run: run.step("total", sum([1, 2])), kind=jobs.once)
+    assert 'Write step("name", f, x)' in row.last_error
