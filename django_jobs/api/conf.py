@@ -19,6 +19,7 @@ from django.utils.module_loading import import_string
 
 from django_jobs.api import middleware, options
 from django_jobs.api.contexts import BUILT_IN, Context
+from django_jobs.api.contexts import create as create_context
 from django_jobs.api.middleware import Integrations
 from django_jobs.utils.durations import seconds
 from django_jobs.utils.text import did_you_mean
@@ -194,7 +195,7 @@ def _contexts(value: object) -> dict[str, Context]:
             # Stored under the bare class name, so that moving the class strands no waiting job.
             if kind.__name__ in contexts:
                 raise ValueError(f"Two of the classes are called {kind.__name__}. Rename one.")
-            contexts[kind.__name__] = kind()
+            contexts[kind.__name__] = create_context(kind)
     return contexts
 
 

@@ -18,6 +18,7 @@ from django.conf import settings
 from django.utils import timezone, translation
 from django.utils.translation import trans_real
 
+from django_jobs.api.method_checks import check_methods, refuse_near_name
 from django_jobs.api.middleware import Layer
 from django_jobs.serialization import codec
 
@@ -72,6 +73,16 @@ class TimeZone:
 
 
 BUILT_IN: dict[str, type[Context]] = {"language": Language, "timezone": TimeZone}
+
+
+def create(kind: type[Context]) -> Context:
+    """An instance of a class in CONTEXTS. Raises TypeError if it cannot work."""
+    context = kind()
+    check_methods(context, {"capture": (), "restore": ("value",)})
+    if not hasattr(context, "scoped"):
+        flags = (name for name in dir(kind) if getattr(kind, name, None) is True)
+        refuse_near_name(kind, "scoped", flags)
+    return context
 
 
 def capture(contexts: Mapping[str, Context]) -> dict[str, Any]:

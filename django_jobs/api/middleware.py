@@ -7,7 +7,6 @@ Middleware, contexts and integrations all become layers: context managers around
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 import sys
 import threading
@@ -21,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.utils.module_loading import import_string
 
+from django_jobs.api.method_checks import check_methods
 from django_jobs.utils.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Layer = Callable[[], AbstractContextManager[Any]]
 
-METHODS = ("on_enqueue", "around", "on_start", "on_error")
+# Each with its parameters.
+METHODS = {"on_enqueue": ("call",), "around": ("job",), "on_start": (), "on_error": ("failure",)}
 
 # For each integration, the module that a project has imported if it uses that SDK, and our class.
 INTEGRATIONS = {
@@ -93,21 +94,12 @@ def create(kind: Any) -> Any:
     """This process's instance of a class in MIDDLEWARE. Raises TypeError if it cannot work."""
     if not isinstance(kind, type):
         raise TypeError(f"{kind!r} is not a class.")
-    if not (methods := [name for name in METHODS if hasattr(kind, name)]):
+    if not any(hasattr(kind, name) for name in METHODS):
         near = next(filter(None, (did_you_mean(name, METHODS) for name in vars(kind))), "")
         raise TypeError(f"{kind.__name__} has none of the methods {', '.join(METHODS)}.{near}")
-    for name in methods:
-        method = getattr(kind, name)
-        if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(
-            inspect.unwrap(method)
-        ):
-            raise TypeError(
-                f"{kind.__name__}.{name} must be a plain def. It serves async jobs too."
-            )
-        if inspect.isgeneratorfunction(method):
-            fix = "Decorate it with @contextmanager." if name == "around" else "Remove its yield."
-            raise TypeError(f"{kind.__name__}.{name} is a generator. {fix}")
-    return kind()
+    instance = kind()
+    check_methods(instance, METHODS)
+    return instance
 
 
 def start(middleware: Iterable[Any]) -> None:

@@ -140,6 +140,29 @@ class Asynchronous:
     async def on_start(self): ...
 
 
+class HalfMisspelt:
+    def on_start(self): ...
+
+    def on_enque(self, call): ...
+
+
+class WithoutCall:
+    def on_enqueue(self): ...
+
+
+class UndecoratedContext(Tenant):
+    def restore(self, value):
+        yield
+
+
+class MisspeltScope:
+    scope = True
+
+    def capture(self): ...
+
+    def restore(self, value): ...
+
+
 @pytest.mark.parametrize(
     ("value", "hint"),
     [
@@ -149,6 +172,10 @@ class Asynchronous:
         ({"MIDDLEWARE": [Misspelt]}, 'Did you mean "on_enqueue"'),
         ({"MIDDLEWARE": [Undecorated]}, "@contextmanager"),
         ({"MIDDLEWARE": [Asynchronous]}, "plain def"),
+        ({"MIDDLEWARE": [HalfMisspelt]}, 'Did you mean "on_enqueue"'),
+        ({"MIDDLEWARE": [WithoutCall]}, "on_enqueue(self, call)"),
+        ({"CONTEXTS": [UndecoratedContext]}, "@contextmanager"),
+        ({"CONTEXTS": [MisspeltScope]}, 'Did you mean "scoped"'),
         ({"INTEGRATIONS": ["centry"]}, 'Did you mean "sentry"'),
         ({"INTEGRATIONS": False}, "list of names"),
     ],
