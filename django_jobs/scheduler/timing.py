@@ -190,6 +190,9 @@ def zone_of(value: object) -> ZoneInfo:
 def zone_hint(value: object) -> str:
     """Suggests the zone for a misspelt name, or for a city's name alone."""
     name = str(value).strip().replace(" ", "_").lower()
+    # The nearest name to an offset or an abbreviation is another zone: Etc/GMT+2 is UTC-2.
+    if re.search(r"\d|^(?:[a-z]{1,3}|[a-z]{1,4}t|[a-z]{2}sz)$", name):
+        return ' Name a place, like "Europe/Amsterdam".'
     cities = [zone for key, zone in zone_names().items() if key.endswith(f"/{name}")]
     return did_you_mean(cities[0] if cities else name, zone_names().values())
 

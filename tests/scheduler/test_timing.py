@@ -148,3 +148,9 @@ def test_zones_as_people_type_them():
 def test_every_counts_from_a_midnight_in_its_zone():
     week = Every(timedelta(weeks=1), AMSTERDAM)
     assert week.after(START) == datetime(2027, 1, 4, tzinfo=AMSTERDAM)
+
+
+@pytest.mark.parametrize("name", ["GMT+2", "UTC+2", "utc -5", "+02:00", "CEST", "PST", "WEST"])
+def test_no_zone_is_guessed_for_an_offset_or_an_abbreviation(name):
+    with pytest.raises(ValueError, match=r"'\. Name a place"):
+        zone_of(name)
