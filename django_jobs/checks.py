@@ -47,14 +47,19 @@ def _check_jobs() -> Iterator[checks.CheckMessage]:
                 message = "A decorator stands above its @job, and workers would run it without."
                 hint = "Move @job to the top."
                 yield checks.Error(message, hint, definition.name, id="django_jobs.E004")
-        for option, which in (("on_failure", "failed"), ("on_end", "ended")):
-            try:
-                if name := getattr(definition.options, option):
-                    registry.get(name).check_arguments([None], {})
-            except (UnknownJobError, TypeError) as error:
-                hint = f"It must be a job that takes the {which} Job as its one argument."
-                message = f"Its {option} cannot be used. {error}"
-                yield checks.Error(message, hint, definition.name, id="django_jobs.E002")
+        yield from _check_hooks(definition.given, definition.name)
+    yield from _check_hooks(conf.get().defaults, 'DJANGO_JOBS["DEFAULTS"]')
+
+
+def _check_hooks(options: dict[str, Any], owner: str) -> Iterator[checks.CheckMessage]:
+    for option, which in (("on_failure", "failed"), ("on_end", "ended")):
+        try:
+            if name := options.get(option):
+                registry.get(name).check_arguments([None], {})
+        except (UnknownJobError, TypeError) as error:
+            hint = f"It must be a job that takes the {which} Job as its one argument."
+            message = f"Its {option} cannot be used. {error}"
+            yield checks.Error(message, hint, owner, id="django_jobs.E002")
 
 
 def _check_limits() -> Iterator[checks.CheckMessage]:

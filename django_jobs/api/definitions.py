@@ -32,12 +32,19 @@ from django_jobs.exceptions import PayloadError, UnknownJobError
 from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
 from django_jobs.serialization.record_hashes import record_hash
+from django_jobs.utils.keywords import suggests_keywords
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CELERYS_METHODS = {
+    **dict.fromkeys(["delay", "delay_on_commit"], "enqueue(...)"),
+    **dict.fromkeys(["apply_async", "apply_async_on_commit"], "using(...).enqueue(...)"),
+    **dict.fromkeys(["s", "si"], "prepare(...)"),
+}
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -50,6 +57,9 @@ else:
 
 class JobDefinition(Generic[P, R]):
     """A function that workers can run. Calling it is a plain call."""
+
+    # Whether each retry starts its attempts afresh, so that a report must add the earlier ones.
+    counts_own_retries = False
 
     def __init__(self, function: Callable[P, R], given: GivenOptions) -> None:
         if isinstance(function, staticmethod | classmethod):
@@ -98,6 +108,14 @@ class JobDefinition(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    # Type checkers would take it to mean that any attribute exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if ours := _CELERYS_METHODS.get(name):
+                raise AttributeError(f"A job has no {name}(). Did you mean {ours}?")
+            return object.__getattribute__(self, name)
+
     @property
     def options(self) -> Options:
         config = conf.get()
@@ -126,6 +144,7 @@ class JobDefinition(Generic[P, R]):
             return first.name == "event" or "Event" in str(first.annotation)
         return False
 
+    @suggests_keywords
     def using(
         self,
         *,

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from pathlib import Path
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from django_jobs.api import middleware
 from django_jobs.api.options import Options
 from django_jobs.engine.guards import Obsolete
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.exceptions import Fail, Retry, Snooze, Stopped
+from django_jobs.exceptions import Fail, JobFailed, Retry, Snooze, Stopped
 from django_jobs.models import Job
 from django_jobs.serialization.redactor import Redactor
 from django_jobs.store.outcomes import SUSPENDED, Kind, Outcome
 from django_jobs.store.transitions import fails_for_good
+from django_jobs.utils.project import in_project, settings_package
 from django_jobs.utils.text import one_line, printable
 
 MISSING_RECORD = "Missing record"
@@ -61,6 +63,15 @@ def outcome_of(job: RunningJob, error: BaseException, options: Options) -> Outco
     return failed if options.retries(error) else failed._replace(kind=Kind.FATAL)
 
 
+def refuse_returned(result: object) -> None:
+    """Fail a job that has returned a `Retry`, `Snooze` or `Fail`, which only work when raised."""
+    kind = result if isinstance(result, type) else type(result)
+    # A JobFailed is a value, where a workflow has asked for `return_exceptions`.
+    if issubclass(kind, Retry | Snooze | Fail) and kind is not JobFailed:
+        name = kind.__name__
+        raise Fail(f'The job returned {name} instead of raising it. Write "raise {name}(...)".')
+
+
 def is_final(job: RunningJob, outcome: Outcome, options: Options) -> bool:
     """Whether recording this outcome will fail the job for good."""
     # A subclass of Retry may say that whoever raised it has given the attempt back.
@@ -86,7 +97,8 @@ def describe(error: BaseException, redactor: Redactor) -> Outcome:
     if not (kind is Fail and message):
         message = f"{kind.__qualname__}: {message}".removesuffix(": ")
     # An exception that is only named after `from` was never raised, and has no frames.
-    functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(frames)]
+    stack = sorted((frame for frame, _ in traceback.walk_tb(frames)), key=_nearness)
+    functions = [frame.f_code.co_name for frame in stack]
     lines = traceback.format_exception(kind, error, frames)
     return Outcome(
         Kind.ERROR,
@@ -95,6 +107,19 @@ def describe(error: BaseException, redactor: Redactor) -> Outcome:
         traceback=printable(redactor.text("".join(lines)), 20_000),
         exception_path=one_line(f"{kind.__module__}.{kind.__qualname__}", 255),
     )
+
+
+def _nearness(frame: FrameType) -> int:
+    """A cause names the innermost frame of the project, or else of an installed app, or of all."""
+    module, path = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+    package = module.partition(".")[0]
+    # Generated code, such as a dataclass's `__init__`, has a file name like "<string>".
+    if package == "django_jobs" or package in sys.stdlib_module_names or path.startswith("<"):
+        return 0
+    if {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts):
+        return 3
+    # The project may itself be installed as a package.
+    return 2 if package == settings_package() else int(in_project(module))
 
 
 def _is_hook_of_deleted_job(job: RunningJob) -> bool:

@@ -164,6 +164,7 @@ class Execution:
         return outcome._replace(has_hook=True) if self.options.on_end else outcome
 
     def with_result(self, result: Any) -> Outcome:
+        errors.refuse_returned(result)
         try:
             return Outcome(Kind.DONE, result_json=codec.dumps(result, conf.get().max_payload))
         except Exception as error:
