@@ -28,11 +28,16 @@ def test_only_the_state_machine_assigns_a_rows_position():
     assert [path.name for path in SOURCES if assigns(path)] == ["transitions.py"]
 
 
-def test_sql_sets_a_state_only_in_the_claim_and_the_finish():
+def test_sql_sets_a_state_only_in_the_claim_the_finish_and_a_signal():
     setting = re.compile(r"SET\s+state\b|Job\.objects[^\n]*\.update\([^)]*\bstate=")
     assert [path.name for path in SOURCES if setting.search(path.read_text())] == []
     claimed, finished = (re.match(r"state = '(\w+)'", sql)[1] for sql in (CLAIM, FINISH))
+    waiting, woken = (
+        re.match(r"state = '(\w+)'", sql)[1]
+        for sql in (transitions.PLAINLY_SCHEDULED, transitions.MAKE_DUE)
+    )
     assert {
+        (waiting, woken),
         ("queued", claimed),
         ("blocked", claimed),
         (claimed, finished),
