@@ -122,11 +122,14 @@ def _line(
     elif entry.result_json and entry.result_json != "null":
         value = row.stored(entry.result_json, step.name)
     is_waiting = step.state == State.WAITING and row.job.state not in ENDED
-    status, tone = (_("Waiting"), "scheduled") if is_waiting else _status(step, row.job)
+    status, tone = (_("Waiting"), "scheduled") if is_waiting else _status(entry, row.job)
     return Line(entry, _KINDS.get(step.kind, ""), status, tone, is_waiting, value, children)
 
 
-def _status(step: Step, job: Job) -> tuple[str, str]:
+def _status(entry: timeline.Entry, job: Job) -> tuple[str, str]:
+    step, batch = entry.step, entry.children
+    if step.state == State.UNCAUGHT and batch and batch.done == batch.total:
+        return _("Done since. Retry this job to go on"), "scheduled"
     if step.state == State.DONE:
         return _("Received") if step.kind == Kind.SIGNAL else _("Done"), "done"
     if step.state in (State.FAILED, State.UNCAUGHT):

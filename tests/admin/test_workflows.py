@@ -77,3 +77,12 @@ def test_no_other_permission_ends_a_wait(staff):
     assert act(client, row, "signal", signal="go").status_code == 403
     act(client, row, "run_now")
     assert Job.objects.get().is_waiting and not Signal.objects.exists()
+
+
+def test_a_failed_parent_whose_child_has_since_succeeded_asks_for_a_retry(admin_client):
+    jobs.broken.add(1)
+    row = begin(lambda run: run.call("double", jobs.double.prepare(1)))
+    assert "Retry this job to go on" not in page_of(admin_client, row)
+    jobs.broken.clear()
+    Job.objects.filter(name=jobs.double.name).retry()
+    assert "Retry this job to go on" in page_of(admin_client, go_on(row))

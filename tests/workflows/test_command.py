@@ -40,3 +40,12 @@ def test_it_skips_a_sleep_and_no_other_delay():
 def test_what_cannot_be_sent_is_an_error(words, message):
     with pytest.raises(CommandError, match=message):
         signal(go_on(jobs.double.enqueue(1)).pk, *words)
+
+
+def test_show_has_the_wait_and_the_signals_that_were_not_taken():
+    row = go_on(jobs.echo.enqueue())
+    row.signal("later")
+    call_command("jobs", "show", str(row.pk), stdout=(out := io.StringIO()))
+    text = " ".join(out.getvalue().split())
+    assert "Now waits for the signal “go”" in text
+    assert "later" in text.partition("Signals not taken")[2]

@@ -162,6 +162,7 @@ def show(out: Output, options: Options) -> None:
         "steps": [
             _step(redactor, step) for step in job.steps.exclude(kind=Step.Kind.DELETED_CHILD)
         ],
+        "signals_not_taken": list(job.signals.values_list("name", flat=True)),
     }
     history = [_read(attempt, redactor, *_ATTEMPT) for attempt in job.history.all()]
     out.report(facts | {"history": history})
@@ -223,6 +224,9 @@ def _stored(redactor: JobRedactor, text: str | None, step: str | None = None) ->
 
 
 def _label(name: str) -> str:
+    if name == "waits_for":
+        # Its text is a whole phrase, such as "waits for a free worker".
+        return "Now"
     return name.removesuffix("_id").removesuffix("_name").replace("_", " ").capitalize()
 
 
