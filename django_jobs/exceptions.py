@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from django_jobs.utils.durations import seconds
+from django_jobs.utils.keywords import suggests_keywords
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class Snooze(Exception):
     """Raise in a job to run it again later, without using an attempt."""
 
+    @suggests_keywords
     def __init__(self, after: float | timedelta) -> None:
         super().__init__(after)
         self.after = seconds(after, "Snooze(after)")
@@ -25,6 +27,7 @@ class Retry(Exception):
     Raised `from` another error, it is that error that the job shows.
     """
 
+    @suggests_keywords
     def __init__(self, after: float | timedelta | None = None) -> None:
         super().__init__(*(() if after is None else (after,)))
         self.after = None if after is None else seconds(after, "Retry(after)")

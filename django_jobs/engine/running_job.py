@@ -37,6 +37,8 @@ R = TypeVar("R")
 
 class RunningJob(CurrentJob):
     atomic = False
+    # Retries that the job has counted itself, as a Celery task does, and that `attempt` leaves out.
+    own_retries = 0
     envelope: dict[str, Any] = {}
     last_progress: tuple[int, int] | None = None
     # What the job raised, and why it was told to stop, if it was.
@@ -67,6 +69,11 @@ class RunningJob(CurrentJob):
     @property
     def queue_name(self) -> str:
         return self.claimed.queue_name
+
+    @property
+    def attempt_number(self) -> int:
+        """What logs and reports call this attempt."""
+        return self.own_retries + self.attempt
 
     @cached_property
     def meta(self) -> dict[str, Any]:
