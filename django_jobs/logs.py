@@ -27,7 +27,8 @@ def about(job_id: int | None, name: str, queue_name: str, attempt: int) -> dict[
 
 
 def about_running(job: current_job.CurrentJob) -> dict[str, Any]:
-    return about(job.id, job.name, job.queue_name, job.attempt)
+    attempt = getattr(job, "attempt_number", job.attempt)
+    return about(job.id, job.name, job.queue_name, attempt)
 
 
 def ending(outcome: str, duration: float) -> dict[str, Any]:

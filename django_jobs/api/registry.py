@@ -67,6 +67,12 @@ def options_of(name: str) -> Options:
     return definition.options if definition else Options()
 
 
+def attempt_number(name: str, attempts: int, earlier_attempts: int) -> int:
+    """How many attempts a report of this job's failure speaks of."""
+    definition = definitions.get(name)
+    return attempts + (earlier_attempts if definition and definition.counts_own_retries else 0)
+
+
 def queue_names() -> set[str]:
     """The default queue, and those that the settings or a job name."""
     config = conf.get()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from django_jobs.api import registry
 from django_jobs.db import clock
 from django_jobs.engine import reporting
 from django_jobs.models import Alert
@@ -23,7 +24,7 @@ def alert(failed: Sequence[Row]) -> None:
             name=row.name,
             cause=row.cause,
             error=row.last_error,
-            attempts=row.attempts,
+            attempts=registry.attempt_number(row.name, row.attempts, row.earlier_attempts),
             created_at=now,
         )
         for row in failed

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from django_jobs import logs
-from django_jobs.api import conf, contexts, middleware
+from django_jobs.api import conf, contexts, middleware, registry
 from django_jobs.api.middleware import Failure
 from django_jobs.api.options import Options
 from django_jobs.db import clock, connection
@@ -44,7 +44,7 @@ def attempt(job: RunningJob, error: BaseException, outcome: Outcome, options: Op
             job_id=job.claimed.id,
             name=job.name,
             queue_name=job.queue_name,
-            attempt=job.attempt,
+            attempt=job.attempt_number,
             meta=job.meta,
             duration=_duration(job),
             is_final=is_final,
@@ -67,7 +67,7 @@ def after_commit(jobs: Iterable[Row]) -> None:
             job_id=row.id,
             name=row.name,
             queue_name=row.queue_name,
-            attempt=row.attempts,
+            attempt=registry.attempt_number(row.name, row.attempts, row.earlier_attempts),
             meta=envelope.get("meta", {}),
             duration=(clock.now() - row.started_at).total_seconds() if row.started_at else 0,
             is_final=row.state == "failed",

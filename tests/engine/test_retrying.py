@@ -1,7 +1,7 @@
 import pytest
 from django.utils import timezone
 
-from django_jobs import Retry, job
+from django_jobs import Retry, Snooze, job
 from tests.apps.hooked import jobs
 from tests.middleware.support import run
 
@@ -59,3 +59,9 @@ def test_a_bad_option_is_refused_where_the_job_is_defined(options, message):
 
     with pytest.raises((TypeError, ValueError), match=message):
         job(**options)(export)
+
+
+@pytest.mark.parametrize("kind", [Retry, Snooze])
+def test_celerys_countdown_is_answered_with_after(kind):
+    with pytest.raises(TypeError, match='Did you mean "after"'):
+        kind(countdown=5)

@@ -19,6 +19,8 @@ _defining = threading.Lock()
 
 
 class CeleryDefinition(JobDefinition[..., Any]):
+    counts_own_retries = True
+
     def __init__(self, task: Any) -> None:
         def run(*args: Any, **kwargs: Any) -> str | None:
             return running.run(task, args, kwargs)

@@ -88,6 +88,7 @@ class TaskAttempt:
             # It was retried by hand, and Celery has yet to hear how this run ends.
             self._update_envelope({endings.REPORTED: False})
         request = self.message.request(process.HOSTNAME, is_redelivered=job.attempt > 1)
+        job.own_retries = request.get("retries") or 0
         if ENTRY in job.envelope:
             try:
                 args, kwargs, embedded = self.message.decode(tracer.accept)
@@ -111,7 +112,7 @@ class TaskAttempt:
             self._reject(request, verdict.retval)
         if verdict.state == states.RETRY:
             if self.retries:
-                self._retry(self.retries.pop(), verdict.retval.exc or verdict.retval)
+                self._retry(self.retries.pop(), verdict.retval)
             return None
         raised: BaseException = verdict.retval
         if not isinstance(raised, tuple(task.throws or ())):
@@ -126,23 +127,29 @@ class TaskAttempt:
         acks = getattr(self.task, "acks_on_timeout", self.task.acks_on_failure_or_timeout)
         return bool(acks) and self._row().filter(cause=endings.TIMED_OUT).exists()
 
-    def _retry(self, call: Call, error: BaseException) -> NoReturn:
+    def _retry(self, call: Call, retry: Any) -> NoReturn:
         # What middleware has added, such as the trace, stays with the job.
         args, kwargs, envelope = payload.decode(call.payload)
         kept = {
             n: v for n, v in self.job.envelope.items() if n not in ("expires_at", endings.REPORTED)
         }
+        # A chord whose members are still running has not failed, and may ask any number of times.
+        is_poll = self.task.name == "celery.chord_unlock" and not retry.exc
+        counts: dict[str, Any] = {"snoozes": 0}
+        if not is_poll:
+            counts = {"earlier_attempts": F("earlier_attempts") + self.job.attempt, "attempts": 0}
         self._row().update(
             payload=payload.encode(args, kwargs, kept | envelope),
             queue_name=call.queue_name,
             priority_rank=call.priority_rank,
-            earlier_attempts=F("earlier_attempts") + self.job.attempt,
-            attempts=0,
+            **counts,
             was_started=True,
         )
         due = call.run_after if isinstance(call.run_after, datetime) else clock.now()
-        retry = TaskRetry(max((due - clock.now()).total_seconds(), 0))
-        raise retry from (error if isinstance(error, BaseException) else None)
+        delay, error = max((due - clock.now()).total_seconds(), 0), retry.exc or retry
+        if is_poll:
+            raise Snooze(delay)
+        raise TaskRetry(delay) from (error if isinstance(error, BaseException) else None)
 
     def _reject(self, request: dict[str, Any], rejection: Any) -> NoReturn:
         if rejection.requeue:

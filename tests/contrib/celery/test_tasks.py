@@ -366,3 +366,25 @@ def test_a_task_in_another_thread_does_not_forbid_a_chord_to_gather_its_results(
             assert_will_not_block()
         with pytest.raises(RuntimeError, match="Never call"):
             assert_will_not_block()
+
+
+def test_retries_are_numbered_in_the_log_and_the_alert(caplog):
+    flaky.delay(countdown=0)
+    run_jobs(raise_errors=False)
+
+    lines = [r for r in caplog.records if r.name == "django_jobs" and r.levelno > logging.INFO]
+    assert [line.attempt for line in lines] == [1, 2, 3] and "on attempt 2" in caplog.text
+    assert Alert.objects.get().attempts == 3
+
+
+def test_a_chords_poll_is_no_failure_however_often_it_asks(app, caplog):
+    member = app.AsyncResult("member")
+    app.tasks["celery.chord_unlock"].delay("group", echo.s(), 60, result=[member.as_tuple()])
+    Job.objects.update(snoozes=1000)
+    run_jobs()
+
+    row = Job.objects.get()
+    assert (row.state, row.last_error, row.history.count()) == ("scheduled", "", 0)
+    assert not [r for r in caplog.records if r.levelno > logging.INFO]
+    app.backend.mark_as_done("member", 7)
+    assert run_jobs(scheduled=True) == 2
