@@ -41,6 +41,12 @@ class Action:
             return jobs.exclude(reason__in=WAITS)
         return jobs
 
+    def swept(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        """The jobs that "everything" takes in. Timers and workflows wait on purpose."""
+        if self is RUN_NOW:
+            return jobs.exclude(reason__in=WAITS).exclude(event_action="due", started_at=None)
+        return jobs
+
     def suits(self, state: str) -> bool:
         return not state or state in self.states
 

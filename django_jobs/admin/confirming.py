@@ -32,7 +32,7 @@ def act_on_all(
     if is_confirmed and "selection" in request.POST:
         selection = Selection.loads(request.POST.get("selection", ""))
     else:
-        selection = Selection.of((action.permitted(request, jobs) for jobs in found), action.states)
+        selection = Selection.of(map(action.swept, found), action.states)
     if must_confirm and selection and not is_confirmed:
         return ask(page, request, action, selection, given)
     action.on_all(request, selection.parts(), urlencode(given))

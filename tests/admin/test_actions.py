@@ -10,6 +10,7 @@ from django_jobs import batch
 from django_jobs.db import clock
 from django_jobs.engine import selection
 from django_jobs.models import Job, PausedQueue, Schedule
+from django_jobs.models.job import Reason
 from django_jobs.testing import run_jobs
 from tests.admin.support import (
     BATCHES,
@@ -228,3 +229,17 @@ def test_a_batch_is_retried_and_cancelled(staff):
         staff("view_batch", permission).post(BATCHES, data)
         assert states() == ["done", state]
     assert len(history()) == 2
+
+
+def test_running_everything_now_leaves_timers_and_waiting_workflows_to_their_time(admin_client):
+    stored(state="scheduled")
+    (timer,) = stored(state="scheduled", event_action="due")
+    stored(state="scheduled", event_action="due", started_at=clock.now())
+    stored(state="scheduled", reason=Reason.SLEEPS)
+
+    everything = {"action": "run_now", "everything": "on", "confirmed": "yes"}
+    admin_client.post(f"{JOBS}?state=scheduled", everything)
+    assert states() == ["queued", "scheduled", "queued", "scheduled"]
+
+    admin_client.post(JOBS, {"action": "run_now", "id": timer.pk})
+    assert states() == ["queued", "queued", "queued", "scheduled"]

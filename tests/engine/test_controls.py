@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 import pytest
-from django.db.models import F, Window
+from django.db.models import Window
 from django.db.models.functions import RowNumber
 
 from django_jobs import Fail, current_job, enqueue_many
@@ -21,7 +21,7 @@ CHOICES = {
     "random": lambda found: found.order_by("?"),
     "union": lambda found: found.filter(priority_rank=0).union(found.filter(priority_rank=-1)),
     "repeated": lambda found: found.union(found, all=True),
-    "ranked": lambda found: found.annotate(n=Window(RowNumber(), order_by=F("id"))).filter(n__lt=5),
+    "ranked": lambda found: found.annotate(n=Window(RowNumber(), order_by="id")).filter(n__lt=5),
 }
 
 
