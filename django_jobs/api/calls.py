@@ -40,7 +40,7 @@ class Call:
     is_current: bool = True
     # A cause and a message, if the job is to be stored as failed.
     refusal: tuple[str, str] | None = None
-    # Nobody is there to catch what a middleware raises for it. See engine/screening.py.
+    # Nobody is there to catch what a middleware raises for it. See engine/on_enqueue.py.
     is_unattended: bool = False
 
     def enqueue(self) -> Job:

@@ -13,7 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.api.calls import Call, require_call
 from django_jobs.db.connection import current, write_transaction
-from django_jobs.engine import finalize, screening
+from django_jobs.engine import finalize, on_enqueue
 from django_jobs.models import Batch, Job
 from django_jobs.store import insert
 from django_jobs.store.wakeups import notify
@@ -29,7 +29,7 @@ def unattended(call: Call) -> Call:
 
 
 def one(call: Call) -> Job:
-    if screen := screening.current_screen():
+    if screen := on_enqueue.current_screen():
         call = screen(call)
     if _is_refused(call):
         return Job.objects.get(pk=_store_as_failed([call])[0])
@@ -41,7 +41,7 @@ def one(call: Call) -> Job:
 
 def many(calls: Iterable[Call]) -> int:
     """Store all of the calls or none, and return how many there were."""
-    count, refused, screen = 0, [], screening.current_screen()
+    count, refused, screen = 0, [], on_enqueue.current_screen()
 
     def accepted() -> Iterator[Call]:
         nonlocal count
@@ -95,7 +95,7 @@ def batch(
 
 
 def _screened(calls: Iterable[Call]) -> Iterable[Call]:
-    screen = screening.current_screen()
+    screen = on_enqueue.current_screen()
     return map(screen, calls) if screen else calls
 
 
@@ -105,7 +105,7 @@ def _is_refused(call: Call) -> bool:
 
 def _store_as_failed(calls: Sequence[Call]) -> list[int]:
     with write_transaction(savepoint=False):
-        work, endings = finalize.Work(), screening.store_refused(calls)
+        work, endings = finalize.Work(), on_enqueue.store_refused(calls)
         for row, ending in endings:
             work.end([row], ending)
         work.run()

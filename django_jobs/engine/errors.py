@@ -9,8 +9,8 @@ from types import FrameType, TracebackType
 
 from django_jobs.api import middleware
 from django_jobs.api.options import Options
-from django_jobs.engine.guards import Obsolete
 from django_jobs.engine.running_job import RunningJob
+from django_jobs.engine.start_guards import Obsolete
 from django_jobs.exceptions import Fail, JobFailed, Retry, Snooze, Stopped
 from django_jobs.models import Job
 from django_jobs.serialization.redactor import Redactor

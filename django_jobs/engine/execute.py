@@ -25,9 +25,9 @@ from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.options import Options
 from django_jobs.db import connection
 from django_jobs.db.errors import is_lock_error
-from django_jobs.engine import errors, forks, guards, record, reporting
+from django_jobs.engine import errors, forks, record, reporting, start_guards
+from django_jobs.engine.cannot_start import out_of_time, unknown, unknown_arguments
 from django_jobs.engine.errors import MISSING_RECORD, Unrunnable
-from django_jobs.engine.refusals import out_of_time, unknown, unknown_arguments
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import MissingRecordError, PayloadError, Stopped, Suspended
 from django_jobs.serialization import codec, payload
@@ -145,7 +145,7 @@ class Execution:
         if payload.has_records(job.claimed.payload):
             self.args, self.kwargs = _load(_arguments, job, self.args, self.kwargs)
         if job.envelope:
-            self.args = guards.apply(job, self.args)
+            self.args = start_guards.apply(job, self.args)
         depth = forks.depth
         try:
             if definition.is_async:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from django_jobs.api.calls import Call
 from django_jobs.concurrency import admission
 from django_jobs.db import clock
-from django_jobs.engine import failures, hooks, screening
+from django_jobs.engine import failures, hooks, on_enqueue
 from django_jobs.models.job import Reason, Stage, StopRequest
 from django_jobs.store import rows, tally, transitions
 from django_jobs.store.rows import Row
@@ -87,7 +87,7 @@ def end(jobs: Iterable[Row], ending: Ending) -> None:
 
 def enqueue(calls: Iterable[Call]) -> None:
     """Store calls that follow from a job's end. One that a middleware refuses fails."""
-    for row, ending in screening.store_unattended(calls):
+    for row, ending in on_enqueue.store_unattended(calls):
         end([row], ending)
 
 

@@ -24,7 +24,7 @@ from django.db.models.signals import post_migrate
 from django_jobs.db import clock
 from django_jobs.db.connection import current, short_transaction
 from django_jobs.db.errors import is_lock_error, is_outage
-from django_jobs.engine import guards
+from django_jobs.engine import start_guards
 from django_jobs.events import timer_guard, timer_scans, timers
 from django_jobs.events.handlers import timer_handlers
 from django_jobs.events.timer_scans import SWEEP
@@ -42,7 +42,7 @@ _LOADED_AT = time.time()
 
 
 def install() -> None:
-    guards.by_entry[timers.ENTRY] = timer_guard.refresh
+    start_guards.by_entry[timers.ENTRY] = timer_guard.refresh
     post_migrate.connect(_note_first_declarations, apps.get_app_config("django_jobs"))
 
 

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from django.db.models import QuerySet
 
 from django_jobs.db import clock
-from django_jobs.engine.guards import Obsolete
 from django_jobs.engine.running_job import RunningJob
+from django_jobs.engine.start_guards import Obsolete
 from django_jobs.events import payloads, timers
 from django_jobs.events.handlers import renamed_keys, timer_handlers
 from django_jobs.events.moments import stamp

@@ -4,11 +4,11 @@
 def install() -> None:
     """Give the models and the engine, which cannot import this package, their parts of it."""
     # These need our tables, and users import this package before Django has loaded those.
-    from django_jobs.engine import failures, guards
+    from django_jobs.engine import failures, start_guards
     from django_jobs.models.schedules import Operations, Schedule
     from django_jobs.scheduler import controls, runs, stored
 
     Schedule.operations = Operations(stored.store, controls.pause, controls.resume)
-    guards.by_entry["scheduled_for"] = runs.cancel_if_misplaced
+    start_guards.by_entry["scheduled_for"] = runs.cancel_if_misplaced
     if runs.pause_orphans not in failures.listeners:
         failures.listeners.append(runs.pause_orphans)

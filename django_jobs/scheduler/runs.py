@@ -11,7 +11,7 @@ from django.db.models import Max, Q
 
 from django_jobs.api.calls import Call
 from django_jobs.db import clock
-from django_jobs.engine import enqueue, guards
+from django_jobs.engine import enqueue, start_guards
 from django_jobs.engine.errors import MISSING_RECORD
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.models import Job, Schedule
@@ -68,7 +68,7 @@ def cancel_if_misplaced(job: RunningJob, args: list[Any]) -> list[Any]:
         name = owners.filter(name__in=inactive).values_list("name", flat=True).first()
     if name in inactive:
         message = f'The schedule "{name}" is meant for other environments.'
-        raise guards.Obsolete("Other environment", message)
+        raise start_guards.Obsolete("Other environment", message)
     return args
 
 

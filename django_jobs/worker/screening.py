@@ -10,7 +10,7 @@ from time import monotonic_ns
 from django_jobs.api import registry
 from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import START_WITHIN
-from django_jobs.engine import record, refusals
+from django_jobs.engine import cannot_start, record
 from django_jobs.models import Job, Worker
 from django_jobs.store import claims
 from django_jobs.store.claims import ClaimedJob
@@ -73,7 +73,9 @@ class Screen:
         if unknown := {
             name for name in set(map(attrgetter("name"), jobs)) if not registry.find(name)
         }:
-            refused = {job.id: refusals.unknown(job.name) for job in jobs if job.name in unknown}
+            refused = {
+                job.id: cannot_start.unknown(job.name) for job in jobs if job.name in unknown
+            }
             jobs = self._without(claim, jobs, refused)
         if any(map(attrgetter("crashes"), jobs)):
             jobs = self._isolate(claim, jobs)
