@@ -32,8 +32,9 @@ class Context(Protocol):
 def _probe(module: object) -> Callable[[], object]:
     """A quick test, which is false if this module's `activate()` has never run in this context.
 
-    Django takes its slowest path when nothing is active, and asking it twice was two thirds of
-    `prepare()` in the benchmark's bulk enqueue. If its storage is not as we know it, we always ask.
+    Django takes its slowest path when nothing is active. Asking it for the language and the time
+    zone would be two thirds of `prepare()` in the benchmark's bulk enqueue. If its storage is not
+    as we know it, the test is always true.
     """
     storage = getattr(getattr(module, "_active", None), "_storage", None)
     variable = getattr(storage, "_data", None)

@@ -71,7 +71,7 @@ def _names_record(key: str | None, event: Event) -> bool:
 
 
 def _distinct(value: Any, text: str) -> str | None:
-    """Jobs that share a key by accident would lose work, so order 1 is not lead 1."""
+    """A template's value as part of a key. A record includes its model: order 1 is not lead 1."""
     if isinstance(value, models.Model):
         return record_hash(value._meta.model, value.pk)
     return None if value is None else text

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Layer = Callable[[], AbstractContextManager[Any]]
 
-# Each with its parameters.
+# The methods that a middleware may have, each with its parameters.
 METHODS = {"on_enqueue": ("call",), "around": ("job",), "on_start": (), "on_error": ("failure",)}
 
 # For each integration, the module that a project has imported if it uses that SDK, and our class.
@@ -38,7 +38,7 @@ INTEGRATIONS = {
     "opentelemetry": ("opentelemetry.trace", "django_jobs.contrib.opentelemetry.OpenTelemetry"),
 }
 
-# Called like an `on_start`, for our own features that need one.
+# Our own features add functions here, which are called like an `on_start`.
 start_listeners: list[Callable[[], None]] = []
 _started: list[tuple[int, Callable[[], None]]] = []
 _starting = threading.RLock()

@@ -1,6 +1,6 @@
 """Looking inside a queryset that a user gave us, for which Django has no public API.
 
-This would be in `events/orm/` with all other use of the private ORM, but lower layers need it.
+It is here and not in `events/orm/`, because the layers below that folder need it.
 """
 
 from __future__ import annotations

@@ -17,9 +17,11 @@ from django_jobs.serialization.payload import decode
 from django_jobs.serialization.redactor import MASK, Redactor
 from django_jobs.serialization.secret_names import PAYLOAD_PATTERN, is_secret
 
-# What a job is given by the code and not by its payload, such as a scheduled command's line.
+# By job name, values that come from the code and not from the payload, and may hold secrets too. A
+# scheduled command's line is one.
 constants: dict[str, Any] = {}
-# A record or event may be hidden from the viewer, and the other two are stored as base64.
+# Matches a payload that may need masking. Besides secret names, that is a record or an event, which
+# may be hidden from the viewer, and a tagged str or bytes, whose base64 hides what it holds.
 _NOTEWORTHY = re.compile(rf'{PAYLOAD_PATTERN}|"\$":"(record|event|str|bytes)"')
 
 

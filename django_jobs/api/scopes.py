@@ -154,7 +154,7 @@ def _savepoints() -> Iterator[None]:
 
 
 def _pin_events(value: Any, find: Callable[[Event], Any]) -> Any:
-    """`Event.instance` is read on first use, which would be after the scope has been left."""
+    """Load each `Event.instance` now. Its first use would come after the scope has been left."""
     if isinstance(value, Event):
         vars(value)["instance"] = find(value)
     elif isinstance(value, list | tuple | dict):

@@ -59,11 +59,16 @@ class Pass:
         return self.hurry is not None and self.hurry.serves(queue_name)
 
     def come_back(self, subject: str, delay: float, **fields: Any) -> None:
+        """Leave a timer for this key or limit. `save_timers` stores it at the end of the pass."""
         due = self.now + timedelta(seconds=delay)
         self.timers.append(Timer(subject=subject, due_at=due, **fields))
 
     def save_timers(self) -> None:
-        """Leave out a later look at what an earlier timer brings a pass to, or they add up."""
+        """Store the timers that this pass has left.
+
+        A future wake-up is dropped if its key or limit already has one that is due no later.
+        Otherwise each pass would start another series of wake-ups, and they would pile up.
+        """
         looks = [t for t in self.timers if t.kind == Timer.Kind.WAKE and t.due_at > self.now]
         soonest: dict[str, datetime] = {}
         for subjects in chunks({timer.subject for timer in looks}):
@@ -79,7 +84,11 @@ class Pass:
         Timer.objects.bulk_create(timer for timer in self.timers if id(timer) not in needless)
 
     def knows(self, name: str, enqueued_at: datetime, subject: str) -> bool:
-        """During a deploy, leave a new job to a worker that knows its options."""
+        """Whether this process may decide about the job. If not, a later pass is arranged.
+
+        During a deploy, a job that this code does not have is left to a worker that knows its
+        options.
+        """
         if registry.find(name) or self.now - enqueued_at >= DEPLOY_WINDOW:
             return True
         self.come_back(subject, _UNKNOWN_FOR)
@@ -87,7 +96,10 @@ class Pass:
 
 
 def release(jobs: Sequence[Row], ran: Sequence[Row] = ()) -> None:
-    """Bring a pass to what these jobs held or waited for. Those that `ran` count for a rate."""
+    """Have admission look at the keys and limits that these jobs held or waited for.
+
+    Each job in `ran` has started, and gets a timer that counts against its limit's rate.
+    """
     if not jobs:
         return
     now = clock.now()

@@ -75,7 +75,10 @@ def next_look(state: LimitState, now: datetime) -> datetime:
 
 
 def count(attempts: Sequence[tuple[Row, Report]]) -> set[int]:
-    """Count these ended attempts of locked jobs. Returns the ids of the failures that are free."""
+    """Count these ended attempts of locked jobs towards their breakers.
+
+    Returns the ids of the jobs that failed behind a tripped breaker, and are not to be charged.
+    """
     counted = [
         (row, report, limit.breaker)
         for row, report in sorted(attempts, key=lambda attempt: attempt[1].ended)

@@ -147,5 +147,6 @@ def _waiting(line: Iterable[Row]) -> list[Row]:
 
 
 def _thins(job: Front) -> bool:
+    """Whether the jobs that wait for this job's key are merged or dropped."""
     options = options_of(job.name)
     return options.merges or options.once_per is not None

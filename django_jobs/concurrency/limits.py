@@ -62,6 +62,12 @@ class Choice(NamedTuple):
 
 
 def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
+    """Queue candidates for these limits, or a probe for each whose breaker has tripped.
+
+    Each limit is decided queue by queue, from its `Leader` there. The room that running jobs leave,
+    less the candidates that are queued already, says how many to choose. Nothing is locked until
+    `_carry_out`.
+    """
     leaders = [
         leader
         for leader in _leaders(limit_hashes)
@@ -91,7 +97,8 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
     kept = {limit_hash for limit_hash in limits if used[limit_hash].has_head_start}
     left = _urgent_first(turn, _less_candidates(turn, rooms, kept))
     choices |= _choose(turn, left)
-    # A place comes free when a job ends, but what a rate's candidates spend is gone for a period.
+    # Candidates that fill a rate spend it for a whole period. So a group that has none among them
+    # gets one in addition, and takes its turn at the claim.
     rated = {limit_hash for limit_hash, limit in limits.items() if limit and limit.rate}
     taken = [x for x in rooms if x.limit_hash in rated and rooms[x].jobs and not left[x].jobs]
     for leader, ids in _of_groups_left_out({x: rooms[x].jobs for x in taken}).items():
@@ -135,7 +142,10 @@ def _less_candidates(
 
 
 def _urgent_first(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Room]:
-    """Hold back other queues, or the worker that has just freed the room tends to win it."""
+    """Give a limit's most urgent queue a head start, by leaving its rivals no room for now.
+
+    Otherwise the worker that has just freed the room tends to claim first, whatever the priority.
+    """
     left = dict(rooms)
     urgent: dict[str, Leader] = {}
     for leader in sorted((x for x in rooms if rooms[x].jobs), key=lambda x: x.priority_rank):
@@ -222,6 +232,7 @@ def _in_turns(turn: Pass, leader: Leader, count: int) -> list[int]:
 
 
 def _carry_out(turn: Pass, choices: Mapping[Leader, Choice]) -> None:
+    """Lock and queue the chosen jobs, and arrange the next pass for those that stay behind."""
     wanted = {
         leader: [*choice.ids, *([choice.next_id] if choice.next_id and choice.wake_at else [])]
         for leader, choice in choices.items()

@@ -69,8 +69,10 @@ def drop(turn: admission.Pass, lines: Mapping[str, Sequence[Row]]) -> list[Row]:
 
 
 def _mergeable_sets(line: Sequence[Row]) -> list[list[Row]]:
+    """Split a key's line into the sets of jobs that may each become one job."""
     options = registry.options_of(line[-1].name)
-    # Such a job asks for one run after a burst, whichever records the burst was about.
+    # A debounced job with its own key asks for one run after a burst, whichever records it was
+    # about.
     merges_any_event = options.debounce is not None and options.key is not None
     sets: list[list[Row]] = []
     growing: dict[str | None, list[Row]] = {}
@@ -135,6 +137,7 @@ def _sources(same: list[Row]) -> list[Row]:
 
 
 def _absorb(same: list[Row], now: datetime) -> Row:
+    """Choose the set's survivor, and mark the others as merged into it. Nothing is saved."""
     newest = max(same, key=lambda row: row.id)
     # The oldest survives, so that a key which is enqueued without pause keeps its place. Not so a
     # job that has ever started: its saved steps and idempotency key belong to its own arguments.

@@ -13,7 +13,7 @@ from django_jobs.models.fields import to_column
 
 Columns = Mapping[str, Sequence[Any]]
 
-# The two moves of the state machine that are made in SQL. The first takes a claim's `Marks`.
+# The SET clauses of a claim and of a job's success. The first takes a claim's `Marks`.
 CLAIM = "state = 'running', attempts = attempts + 1, claim = %s, worker_id = %s, started_at = %s"
 FINISH = "state = 'done', claim = NULL, stage = 0"
 

@@ -42,12 +42,13 @@ class Role(enum.Enum):
     HEARTBEAT = enum.auto()
     CLAIMING = enum.auto()
     RECORDING = enum.auto()
-    # Background work, which is either on time to the second or may take a while.
+    # Other background work: PUNCTUAL must be on time to the second, and SLOW may take a while.
     PUNCTUAL = enum.auto()
     SLOW = enum.auto()
 
 
-# By number, the connections that each role uses, and all that it may use when they are scarce.
+# The slots that each role uses, best first: 0 is the heartbeat's, 1 the claimer's and 2 the rest's.
+# `_ALLOWED` applies in place of `_USUAL` while the server refuses connections.
 _USUAL: dict[Role, tuple[int, ...]]
 _USUAL = {Role.HEARTBEAT: (0,), Role.CLAIMING: (1,), Role.RECORDING: (2, 1)}
 _USUAL |= {Role.PUNCTUAL: (2,), Role.SLOW: (2,)}
@@ -181,7 +182,7 @@ class SharedConnections:
         return [slot for slot in slots if slot.raw and slot.opened_at >= self._moved_at]
 
     def _write_off(self, slot: _Slot) -> None:
-        """A project's signal receiver may make a query and then hang, and must stop nobody else."""
+        """Replace a slot whose holder hangs outside the database, as a signal's receiver may."""
         is_overdue = time.monotonic() - slot.held_since > HELD_TOO_LONG
         if slot.holder and is_overdue and not is_waiting_for_database(slot.holder):
             self._slots[self._slots.index(slot)] = _Slot()

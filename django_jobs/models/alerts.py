@@ -36,7 +36,10 @@ class Alert(QueueModel):
 
 
 class Lease(QueueModel):
-    """A key that is taken until some time: who mails alerts now, or what was mailed lately."""
+    """A key that is taken until some time. See `alerts/leases.py`.
+
+    It says who delivers alerts now, what was mailed lately, or which Celery task id is revoked.
+    """
 
     key = models.CharField(max_length=64, primary_key=True)
     until = MomentField()

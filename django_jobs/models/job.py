@@ -78,6 +78,8 @@ WAITS = frozenset({Reason.SLEEPS, Reason.AWAITS_SIGNAL, Reason.AWAITS_CHILDREN})
 
 
 class StopRequest:
+    """What the worker is to do with a running job once it has stopped it."""
+
     NONE = 0
     CANCEL = 1
     DELETE = 2
@@ -154,6 +156,7 @@ class Job(QueueModel):
     # Minus the priority. MySQL locks every candidate unless one ascending index gives the order.
     priority_rank = models.SmallIntegerField(default=0, db_default=0)
     payload = models.TextField(default="[[],{}]")
+    # Stands for the record that the job is about, or for a Celery task's id.
     record_hash = models.CharField(max_length=32, null=True)
     # Which tenant's job it is, and 0 for nobody's. It is NULL in a project without tenants.
     scope_hash = models.BigIntegerField(null=True)
@@ -167,16 +170,18 @@ class Job(QueueModel):
     finished_at = MomentField(_("finished at"), null=True)
 
     attempts = models.IntegerField(_("attempts"), default=0, db_default=0)
+    # Starts that used no attempt: those that snoozed, and those that were stopped blamelessly.
     snoozes = models.SmallIntegerField(default=0, db_default=0)
     refunds = models.SmallIntegerField(default=0, db_default=0)
-    # What a retry by hand keeps: the attempts used before it, and that the job has run at all.
+    # A retry by hand or a workflow's wait gives the job a fresh set of attempts. These two keep how
+    # many it had used before, and that it has run at all.
     earlier_attempts = models.IntegerField(default=0, db_default=0)
     was_started = models.BooleanField(default=False, db_default=False)
     # Set only while the job runs. An outcome counts only if it comes with this number.
     claim = models.BigIntegerField(null=True)
     worker = LooseForeignKey("Worker", null=True, related_name="jobs", **LOOSE)
     stop_request = models.SmallIntegerField(default=0, db_default=0)
-    # It was one of several jobs in a process that crashed, so it gets a process to itself.
+    # A process has crashed while running it, so it gets a process to itself.
     solo = models.BooleanField(default=False, db_default=False)
     # How many times in a row its process or worker has died while holding it.
     crashes = models.SmallIntegerField(default=0, db_default=0)

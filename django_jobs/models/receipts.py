@@ -1,4 +1,4 @@
-"""The messages from other services that have become jobs."""
+"""What must be acted on only once: messages from other services, and the admin's forms."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from django_jobs.models.fields import MomentField
 
 
 class Receipt(QueueModel):
-    """It outlives its job, which may be pruned or deleted before the message comes again."""
+    """A message's receipt outlives its job, which may be gone before the message comes again."""
 
     message_hash = models.CharField(max_length=32, primary_key=True)
     received_at = MomentField(db_index=True)

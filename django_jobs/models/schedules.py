@@ -115,7 +115,7 @@ class Schedule(QueueModel):
     # Of the last run that is known to have ended. The last job's own row may be more recent.
     outcome = models.CharField(_("outcome"), max_length=9, default="")
     error = models.CharField(_("error"), max_length=1000, default="")
-    # Since the last run.
+    # How many due times have been skipped since the last run.
     skipped = models.IntegerField(_("skipped"), default=0)
 
     operations: ClassVar[Operations]

@@ -32,7 +32,7 @@ class Statistic(QueueModel):
     cancelled = models.BigIntegerField(default=0)
     # Attempts that failed and left their job another.
     retried = models.BigIntegerField(default=0, db_default=0)
-    # How many attempts the times below cover. Where it is NULL, the done and the failed jobs.
+    # How many attempts the times below cover. NULL stands for `done + failed`.
     timed = models.BigIntegerField(null=True)
     wait_total = models.FloatField(default=0)
     wait_max = models.FloatField(default=0)
@@ -49,7 +49,7 @@ class Statistic(QueueModel):
 
 
 class Watermark(QueueModel):
-    """How far a maintenance task has come."""
+    """A named moment: how far a maintenance task has come, or when a restart was last asked for."""
 
     name = models.CharField(max_length=20, primary_key=True)
     reached = MomentField()

@@ -1,4 +1,7 @@
-"""Moments at which admission must look at a key, a limit or a batch again."""
+"""Moments at which promotion must look at a key, a limit, a batch or a workflow again.
+
+These rows are the engine's own. The timer of an `At` is a scheduled job: see `events/timers.py`.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class Timer(QueueModel):
         LOCK = "lock"
 
     kind = models.CharField(max_length=8, default="wake", db_default="wake")
-    # The hash of a key or a limit, or the id of a batch.
+    # The hash of a key or a limit, or the id of a batch. Empty for a workflow.
     subject = models.CharField(max_length=32, db_column="gate_hash")
     due_at = MomentField(null=True)
     starts = models.IntegerField(default=0)

@@ -39,6 +39,7 @@ class ClaimedJob(NamedTuple):
     attempt: int
     enqueued_at: Any
     run_after: Any
+    # The job's snoozes and refunds together.
     uncharged_starts: int
     stage: int
     batch_id: int | None
@@ -80,7 +81,7 @@ class QueueCursor:
         self._rotations: dict[tuple[str, int], Rotation] = {}
 
     def poll(self, is_full: bool = True) -> None:
-        """Unless `is_full`, it may miss an old job for a moment. See `floors`."""
+        """Find each queue's next job. Unless `is_full`, an old job may be missed: see `floors`."""
         next_jobs, wakes = self.poller.poll(self.serves, is_full)
         self.next_jobs = sorted(
             (next_job for next_job in next_jobs if self.serves(next_job.queue_name)),

@@ -25,7 +25,7 @@ SUSPECT_FROM = 2
 # A job that may have started is charged, so that its next run can tell that it may be a repeat.
 # That stops when it would leave the job fewer attempts than this.
 SPARE_ATTEMPTS = 3
-# The count is a small integer, and nothing depends on a high one.
+# `Job.crashes` is a small integer column, so the count stops here.
 _MOST = 1000
 
 DEATHS = frozenset({Kind.CRASH, Kind.LOST, Kind.CULPRIT})

@@ -25,7 +25,7 @@ from django_jobs.store import rows
 SLOW = 0.003
 # Polls start at the floor for this many times the full one's own work, and at most a second.
 REST = 20
-# For what a transaction that is open now has yet to commit.
+# The floor is lowered by this time and this many ids, for jobs that are not committed yet.
 MARGIN = timedelta(seconds=1)
 OPEN_IDS = 100
 

@@ -72,6 +72,7 @@ class Report(NamedTuple):
     ended: int
     outcome: Outcome
     name: str = ""
+    # Whether other jobs may be waiting for this one. True is always safe, and only slower.
     linked: bool = True
     # For the statistics: the claimed job's queue, and its `run_after` as the claim returned it.
     queue_name: str = ""

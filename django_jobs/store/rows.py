@@ -150,7 +150,7 @@ def ids_of(found: QuerySet[Any]) -> array[int]:
 
 
 def _lock_batches_of(ids: Iterable[int], wait: bool) -> list[int]:
-    """Lock the batches of these jobs, and return the jobs except where someone else holds it."""
+    """Lock the batches of these jobs. Returns the jobs, less those whose batch another holds."""
     batch_of = dict(found for chunk in chunks(ids) for found in select("id, batch_id", chunk))
     sql, held = dialect(), set()
     table = sql.by_id.replace(JOBS, "django_jobs_batch")

@@ -169,7 +169,10 @@ def revive(row: Row, now: datetime) -> None:
 
 
 def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
-    """Give a running job that is not done its next state, and say if the attempt is history."""
+    """Give a running job that is not done its next state.
+
+    Returns whether the attempt is to be kept in the job's history, as an `Attempt`.
+    """
     kind, delay = outcome.kind, outcome.delay
     row.claim, row.outcome, row.reason = None, outcome, Reason.NONE
     if kind in NOT_STARTED:

@@ -112,7 +112,10 @@ def set_cancelled(batch_ids: Collection[int], is_cancelled: bool) -> None:
 
 
 def lock_sole(ids: Collection[int]) -> int | None:
-    """Lock and return the batch of these running jobs, if counting them is all that they need."""
+    """If these running jobs are plain members of one batch, lock it and return its id.
+
+    A plain member has no key, limit or chain. None also if someone else has the batch locked.
+    """
     match rows.select("DISTINCT batch_id, is_current, stage, chain_id", ids):
         case [(int() as batch_id, True, Stage.OUTSIDE, None)]:
             free = Batch.objects.filter(pk=batch_id).select_for_update(skip_locked=True)

@@ -3,8 +3,8 @@
 The link that a chain has reached is its current one. Only a current link's ending can be the
 chain's, so a batch counts each chain once.
 
-The first link that is not done is the chain's lock. A worker has it because it ran it, and anyone
-else locks `open_ids` in their order, so nobody waits here for a later link.
+The row of the first link that is not done serves as the chain's lock. The worker that records that
+link holds it, and anyone else locks `open_ids` in order, so nobody waits here for a later link.
 """
 
 from __future__ import annotations

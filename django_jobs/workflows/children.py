@@ -99,7 +99,10 @@ def all_batches(ids: list[int]) -> dict[int, int]:
 
 
 def unanswered_batches(ids: list[int]) -> dict[int, int]:
-    """Those that a retry of the parent goes back to. A failure that it has handled stands."""
+    """The batches of children that a retry of these parents goes back to.
+
+    A batch whose failure the parent has caught is left out, since that answer stands.
+    """
     states = (Step.State.WAITING, Step.State.OPEN, Step.State.UNCAUGHT)
     found = Step.objects.filter(job__in=ids, state__in=states).order_by()
     return {batch: job for batch, job in found.values_list("batch_id", "job") if batch}

@@ -122,6 +122,7 @@ class Journal:
         (self._short if len(text) <= steps.SHORT else self._long).append((name, text))
 
     def take_notes(self) -> list[tuple[str, str]]:
+        """The name and text of each answer handled since the last call, for the job's redactor."""
         notes = [*self._short, *self._long, *self._discarded]
         self._discarded.clear()
         self._short.clear()

@@ -103,10 +103,10 @@ def discard(job_ids: Collection[int]) -> None:
 
 
 def _send_at_once(job_id: int, values: list[Any]) -> int:
-    """Storing a signal and `waits.wake` in one statement, for the benchmark's "One signal".
+    """On PostgreSQL, store a signal and wake its job at once, for the benchmark's "One signal".
 
-    A job that the first statement cannot wake gets a timer from the second. They are apart because
-    planning them is most of their cost.
+    If the first statement cannot wake the job, the second stores the signal with a timer. They are
+    two because planning is most of their cost, and the second is seldom needed.
     """
     _, name_hash, _, now = values
     if woken := repeated.fetch(

@@ -31,7 +31,7 @@ def awaited(job_id: int) -> dict[str, str]:
 
 
 def name(text: str, awaited: dict[str, str]) -> str:
-    """The awaited name that this stands for, whatever its case. Any other is taken as it is."""
+    """The awaited signal that the typed text names, in any case, or else the text itself."""
     if not (text := text.strip()):
         raise ValueError(_("Give the signal's name."))
     alike = [each for each in awaited.values() if each.casefold() == text.casefold()]
