@@ -11,8 +11,9 @@ from django.db import Error
 from django_jobs.db import notify as postgresql
 from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener
 
-# A NOTIFY takes a round trip of its own, so a process that enqueues in a loop sends few. It adds
-# this mark, which no queue's name can end in, and workers then poll WAKEUPS times, COALESCE apart.
+# A NOTIFY takes a round trip of its own, so a process that enqueues in a loop sends only a few. It
+# adds this mark to the queue's name, in which it cannot occur. A worker that sees the mark polls
+# WAKEUPS times, COALESCE apart, to find the jobs that got no notification.
 IN_A_LOOP = "+"
 WAKEUPS = 10
 

@@ -36,7 +36,7 @@ def cancel(jobs: QuerySet[Job], states: Collection[str] = UNFINISHED) -> int:
 
 
 def run_now(jobs: QuerySet[Job]) -> int:
-    """It ends a workflow's sleep, and passes over one that waits for something else."""
+    """Make scheduled jobs due. It ends a workflow's sleep, but no other wait of a workflow."""
     return selection.apply(jobs, Action(_run_now, {"scheduled"}))
 
 
@@ -54,7 +54,7 @@ def delete(jobs: QuerySet[Job]) -> int:
 
 
 def flush(jobs: QuerySet[Job]) -> int:
-    """Delete those of the jobs that have ended, also if someone is retrying them."""
+    """Delete those of the jobs that have ended. One that is retried meanwhile stays."""
     return selection.apply(jobs, Action(_delete, ENDED, children.all_batches, ANY))
 
 
@@ -66,7 +66,7 @@ def signal(jobs: Job | QuerySet[Job], name: str, data: object) -> int:
 
 
 def cancel_batch(batch: Batch) -> int:
-    # Said first, so that workers start no member while the cancelling works its way through.
+    # The flag is set first, so that workers start no member while the chunks are being cancelled.
     batches.set_cancelled([batch.pk], True)
     return cancel(batch.members)
 
@@ -89,7 +89,11 @@ def delete_batches(found: QuerySet[Batch]) -> dict[str, int]:
 
 
 def exactly(ids: list[int]) -> JobQuerySet:
-    """These jobs as a slice, which gets no filter here that could lead the planner off the ids."""
+    """A queryset of just these jobs.
+
+    It is sliced so that `selection.ids_in` adds no filter, which could lead the planner to another
+    index than the primary key.
+    """
     return Job.objects.filter(pk__in=ids).order_by("pk")[: len(ids)]
 
 
@@ -100,7 +104,11 @@ def stop(
     # A running job keeps its key and its place until its worker has really stopped it.
     is_left_to_worker: Callable[[Row], bool] = lambda row: row.state == "running",
 ) -> None:
-    """Of several links of one chain, the later ones fall with the first and come back with it."""
+    """End these locked jobs, or for those that run, ask their workers to stop them.
+
+    Of several links of one chain, only the first gets this ending. The later ones are cancelled as
+    stopped by it, so that retrying it brings them back.
+    """
     firsts = chains.earliest(jobs)
     running = list(filter(is_left_to_worker, firsts))
     for row in running:

@@ -41,7 +41,11 @@ _SURROUNDINGS = frozenset({"context", "meta", "trail"})
 
 
 def run(job: RunningJob) -> Outcome:
-    """Call this in a copy of the context, which the job and its language and time zone go with."""
+    """Run one attempt, and return its outcome.
+
+    Call this in a copy of the context. It sets the current job, and the job's language and time
+    zone, which must not outlive the attempt.
+    """
     name = job.claimed.name
     definition = registry.definitions.get(name) or registry.find(name)
     if definition is None:
@@ -73,7 +77,7 @@ class Execution:
 
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    # An atomic job is done from then on, whatever is raised later.
+    # Once an atomic job has committed it is done, whatever is raised later.
     has_committed = False
     # The context variables as the job left them when it raised, with all that middleware bound.
     variables: Context | None = None
@@ -210,7 +214,7 @@ class Execution:
 
 
 def _call_afterwards(job: RunningJob) -> None:
-    """What the job left to be done outside its transaction. That cannot change its outcome."""
+    """Call the job's `after_attempt` callbacks. Their errors cannot change its outcome."""
     for callback in job.afterwards:
         try:
             callback()
@@ -230,7 +234,7 @@ def _run_async(job: RunningJob, start: Callable[[], Any]) -> Any:
 
 
 def _arguments(job: RunningJob, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Load the arguments, and not again what the contexts and the meta hold."""
+    """Load the records among the arguments, but not those in the envelope, which are loaded."""
     text = codec.dumps([args, kwargs]) if job.envelope else job.claimed.payload
     return codec.loads(text, codec.Reference.load)[:2]
 

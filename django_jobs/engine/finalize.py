@@ -41,7 +41,7 @@ class Work:
             self._follow_up(ended)
             ended = []
         if children.still_going(cancelled):
-            # Their locks come before ours, so promotion cancels them.
+            # Locking the children here would break the lock order, so promotion cancels them.
             waits.look_again(cancelled)
         remove(deleted)
 

@@ -42,7 +42,8 @@ def run_due(
 ) -> Iterator[Ran]:
     """Run jobs one by one until none is due. With `scheduled`, delays pass in their order.
 
-    A wait for a signal keeps its timeout unless `timeouts` is set, or no signal could come in time.
+    Only with `timeouts` does that include the timeout of a wait for a signal, and the timer of an
+    `At`. Otherwise every such wait would time out before its signal could be sent.
     """
     execute.start()
     cursor, hurry = claims.QueueCursor(serves=serves), Hurry(serves, timeouts)

@@ -182,7 +182,7 @@ class _Iterator:
 
 
 class _Item(ItemScope):
-    """It ends when the job drops what it takes the items from."""
+    """The scope of a loop's current item. It ends when the job drops the loop's iterator."""
 
     def __init__(self, loop: Loop) -> None:
         self.owner: Callable[[], Loop | _Iterator | None] = weakref.ref(loop)

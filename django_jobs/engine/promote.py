@@ -1,4 +1,9 @@
-"""Promotion: moving on the jobs and timers whose time has come, and then running admission."""
+"""Promotion: moving on the jobs and timers whose time has come, and then running admission.
+
+A pass is one transaction, under a lock that only one process holds at a time. It takes a chunk of
+the jobs whose `wake_at` has come and of the timers that are due, and hands admission the keys and
+limits that they name. Whatever it cannot finish leaves a timer for a later pass.
+"""
 
 from __future__ import annotations
 
@@ -144,6 +149,7 @@ def _racing_queues() -> Callable[[str, str], bool]:
 
 
 def _take_turn() -> bool:
+    """Lock the row that allows one pass at a time, creating it if need be. False if it is held."""
     sql = dialect()
     # One long line of waiting jobs inflates PostgreSQL's estimates until it compiles our queries.
     no_jit = "set_config('jit', 'off', true)" if sql.vendor == "postgresql" else "1"

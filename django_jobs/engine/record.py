@@ -53,6 +53,11 @@ def record(reports: Sequence[Report], worker_name: str, tally: Tally | None = No
 
 
 def _write(reports: Sequence[Report], worker_name: str) -> Recorded:
+    """Take the cheapest way that suits all the reports.
+
+    Jobs that are simply done need one statement, and done members of one batch also a count. Any
+    other set is locked and read, and each job goes through the state machine in `_record`.
+    """
     plain = all(map(is_plain, reports))
     if plain and dialect().writes_alone:
         # A locked or cancelled row is rare, and is sorted out below.
@@ -78,7 +83,7 @@ def record_atomically(report: Report) -> bool:
 
 
 def _finish_members(reports: Sequence[Report]) -> int:
-    """Many done members of one batch need no more than plain jobs do, and a count.
+    """Record many done members of one batch as plain jobs, count them, and return how many.
 
     Without this, the benchmark's batch drains at a fraction of the plain rate.
     """
@@ -134,7 +139,8 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
             recorded.others.append((report, row))
         changed.append(row)
         if was_admitted:
-            # Also one that is only put back, since jobs of other queues have waited for it.
+            # Even a job that is only put back is released, since other queues' jobs may wait for
+            # it.
             released.append(row)
             if outcome.kind not in NOT_STARTED:
                 ran.append(row)

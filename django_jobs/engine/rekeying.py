@@ -1,8 +1,8 @@
-"""Giving a tenant's hash, and today's key, to the keyed jobs that were stored without the former.
+"""After `migrate`, bringing the keyed jobs that version 1 stored up to date with their tenants.
 
-Version 1 made the tenant part of every event's key, whereas the events of a row in a shared table
-now have one key. Left alone, a waiting job and a new one for the same record would be in two lines,
-and could overlap or swap places. This is no migration, since keys depend on the project's code.
+Such a job has no `scope_hash`, and its tenant is part of its event's key. The events of a row in a
+table that tenants share have one key now, so an old job and a new one for the same record could
+overlap or swap places. This cannot be a migration, since keys depend on the project's code.
 """
 
 from __future__ import annotations

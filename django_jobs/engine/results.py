@@ -102,7 +102,10 @@ class _Watch:
             self.outside.close()
 
     def _step_outside(self) -> None:
-        """Raise if the job, or a signal for it, exists only in the caller's transaction."""
+        """Poll on a second connection from now on, since the caller is inside a transaction.
+
+        Raises if the job, or a signal for it, exists only in that transaction.
+        """
         db, sent = current(), f"SELECT id FROM {SIGNALS}"
         # On SQLite a transaction keeps every worker out, or at best never sees what they do.
         if db.vendor != "sqlite":

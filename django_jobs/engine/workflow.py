@@ -200,6 +200,11 @@ class Workflow:
             )
 
     def conclude(self, error: BaseException | None, is_final: bool) -> None:
+        """Save what the run leaves behind when it suspends or raises.
+
+        That is each loop's position and, if the job fails for good, which steps' failures caused
+        that, so that a retry takes those steps again.
+        """
         for save in list(self.savers.values()):
             save()
         if self.is_suspended:

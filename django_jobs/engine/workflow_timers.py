@@ -1,4 +1,4 @@
-"""What promotion does for workflows, where the sender of a signal or a canceller could not."""
+"""Promotion's part in workflows: the work that others could not lock, and left to a timer."""
 
 from __future__ import annotations
 

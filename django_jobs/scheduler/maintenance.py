@@ -19,9 +19,9 @@ logger = logging.getLogger("django_jobs")
 
 MOST_TURNS = 100
 
-# In the order of a round.
+# In the order of a round, which is one run of all tasks by `--burst` or `--once`.
 _registered: dict[str, Declaration] = {}
-# The tasks that a round leaves out unless they are due.
+# The tasks that a round runs only when they are due.
 _costly: set[str] = set()
 # The tasks that every process runs, from its start on. Each other one is run by one process.
 _everywhere: set[str] = set()

@@ -59,11 +59,14 @@ def enqueue_all(runs: Sequence[Run]) -> None:
 
 
 def cancel_if_misplaced(job: RunningJob, args: list[Any]) -> list[Any]:
-    """The guard for a run that came from another environment, in a copy of its database."""
+    """The guard that cancels a run whose schedule is meant for other environments.
+
+    Such a run is found where a database has been copied, as from production to staging.
+    """
     inactive = [name for name, each in declarations.declared.items() if not each.is_active]
     name = job.envelope.get("schedule")
     if inactive and name is None:
-        # A run that does not name its schedule is known by the schedule's row.
+        # A run without the envelope's "schedule" entry is found through the schedule's row.
         owners = Schedule.objects.filter(Q(last_job_id=job.id) | Q(open_job_id=job.id))
         name = owners.filter(name__in=inactive).values_list("name", flat=True).first()
     if name in inactive:

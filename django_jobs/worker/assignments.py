@@ -28,12 +28,15 @@ LEASE = int(START_LEASE * SECOND)
 # Each character of a dispatch beyond this many adds 1 µs to its lease. On a slow machine a large
 # job could otherwise lapse in the pipe every time.
 LARGE = 100_000
-# Longer than a tick of the coarsest clock, which is that of Windows.
+# A lease counts as lapsed only this long after its end. That is more than a tick of the coarsest
+# clock, which is that of Windows.
 MARGIN = SECOND // 50
 
 
 @dataclass(eq=False)
 class Dispatch:
+    """The jobs that went to the child in one message. They share a block of slots."""
+
     first_slot: int
     claim: int
     claimed_jobs: Sequence[ClaimedJob]
@@ -62,7 +65,7 @@ class Assignments:
         self.is_spare = is_spare
         # A retired child gets no more jobs. Once it has none, it is dismissed: told to exit.
         self.is_retired = self.is_dismissed = False
-        # It has yet to get to jobs that were taken back, so new ones would only lapse too.
+        # Its threads have not reached jobs whose lease has lapsed, so new jobs would lapse too.
         self.is_behind = False
         self.has_loaded = self.has_worked = False
         self.last_busy = monotonic_ns()

@@ -102,6 +102,7 @@ class Claimer(Service):
         )
 
     def _next_poll(self, count: int) -> float:
+        """When to poll next, by the monotonic clock. `count` is how many jobs the pool wants."""
         soonest = self._poll_by
         if self._polled_at < self._woken_at:
             soonest = 0

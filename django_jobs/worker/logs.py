@@ -84,7 +84,7 @@ class Writer(threading.Thread):
         return False
 
     def await_briefly(self, handler: logging.Handler, record: logging.LogRecord) -> bool:
-        """The same in a child, which waits for each line if it can, since a crash may follow."""
+        """`defer` for a child, which waits a moment for each line, since a crash may follow."""
         if threading.current_thread() is self or os.getpid() != self._pid:
             return True
         # A job's own short line is not worth the detour, if the stream has room for it.

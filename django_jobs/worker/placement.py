@@ -18,7 +18,8 @@ def place(
     start_by: int,
 ) -> int:
     """Give out jobs in their order, until one does not fit. Returns how many did."""
-    # Half as much again allows for jobs that cost more than the last ones. A full child gets none.
+    # A child may take 1.5 times its room, in case these jobs cost more than the estimate that they
+    # were claimed by.
     placed, rooms = 0, {child: child.room * 3 // 2 for child in children}
     while placed < len(claimed_jobs) and (children := [c for c in children if c.accepts]):
         child = max(children, key=lambda child: (child.free_threads, rooms[child]))

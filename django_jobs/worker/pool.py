@@ -30,8 +30,8 @@ logger = logging.getLogger("django_jobs")
 # results and tracebacks that wait have this many characters.
 MAX_UNRECORDED = 4000
 MAX_UNRECORDED_SIZE = 16 * 2**20
-# Seconds until a child is given up that is still loading the project, or that is idle and either
-# is a spare or does not answer.
+# Seconds until a child is replaced that is still loading the project, and until an idle one is
+# retired that is a spare or does not answer.
 LOAD_WITHIN = 300
 IDLE_FOR = 10
 
@@ -195,7 +195,8 @@ class Pool:
     def _tell_children(self) -> None:
         with self._size_lock:
             for shared in [child.shared for child in self.children]:
-                # The outage goes first: a child takes a new heartbeat without one for good news.
+                # The outage is written first. A child that sees a new heartbeat and no outage
+                # concludes that the database was never away.
                 shared.outage[0], shared.heartbeat[0] = self._outage, self._heartbeat
                 shared.is_draining[0] = self.is_draining
 

@@ -25,13 +25,16 @@ BUDGET = 100_000_000
 LOW = BUDGET // 4
 # No job costs less than this, which caps the prefetch at 2,000 jobs for each thread.
 FLOOR = BUDGET // 2000
-# The cost of a job that may only go to a free thread. A job that has seen a crash must not be found
-# waiting in the next, and one with a breaker must not start once that has tripped.
+# The cost of a job that may only go to a free thread. A job that has seen a crash must not be
+# blamed for another while it only waits, and one with a breaker must not start once that has
+# tripped.
 AT_ONCE = BUDGET + 1
-# A job with one attempt fails if its worker dies, whether it had started or not, and a job with a
-# limit holds a place while it waits. At this many times their duration, 5 ms of them fill a thread.
+# Two kinds of job cost this many times their duration, so that only a few milliseconds of them wait
+# behind a thread. One with a single attempt fails if its worker dies, whether it had started or
+# not, and one with a limit holds a place from its claim on.
 SPARINGLY = 30
-# For each character of a payload. Too many large ones would outlast their lease in the pipe.
+# The cost of each character of a payload. Too many large jobs would outlast their lease in the
+# pipe.
 PER_CHARACTER = 8
 
 

@@ -24,7 +24,8 @@ from django_jobs.workflows import batches
 STANDS_BACK = Outcome(Kind.UNSTARTED, delay=0.5)
 # How far into its queue a crashed job looks for others that have waited longer.
 LOOK_AHEAD = 100
-# Once the database answers again, a statement that was under way ends within this time.
+# Seconds to keep looking for a doubtful claim's jobs once the database answers again. A statement
+# that was still under way has ended by then.
 DOUBT_FOR = 5
 
 
@@ -124,7 +125,10 @@ def _has_crashed_its_process(job: ClaimedJob) -> bool:
 
 
 def _is_ahead_of_its_turn(job: ClaimedJob) -> bool:
-    """A crash costs a process its start-up, so the job goes behind those that were waiting then."""
+    """Whether a job that crashed its process should let older jobs of its queue go first.
+
+    Each crash costs a process's start-up, which those jobs would otherwise wait for every time.
+    """
     if not _has_crashed_its_process(job):
         return False
     rivals = Job.objects.filter(

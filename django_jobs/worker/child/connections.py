@@ -59,7 +59,10 @@ class Connections:
         self._queue.close()
 
     def explain(self, error: BaseException, started: int) -> bool:
-        """Whether the job raised this because the queue's database is away, full or read-only."""
+        """Whether the job raised this because the queue's database is away, full or read-only.
+
+        It may wait up to `ANSWER_WITHIN` for the supervisor's heartbeat.
+        """
         session = self._queue
         causes = [cause for cause in _chain(error) if any(cause is e for e in session.errors)]
         if session.db.vendor == "sqlite":
