@@ -42,7 +42,10 @@ class Action:
         return jobs
 
     def swept(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
-        """The jobs that "everything" takes in. Timers and workflows wait on purpose."""
+        """The jobs that an action on everything applies to.
+
+        "Run now" leaves out timers and workflows, which wait on purpose.
+        """
         if self is RUN_NOW:
             return jobs.exclude(reason__in=WAITS).exclude(event_action="due", started_at=None)
         return jobs

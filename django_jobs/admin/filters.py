@@ -39,7 +39,7 @@ COLUMNS = {
     "record": "record_hash",
 }
 INDEXED = {"batch", "chain", "record", "limit"}
-# By plain id, the planner may walk the primary key past millions of newer jobs to reach a few.
+# `+ 0` keeps the planner from walking the primary key past millions of newer jobs to reach a few.
 NEWEST_FIRST = (F("pk") + 0).desc()
 
 

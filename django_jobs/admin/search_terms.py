@@ -76,7 +76,7 @@ class Query:
         return Q(record_hash__in=hashes) if hashes else None
 
     def candidates(self) -> Q:
-        """True of every match."""
+        """A filter that every matching job passes, and that `matches` then narrows down."""
         needles = [re.sub(r"^\w+=", "", word) for word in self.words if word != f"#{self.job_id}"]
         needles += [pk for _, _, pk in self.records]
         pieces = {piece for text in needles for piece in re.findall(r"\w+", text.replace("_", " "))}
@@ -134,9 +134,10 @@ class Query:
 
     @cached_property
     def _may_hold_secret(self) -> Q:
-        """These jobs are read whatever the words are.
+        """The jobs that are candidates whatever the words are.
 
-        If a word's being in a secret decided that, the time of a search would spell the secret.
+        If SQL passed such a job only when a word occurs in its secret, the time that a search takes
+        would give the secret away.
         """
         harmless = [
             name

@@ -30,7 +30,11 @@ class Integration:
         raise NotImplementedError
 
     def inject(self, call: NewJob, has_caller: bool) -> None:
-        """Put trace headers in the call's meta. Without a caller, the current trace is not its."""
+        """Put trace headers in the call's meta.
+
+        Unless it `has_caller`, the current trace is that of whoever happens to store the job, and
+        the headers must come from the job's origin.
+        """
         raise NotImplementedError
 
     def attempt(self, job: RunningJob) -> AbstractContextManager[None]:

@@ -17,8 +17,8 @@ from django_jobs.events.handlers import Handler, find, sharing_rows_with
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# For each block that is open, the functions that it silences. An empty one silences all, and
-# None keeps timers from following as well.
+# For each block that is open, the functions that it silences. An empty list silences all of them.
+# None, from `unwatched`, also keeps timers from following their dates.
 _blocks: ContextVar[tuple[list[Any] | None, ...]] = ContextVar("django_jobs.suppressed", default=())
 
 

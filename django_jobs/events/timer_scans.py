@@ -59,9 +59,10 @@ def advance(scan: TimerScan) -> bool:
 
 
 def _since(scan: TimerScan) -> datetime:
-    """A moment that passes while the scan is on its way to the record still fires.
+    """The earliest moment for which this scan sets a timer, which is when the scan fell due.
 
-    That holds for as long as done jobs are kept, since only those tell that a timer has fired.
+    So a moment that passes while the scan is on its way to the record still fires. It goes back no
+    further than done jobs are kept, since only those tell that a timer has fired.
     """
     return max(to_utc(scan.due_at), clock.now() - timedelta(seconds=conf.get().keep_done))
 
@@ -119,7 +120,10 @@ def _dates_after(since: datetime, handler: Handler) -> dict[str, Any]:
 
 
 def _sweep(position: list[int] | None) -> Any:
-    """The position is the last job id that has been looked at, and the last that needs to be."""
+    """Remove the timers of old declarations from one page of the job table.
+
+    The position is the last job id that has been looked at, and the last that needs to be.
+    """
     if position is None:
         span = Job.objects.filter(state="scheduled", event_action="due")
         ends = span.aggregate(first=Min("pk"), last=Max("pk"))

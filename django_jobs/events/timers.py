@@ -49,7 +49,7 @@ class Dated(NamedTuple):
 
     @property
     def place(self) -> tuple[str, str]:
-        """What it has in common with its timers."""
+        """The record's hash and the rule's key, by which its timers are found."""
         return record_hash(self.handler.model, self.pk), self.handler.rule.key
 
 

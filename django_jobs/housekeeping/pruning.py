@@ -1,6 +1,8 @@
 """Deleting old jobs that are done or cancelled, a chunk to a transaction.
 
-A chain, a batch, and a workflow with its descendants each go whole or not at all.
+A run walks through the ended jobs in windows of `finished_at`. A chain, a batch, and a workflow
+with its descendants each go whole or not at all, so one member that has failed or is recent keeps
+the rest.
 """
 
 from __future__ import annotations
@@ -175,7 +177,7 @@ class _Pruner:
 
 
 def _weight(jobs: int) -> int:
-    """What makes `chunks` end a chunk at about as many jobs as it would plain rows."""
+    """The size to give `chunks` for a group of jobs, so that a chunk has about CHUNK_ROWS jobs."""
     return jobs * CHUNK_BYTES // CHUNK_ROWS
 
 

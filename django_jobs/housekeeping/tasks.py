@@ -26,7 +26,7 @@ from django_jobs.scheduler import declarations, maintenance
 WORKERS_KEPT_FOR = 3600
 # This process may lack a schedule that others have, so only one that nobody moves on is removed.
 SCHEDULES_KEPT_FOR = 86400
-# For the breaker and the turns of a limit that no job waits for.
+# Seconds until an unused `LimitState` is deleted, if its limit has no jobs.
 LIMITS_KEPT_FOR = 7 * 86400
 
 

@@ -21,10 +21,13 @@ from django_jobs.models.job import CLAIM_ORDER, WAITS, Job, Reason
 from django_jobs.store import rows
 
 _IN_ORDER = f"ORDER BY {', '.join(CLAIM_ORDER)}"
-# A retried job keeps its place, so the first in line need not have waited longest.
+# How many jobs at the front of a queue are read for its longest wait. A retried job keeps its
+# place, so the first in line need not have waited longest.
 _FRONT = 200
-# Retries are due within the hour unless a job says otherwise, so they are among the first to wake.
+# How many of the jobs that wake first are searched for retries. Those are due within the hour
+# unless a job says otherwise, so they are among the first.
 _SOONEST = 10_000
+# How many of the jobs that ended last are searched for expired ones.
 _LATEST = 2000
 
 
@@ -93,7 +96,10 @@ def queue_names(state: str) -> Iterator[str]:
 
 
 def longest_waiting(state: str, queue_name: str, first_id: int) -> Iterator[tuple[datetime, int]]:
-    """When the likeliest jobs fell due, with their stages: the oldest, and each priority's next."""
+    """The due time and stage of each job that may have waited longest in this state and queue.
+
+    Those are the job with the lowest id, and the first few of each priority.
+    """
     columns = f"priority_rank, {dialect().moment('run_after')}, stage"
     query = f"""SELECT {columns} {_in_state(state)} AND queue_name = %s AND priority_rank > %s
         ORDER BY {", ".join(CLAIM_ORDER[1:])} {dialect().limit(_FRONT)}"""

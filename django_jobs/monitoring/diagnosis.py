@@ -32,7 +32,7 @@ from django_jobs.utils.durations import spell
 LONG_WAIT = 300
 # Waiting is what a pause, a limit and a key are for, so it takes longer until that is worth a mail.
 LONG_HOLD = 3600
-# Longer than an alert ever waits for a digest.
+# Seconds until an unsent alert is a problem. That is longer than any waits for a digest.
 UNSENT_FOR = 420
 # So many failed attempts, with no success among them, are no longer one job's trouble.
 MANY_RETRIES = 10
@@ -65,7 +65,7 @@ def problems(
     """The worst comes first."""
     workers = worker_statuses() if workers is None else workers
     queues = status.queues(workers) if queues is None else queues
-    # Without a working worker these go without saying.
+    # These two are left out when no worker is working, which is a problem of its own.
     neglected = (*_unserved(queues), *_overdue()) if any(w.is_working for w in workers) else ()
     since = clock.now().replace(second=0, microsecond=0) - timedelta(minutes=1)
     recent = statistics.by_name("hour", since)

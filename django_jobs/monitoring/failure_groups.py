@@ -32,7 +32,7 @@ class FailureGroup:
 
 
 def failures(limit: int = 100, patience: float = 0.05) -> list[FailureGroup]:
-    """The groups that have grown last.
+    """The groups of failed jobs, the one with the latest failure first.
 
     Jobs without a hash get one first, for `patience` seconds. If any are left, no count is exact.
     """

@@ -58,7 +58,7 @@ def run(task: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
         return attempt.run(args, kwargs)
     finally:
         current.set(None)
-        # As after `self.retry(throw=False)`, when the task goes on to an ending of its own.
+        # A retry that did not end this attempt, as with `throw=False`, becomes a job of its own.
         for call in () if attempt.job.stop_reason else attempt.retries:
             call.enqueue()
 

@@ -26,7 +26,7 @@ from django_jobs.engine.running_job import RunningJob
 
 KEY = "sentry"
 
-# Seconds to wait for an event to be sent, and not to wait at all after that has been in vain.
+# Seconds to wait for an event to be sent, and for how long to skip that wait once it has timed out.
 FLUSH_FOR = 2
 SKIP_FLUSH_FOR = 60
 # The SDK drops what does not fit its queue of 100, and one lost worker may fail more jobs.
@@ -50,7 +50,7 @@ class Sentry(tracing.Integration):
         # Without a DSN there is no transport, as in a project's development settings.
         if not (client.is_active() and (client.transport or client.options.get("spotlight"))):
             return False
-        # Here, because each `init()` makes a new client.
+        # Checked every time, because each `init()` makes a new client.
         masking.install(client.options)
         return True
 

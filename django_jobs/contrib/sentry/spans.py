@@ -55,7 +55,7 @@ def end(span: Any, is_error: bool) -> None:
 
 
 def record_none(scope: sentry_sdk.Scope) -> None:
-    """Only a streamed span is sent if it has no parent."""
+    """Keep the scope's spans from being sent. Only streamed spans are, when they have no parent."""
     if _streams():
         no_op = getattr(sdk.traces, "NoOpStreamedSpan", None) or sdk.traces.NoOpSpan
         no_op(scope=scope)

@@ -73,6 +73,7 @@ class Returning:
             self.connection.execute_wrappers.remove(self)
 
     def __call__(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
+        """The execute wrapper. It extends Django's statement, and hides the added columns."""
         table = self.reader.table
         verb, found, _ = sql.partition(f" {table} ")
         if not found or not (verb == "UPDATE" or (verb[:6] == "INSERT" and verb[-4:] == "INTO")):

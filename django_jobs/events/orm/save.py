@@ -130,6 +130,11 @@ def _plan(
 
 
 def _save(write: Write, plan: SavePlan, instance: Model, save: Callable[[Tables], Any]) -> Any:
+    """Save a record, and report its rows from before and after.
+
+    On PostgreSQL, a record with one table is locked and read in the UPDATE's own round trip.
+    Otherwise its rows are locked first, and read again afterwards unless RETURNING has given them.
+    """
     model, must_exist, is_alone = write.model, plan.must_exist, plan.is_alone
     returning = _returning(write, may_begin=plan.only_jobs)
     given = dict(_root_keys(instance, model))

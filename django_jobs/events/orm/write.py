@@ -49,6 +49,7 @@ class Write:
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
+        """The write's transaction, which ends by calling the inline handlers."""
         harmless = False
         try:
             with write_transaction(self.using, self.model._meta.db_table, self.has_savepoint):
