@@ -29,6 +29,9 @@ MAX_HOPS = 25
 
 # The handlers whose writes led to the code that is running now.
 trail: ContextVar[tuple[str, ...]] = ContextVar("django_jobs.trail", default=())
+# For each open `suppress_events` block, the functions that it silences. An empty list silences all
+# of them. None, from `unwatched`, also keeps timers from following their dates.
+suppressed: ContextVar[tuple[list[Any] | None, ...]] = ContextVar("django_jobs.silent", default=())
 running: ContextVar[CurrentJob | None] = ContextVar("django_jobs.running", default=None)
 
 

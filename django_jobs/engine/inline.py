@@ -88,6 +88,7 @@ def _run(job: RunningJob) -> Ran:
 
 def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
     current_job.trail.set(())
+    current_job.suppressed.set(())
     if not enclosed:
         job.outer_blocks = open_blocks()
         return execute.run(job)

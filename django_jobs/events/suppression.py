@@ -6,20 +6,16 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from django.db.models import Model
 
+from django_jobs.api.current_job import suppressed
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.events.declarations import Target
 from django_jobs.events.handlers import Handler, find, sharing_rows_with
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# For each block that is open, the functions that it silences. An empty list silences all of them.
-# None, from `unwatched`, also keeps timers from following their dates.
-_blocks: ContextVar[tuple[list[Any] | None, ...]] = ContextVar("django_jobs.suppressed", default=())
 
 
 class suppress_events:  # noqa: N801
@@ -32,10 +28,10 @@ class suppress_events:  # noqa: N801
         self._handlers = handlers
 
     def __enter__(self) -> None:
-        _blocks.set((*_blocks.get(), [_function(handler) for handler in self._handlers]))
+        suppressed.set((*suppressed.get(), [_function(handler) for handler in self._handlers]))
 
     def __exit__(self, *exception: object) -> None:
-        _blocks.set(_blocks.get()[:-1])
+        suppressed.set(suppressed.get()[:-1])
 
     def __call__(self, function: F) -> F:
         if not callable(function):
@@ -56,21 +52,21 @@ class suppress_events:  # noqa: N801
 @contextmanager
 def unwatched() -> Iterator[None]:
     """A block whose writes are Django's alone: they fire nothing, and move no timer."""
-    token = _blocks.set((*_blocks.get(), None))
+    token = suppressed.set((*suppressed.get(), None))
     try:
         yield
     finally:
-        _blocks.reset(token)
+        suppressed.reset(token)
 
 
 def is_silent() -> bool:
     """Whether all handlers are suppressed here and now."""
-    return not all(_blocks.get())
+    return not all(suppressed.get())
 
 
 def listening(model: type[Model]) -> tuple[Handler, ...]:
     """The handlers that a write to this model may fire, or move the timers of, here and now."""
-    if None in (blocks := _blocks.get()):
+    if None in (blocks := suppressed.get()):
         return ()
     handlers = sharing_rows_with(model)
     for block in blocks:

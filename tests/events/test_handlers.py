@@ -15,6 +15,7 @@ from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.events import jobs
 from tests.apps.events.models import NOTE, Cafe, Label, Lead, Place, Plain
+from tests.apps.keys import jobs as keys
 
 pytestmark = pytest.mark.django_db
 
@@ -125,6 +126,15 @@ def test_suppress_events_silences_all_or_the_named_handlers():
     assert ([row.name for row in Job.objects.all()], seen) == ([jobs.other.name], [])
     Plain.objects.create()
     assert (Job.objects.count(), len(seen)) == (3, 1)
+
+
+def test_suppress_events_does_not_reach_a_job_that_runs_inside_it(log):
+    keys.plans["writes"] = [Lead.objects.create]
+    keys.plain.enqueue("writes")
+    log.take()
+    with suppress_events():
+        run_jobs()
+    assert log.one().action == "create"
 
 
 def test_suppress_events_decorates_plain_and_async_functions(log):
