@@ -244,7 +244,8 @@ def excuse(row: Row, outcome: Outcome, now: datetime) -> None:
     """Send a job that failed behind a tripped breaker back to its limit, and charge it nothing."""
     row.claim, row.outcome = None, outcome
     row.attempts, row.earlier_attempts = row.attempts - 1, row.earlier_attempts + 1
-    row.was_started = True
+    # One refund marks it as under way, so it cannot expire. More would use up MAX_REFUNDS.
+    row.was_started, row.refunds = True, max(row.refunds, 1)
     row.last_error, row.cause = outcome.error, outcome.cause
     send_on(row, now, now, holds_key=True)
 

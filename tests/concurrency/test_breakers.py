@@ -120,3 +120,14 @@ def test_a_breaker_is_forgotten_a_week_after_its_jobs_have_gone(later):
     Job.objects.all().cancel()
     tasks.prune()
     assert not LimitState.objects.exists()
+
+
+def test_a_job_whose_probe_failed_has_started_and_does_not_expire(later):
+    Job.objects.filter(pk__in=[row.pk for row in trip(3)]).cancel()
+    row = jobs.guarded_expiring.enqueue()
+    later(10)
+    assert start() == [row]
+    end(Job.objects.filter(pk=row.pk), ERROR)
+    later(120)
+    run_jobs()
+    assert states([row]) == ["done"]

@@ -62,6 +62,7 @@ ordered_alone = acting(
 unique_alone = acting("unique_alone", unique=True, key="{key}", limit=Limit("alone", concurrency=1))
 expiring = acting("expiring", ordered=True, key="{key}", expires=60)
 guarded = acting("guarded", limit=Limit("guarded:{key}", breaker=3), backoff=1)
+guarded_expiring = acting("guarded_expiring", limit=guarded.options.limit, expires=60)
 guarded_once = acting("guarded_once", limit=guarded.options.limit, max_attempts=1)
 fair = acting("fair", fair_by="{key}")
 fair_alone = acting("fair_alone", fair_by="{key}", limit=Limit("alone", concurrency=1))
