@@ -81,6 +81,9 @@ class Options:
             return True
         if isinstance(error, (Fail, *self.give_up_on)):
             return False
+        # A TaskGroup wraps what its tasks raise.
+        if isinstance(error, BaseExceptionGroup) and error.split(Fail)[1] is None:
+            return False
         return self.retry_on is None or isinstance(error, self.retry_on)
 
     def delay_after(self, attempt: int) -> float:

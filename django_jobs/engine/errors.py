@@ -57,9 +57,6 @@ def outcome_of(job: RunningJob, error: BaseException, options: Options) -> Outco
         return failed._replace(kind=Kind.INTERRUPTED, delay=1)
     if isinstance(error, Retry):
         return failed._replace(retry_after=error.after)
-    if isinstance(error, BaseExceptionGroup) and error.split(Fail)[1] is None:
-        # A TaskGroup wraps what its tasks raise.
-        return failed._replace(kind=Kind.FATAL)
     return failed if options.retries(error) else failed._replace(kind=Kind.FATAL)
 
 
