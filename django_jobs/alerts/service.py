@@ -16,7 +16,7 @@ from django_jobs.engine.service import Service
 from django_jobs.engine.untraced import untraced
 from django_jobs.models import Alert
 from django_jobs.monitoring import diagnosis
-from django_jobs.utils.text import digest, printable
+from django_jobs.utils.text import digest, one_line, printable
 
 logger = logging.getLogger("django_jobs")
 
@@ -60,7 +60,7 @@ def look_for_problems() -> None:
     outbox.track_episodes(
         {
             digest(f"{problem.kind} {problem.subject}"): Alert(
-                name=problem.subject,
+                name=one_line(problem.subject, 255),
                 cause=problem.kind,
                 error=printable(f"{problem.message}\n{problem.hint}", 1000),
                 created_at=now,

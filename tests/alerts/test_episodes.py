@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs.alerts import AlertService, channels, send_last, send_now, service
 from django_jobs.db import clock
 from django_jobs.models import Alert, Job, Lease, Schedule
+from django_jobs.monitoring.diagnosis import Problem
 from django_jobs.scheduler import declarations
 from django_jobs.store.queues import pause
 from tests.apps.ops.helpers import doomed, make
@@ -113,3 +114,11 @@ def test_a_backend_that_hangs_is_passed_over(transactional_db, monkeypatch):
     release.set()
     send_last(alerter, look=False)
     assert len(calls) >= 2
+
+
+def test_a_problem_with_a_very_long_subject_is_mailed(monkeypatch, mailoutbox):
+    problem = Problem("limit_wait", "site:" + "x" * 300, "A job has waited for its limit.", "")
+    monkeypatch.setattr("django_jobs.monitoring.diagnosis.to_mail", lambda: [problem])
+    look()
+    assert [mail.subject for mail in mailoutbox] == ["[Django] A job has waited for its limit."]
+    assert len(Alert.objects.get().name) <= 255
