@@ -57,6 +57,7 @@ def test_enqueue_takes_a_queue_a_priority_and_a_delay():
         (["list", "--state", "faild"], 'Did you mean "failed"'),
         (["flush", "--state", "queued"], "has not ended"),
         (["flush", "--older-than", "30", "-y"], "like 30d or 30s"),
+        (["flush", "--older-than", "1.5", "-y"], "like 1.5d or 1.5s"),
         (["retry", "all", "--name", "suceed"], 'Did you mean "succeed"'),
         (["pause", "a/b"], "queue's name"),
         (["resume", "defualt"], 'Did you mean "default"'),

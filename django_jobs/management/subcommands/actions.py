@@ -96,8 +96,8 @@ def flush(out: Output, options: Options) -> None:
 
 def _age(text: str) -> float:
     # Whoever types 30 may mean days, and would lose all but the last half minute.
-    if (age := arguments.duration(text)) and text.strip().isdecimal():
-        raise ArgumentTypeError(f"expected a unit, like {int(age)}d or {int(age)}s")
+    if (age := arguments.duration(text)) and text.strip().replace(".", "", 1).isdecimal():
+        raise ArgumentTypeError(f"expected a unit, like {text.strip()}d or {text.strip()}s")
     return age
 
 
