@@ -6,7 +6,7 @@ VENV ?= .venv
 PORT ?= 8000
 # A series such as 5.2. The default is the newest that the Python supports.
 DJANGO ?=
-# For the test runner or the benchmark: make test ARGS="--db sqlite tests/events"
+# For the test runner or the benchmark: make test ARGS="--db postgresql tests/events"
 ARGS ?=
 
 BIN = $(VENV)/bin
@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 help:
 	@echo "make demo          run the example shop: site, admin and worker (PORT=$(PORT))"
-	@echo "make test          run the tests on SQLite and on every database server that is installed"
+	@echo "make test          run the tests on SQLite, or with ARGS='--db postgresql --db mariadb'"
 	@echo "make conformance   run Django's own ORM tests with every model watched"
 	@echo "make libraries     test with cacheops, django-tenants and other libraries"
 	@echo "make test-windows  run the worker's and the commands' tests under Wine (needs micromamba)"

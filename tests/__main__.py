@@ -1,4 +1,4 @@
-"""Run the suite once on each database: python -m tests [--db NAME]... [pytest's arguments]"""
+"""Run the suite on SQLite, or on each --db: python -m tests [--db NAME]... [pytest's arguments]"""
 
 import argparse
 import os
@@ -16,12 +16,12 @@ from tests.support.servers import DATABASES
 PROCESSES = min(2 * (os.cpu_count() or 1), 8)
 
 
-def run_on(database, arguments, *, required):
+def run_on(database, arguments):
     """Return whether all is well, and a few words for the summary."""
     try:
         DATABASES[database]()
     except MissingProgram as error:
-        return not required, f"{'FAILED' if required else 'skipped'}: {error}"
+        return False, f"FAILED: {error}"
     print(f"\nTesting on {database}", flush=True)
     started = time.monotonic()
     options = ["-q", f"--db={database}", f"-n{PROCESSES}", "--dist=worksteal", *arguments]
@@ -35,11 +35,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests", description=__doc__, allow_abbrev=False)
     parser.add_argument("--db", action="append", choices=DATABASES)
     options, arguments = parser.parse_known_args()
-    required = bool(options.db) or in_ci() or "--no-skips" in arguments
-    results = {
-        database: run_on(database, arguments, required=required)
-        for database in options.db or ["sqlite", "postgresql", "mariadb"]
-    }
+    results = {database: run_on(database, arguments) for database in options.db or ["sqlite"]}
     print()
     for database, (_, summary) in results.items():
         print(f"{database:<12}{summary}")
