@@ -1,7 +1,8 @@
 """The PostgreSQL statement that ends a job and claims the one that waited for it.
 
 It changes both rows or neither. The key or place passes straight from one to the other, so any
-snapshot sees it held exactly once, and the statement needs no turn at admission.
+snapshot sees it held exactly once, and the statement needs no turn at admission. It also makes the
+check of `concurrency.starts` itself, which saves the next job two queries.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from django_jobs.db.connection import JOBS
 from django_jobs.db.dialects import dialect
 from django_jobs.db.postgresql import PAUSED
 from django_jobs.models.job import Stage
+from django_jobs.models.timers import Timer
 
 
 class Done(NamedTuple):
@@ -48,13 +50,20 @@ _NEXT = {
             SELECT id FROM {JOBS} WHERE {_AT_LIMIT}
             AND priority_rank = leader.priority_rank AND group_hash > leader.group_hash
             ORDER BY group_hash, id LIMIT 1
+        ) IS NULL AND %s >= (
+            SELECT COUNT(*) FROM {JOBS}
+            WHERE limit_hash = mine.limit_hash AND stage = {Stage.ADMITTED} AND claim IS NOT NULL
+        ) AND (
+            SELECT id FROM {Timer._meta.db_table} WHERE gate_hash = mine.limit_hash
+            AND kind = '{Timer.Kind.HOLD}' AND due_at > %s ORDER BY due_at LIMIT 1
         ) IS NULL""",
     ),
 }
 
 
-def hand_over(what: str, done: Done, marks: Marks) -> list[Any]:
-    """`what` is "key" or "place". Returns the claimed row, or nothing if nothing was changed."""
+def hand_over(done: Done, marks: Marks, places: int = 0) -> list[Any]:
+    """Pass on a key, or one of a limit's `places`. Returns the claimed row, if there is one."""
+    what, checks = ("place", [places, done.finished_at]) if places else ("key", [])
     stage, find_next = _NEXT[what]
     sql = dialect()
     # A job whose `wake_at` is set may be what brings admission to the others that wait.
@@ -74,4 +83,5 @@ def hand_over(what: str, done: Done, marks: Marks) -> list[Any]:
         )
         UPDATE {JOBS} SET {CLAIM}, stage = {Stage.ADMITTED} WHERE id = (SELECT id FROM successor)
         RETURNING {sql.claimed_columns()}"""
-    return prepared.fetch(f"hand_over_{what}", statement, sql.values([*done, *marks]))
+    params = [done.id, done.claim, *checks, done.started_at, done.finished_at, done.result_json]
+    return prepared.fetch(f"hand_over_{what}", statement, sql.values([*params, *marks]))

@@ -33,7 +33,7 @@ class Handover:
 
     def record(self, report: Report) -> bool:
         """Record the outcome and start the next job, or return False having done neither."""
-        if not (what := self._freed_by(report)) or not self._may_take_a_job():
+        if not (self._frees_a_turn(report) and self._may_take_a_job()):
             return False
         offset = clock.monotonic_offset()
         started_at, finished_at = (
@@ -43,25 +43,28 @@ class Handover:
         result = report.outcome.result_json
         done = handover.Done(report.id, report.claim, started_at, finished_at, result)
 
+        limit = registry.options_of(report.name).limit
+        places = (limit and limit.concurrency) or 0
+
         def claim_next(claim: int) -> list[ClaimedJob]:
             marks = Marks(claim, self.screen.worker.pk, clock.now())
-            return list(map(ClaimedJob._make, handover.hand_over(what, done, marks)))
+            return list(map(ClaimedJob._make, handover.hand_over(done, marks, places)))
 
-        return bool(self.screen.claim(claim_next))
+        return bool(self.screen.claim(claim_next, has_room=True))
 
-    def _freed_by(self, report: Report) -> str | None:
+    def _frees_a_turn(self, report: Report) -> bool:
         outcome = report.outcome
         if outcome.kind is not Kind.DONE or outcome.recorded or outcome.has_hook:
-            return None
+            return False
         options = registry.options_of(report.name)
         if not (limit := options.limit):
-            return "key" if options.ordered else None
-        if limit.rate or limit.breaker or options.keyed:
-            return None
+            return options.ordered
+        if limit.rate or limit.breaker or options.keyed or not limit.concurrency:
+            return False
         if time.monotonic() > self._admit_at:
             self._admit_at = time.monotonic() + ADMIT_EVERY
-            return None
-        return "place"
+            return False
+        return True
 
     def _may_take_a_job(self) -> bool:
         # Queued jobs may have a better right to the free thread.

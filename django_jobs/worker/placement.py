@@ -15,12 +15,11 @@ def place(
     claim: int,
     claimed_jobs: Sequence[ClaimedJob],
     costs: list[int],
+    slack: float,
     start_by: int,
 ) -> int:
     """Give out jobs in their order, until one does not fit. Returns how many did."""
-    # A child may take 1.5 times its room, in case these jobs cost more than the estimate that they
-    # were claimed by.
-    placed, rooms = 0, {child: child.room * 3 // 2 for child in children}
+    placed, rooms = 0, {child: child.room * slack for child in children}
     while placed < len(claimed_jobs) and (children := [c for c in children if c.accepts]):
         child = max(children, key=lambda child: (child.free_threads, rooms[child]))
         share = min(-(-len(claimed_jobs) // len(children)), BLOCK, child.quota)

@@ -112,7 +112,8 @@ class Pool:
 
     def _place(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int, spare: bool) -> int:
         children = [] if self.is_draining else self._takers(spare)
-        placed = placement.place(children, claim, jobs, self._prefetch.costs(jobs), start_by)
+        costs, slack = self._prefetch.costs(jobs), self._prefetch.slack(jobs)
+        placed = placement.place(children, claim, jobs, costs, slack, start_by)
         self.held += placed
         return placed
 

@@ -32,7 +32,7 @@ AT_ONCE = BUDGET + 1
 # Two kinds of job cost this many times their duration, so that only a few milliseconds of them wait
 # behind a thread. One with a single attempt fails if its worker dies, whether it had started or
 # not, and one with a limit holds a place from its claim on.
-SPARINGLY = 30
+SPARINGLY = 20
 # The cost of each character of a payload. Too many large jobs would outlast their lease in the
 # pipe.
 PER_CHARACTER = 8
@@ -63,6 +63,13 @@ class Prefetch:
             else cost[job.name] + PER_CHARACTER * len(job.payload)
             for job in claimed_jobs
         ]
+
+    def slack(self, claimed_jobs: Sequence[ClaimedJob]) -> float:
+        """How many times its room a child may take, in case these jobs cost more than estimated.
+
+        Jobs that are prefetched sparingly get no more than the budget, which the manual promises.
+        """
+        return 1.5 if max(map(_weight, {job.name for job in claimed_jobs})) == 1 else 1
 
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""

@@ -41,13 +41,18 @@ class Screen:
     def has_doubts(self) -> bool:
         return bool(self._doubtful)
 
-    def claim(self, take: Callable[[int], list[ClaimedJob]]) -> list[ClaimedJob]:
-        """Call `take` with a new claim's number, and see to the jobs that it returns."""
+    def claim(
+        self, take: Callable[[int], list[ClaimedJob]], has_room: bool = False
+    ) -> list[ClaimedJob]:
+        """Call `take` with a new claim's number, and see to the jobs that it returns.
+
+        With `has_room`, `take` has itself checked that their limits let them start.
+        """
         # If this worker freezes until others have taken the jobs, they must not start here too.
         claim, start_by = claims.new_claim(), self.pool.in_touch_until
         try:
             if jobs := take(claim):
-                self._assign(claim, jobs, start_by)
+                self._assign(claim, jobs, start_by, has_room)
         except BaseException:
             self._doubtful[claim] = float("inf")
             raise
@@ -66,7 +71,9 @@ class Screen:
             else:
                 del self._doubtful[claim]
 
-    def _assign(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int) -> None:
+    def _assign(
+        self, claim: int, jobs: Sequence[ClaimedJob], start_by: int, has_room: bool
+    ) -> None:
         """Give the pool the jobs that may start, and put the others back."""
         # Putting back a member of a failed batch cancels it.
         jobs = self._without(claim, jobs, dict.fromkeys(batches.must_not_start(jobs), UNSTARTED))
@@ -82,7 +89,8 @@ class Screen:
             jobs = self._isolate(claim, jobs)
         if any(map(attrgetter("limit_hash"), jobs)):
             start_by = min(start_by, monotonic_ns() + int(START_WITHIN.total_seconds() * SECOND))
-            jobs = self._without(claim, jobs, dict.fromkeys(starts.without_room(jobs), NO_ROOM))
+            if not has_room:
+                jobs = self._without(claim, jobs, dict.fromkeys(starts.without_room(jobs), NO_ROOM))
         self.pool.assign(claim, jobs, start_by)
 
     def _without(

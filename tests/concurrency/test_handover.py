@@ -13,11 +13,12 @@ from tests.concurrency.support import admit_all, start, states
 pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.usefixtures("ran")]
 
 
-def hand_over(what, row, claim=None):
+def hand_over(what, row, claim=None, places=2):
     """Returns the id of the job that was claimed, if any."""
     now = clock.now()
     done = handover.Done(row.pk, claim or row.claim, now, now, '"%s"')
-    return next((found[1] for found in handover.hand_over(what, done, Marks(7, None, now))), None)
+    claimed = handover.hand_over(done, Marks(7, None, now), places if what == "place" else 0)
+    return next((found[1] for found in claimed), None)
 
 
 def test_a_key_goes_to_the_oldest_job_and_is_held_once():
@@ -51,6 +52,15 @@ def test_nothing_changes_where_admission_has_to_decide(why):
     before = states()
     assert hand_over("key", first, claim=1 if why == "fenced" else None) is None
     assert states() == before
+
+
+def test_no_place_is_passed_on_during_a_hold_or_over_a_lowered_limit(later):
+    rows = [jobs.pair.enqueue() for _ in range(5)]
+    first, second = start()
+    assert hand_over("place", first, places=1) is None
+    assert hand_over("place", first) == rows[2].pk
+    jobs.pair.options.limit.hold(60, key=1)
+    assert hand_over("place", second) is None
 
 
 def test_a_place_that_groups_share_is_left_to_their_rotation():
