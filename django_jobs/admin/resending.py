@@ -10,9 +10,8 @@ from __future__ import annotations
 from django.http import HttpRequest
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 
-from django_jobs.db import clock
 from django_jobs.db.connection import write_transaction
-from django_jobs.drivers.receipts import KEEP
+from django_jobs.drivers import receipts
 from django_jobs.models import Receipt
 from django_jobs.utils.text import digest
 
@@ -24,11 +23,9 @@ def is_resent(request: HttpRequest) -> bool:
     """
     if (key := _key(request)) is None:
         return False
-    old = Receipt.objects.filter(received_at__lt=clock.after(-KEEP)).order_by("received_at")
     with write_transaction():
-        if keys := list(old.values_list("pk", flat=True)[:100]):
-            Receipt.objects.filter(pk__in=keys).delete()
-        return not Receipt.objects.get_or_create({"received_at": clock.now()}, pk=key)[1]
+        receipts.prune_some()
+        return not receipts.store(key)
 
 
 def forget(request: HttpRequest) -> None:

@@ -18,11 +18,20 @@ def check_writable() -> None:
     Receipt.objects.filter(pk="").delete()
 
 
-def enqueue_once(message_id: str, call: Call) -> None:
-    # Each new receipt clears away a few old ones, so they need no maintenance task.
+def prune_some() -> None:
+    """Each new receipt clears away a few old ones, so they need no maintenance task."""
     old = Receipt.objects.filter(received_at__lt=clock.after(-KEEP)).order_by("received_at")
     if hashes := list(old.values_list("pk", flat=True)[:100]):
         Receipt.objects.filter(pk__in=hashes).delete()
+
+
+def store(key: str) -> bool:
+    """Returns False if there already is a receipt with this key."""
+    return Receipt.objects.get_or_create({"received_at": clock.now()}, pk=key)[1]
+
+
+def enqueue_once(message_id: str, call: Call) -> None:
+    prune_some()
     with write_transaction():
-        if Receipt.objects.get_or_create({"received_at": clock.now()}, pk=digest(message_id))[1]:
+        if store(digest(message_id)):
             enqueue.one(enqueue.unattended(call))
