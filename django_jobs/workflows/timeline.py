@@ -50,7 +50,7 @@ def entries(job_id: int) -> list[Entry]:
     return [
         Entry(
             step,
-            step.text if _has_answer(step) else None,
+            step.text if has_answer(step) else None,
             batches.get(step.batch_id),
             _progress(step.text) if step.kind == Step.Kind.EACH else None,
             skipped if place == FIRST else 0,
@@ -100,7 +100,7 @@ def _batches_of(steps: Sequence[Step]) -> dict[int | None, Batch]:
     return {batch.pk: batch for batch in Batch.objects.filter(pk__in=ids)}
 
 
-def _has_answer(step: Step) -> bool:
+def has_answer(step: Step) -> bool:
     return step.state == Step.State.DONE and step.kind in (Step.Kind.STEP, Step.Kind.SIGNAL)
 
 

@@ -16,6 +16,7 @@ from kombu.transport import TRANSPORT_ALIASES
 from django_jobs.api import middleware, registry
 from django_jobs.contrib.celery import SCHEME, TRANSPORT, apps, is_ours, is_requested, migrating
 from django_jobs.engine import hooks
+from django_jobs.utils.project import settings_package
 
 NO_CELERY_WORKER = (
     f'"celery worker" cannot consume from {SCHEME}://. Run "manage.py runworker" instead.'
@@ -58,7 +59,7 @@ def _problems() -> Iterator[checks.CheckMessage]:
 
 def _import_project_app() -> None:
     """Import `proj/celery.py`, as `celery -A proj` would if `proj/__init__.py` does not."""
-    package = os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0]
+    package = settings_package()
     is_package = package and hasattr(import_module(package), "__path__")
     if is_package and find_spec(f"{package}.celery"):
         import_module(f"{package}.celery")

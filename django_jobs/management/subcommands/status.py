@@ -27,6 +27,7 @@ from django_jobs.monitoring.limits import LimitStatus, limits
 from django_jobs.store.outcomes import UNSTORABLE
 from django_jobs.utils.durations import spell
 from django_jobs.utils.text import one_line
+from django_jobs.workflows.timeline import has_answer
 
 LIMITS_SHOWN = 10
 
@@ -208,8 +209,7 @@ def _read(row: object, redactor: JobRedactor, *names: str) -> dict[str, Any]:
 
 
 def _step(redactor: JobRedactor, step: Step) -> dict[str, Any]:
-    has_answer = step.state == Step.State.DONE and step.kind in (Step.Kind.STEP, Step.Kind.SIGNAL)
-    result = _stored(redactor, step.result_json, step.name) if has_answer else None
+    result = _stored(redactor, step.result_json, step.name) if has_answer(step) else None
     facts = {"name": step.name, "result": result}
     if step.kind != Step.Kind.STEP:
         facts |= {"kind": step.kind, "state": step.state}
