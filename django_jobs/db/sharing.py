@@ -26,6 +26,7 @@ from typing import Any
 from django.db import Error
 
 from django_jobs.db import sockets
+from django_jobs.internals import connections
 
 # Seconds after which any of a worker's connections is replaced. This lets a changed address take
 # effect, and frees the memory that a server keeps for each session.
@@ -83,7 +84,7 @@ class SharedConnections:
 
     def adopt(self, db: Any, role: Role) -> None:
         """Make this thread's connection object borrow instead of connecting."""
-        db.connect = partial(self._borrow, db, role, db.connect)
+        connections.replace_connect(db, partial(self._borrow, db, role))
 
     def move(self) -> None:
         """Replace every connection before it is used again."""
@@ -117,17 +118,16 @@ class SharedConnections:
         max_age = min(db.settings_dict["CONN_MAX_AGE"] or MAX_AGE, MAX_AGE)
         if slot.opened_at < max(self._moved_at, time.monotonic() - max_age):
             slot.close()
-        db._close = partial(self._give_back, db, slot)
+        connections.replace_close(db, partial(self._give_back, db, slot))
         db.is_on_loan = self._slots[_USUAL[role][0]] is not slot
         if slot.raw:
-            db.connection, db.autocommit = slot.raw, True
-            db.errors_occurred = db.needs_rollback = db.closed_in_transaction = False
+            connections.attach(db, slot.raw)
             return
         slot.opened_at = time.monotonic()
         try:
             connect()
         except BaseException:
-            slot.raw, db.connection = db.connection, None
+            slot.raw = connections.detach(db)
             slot.close()
             self._refused_at = time.monotonic()
             self._free(slot)
@@ -141,7 +141,7 @@ class SharedConnections:
 
     def _give_back(self, db: Any, slot: _Slot) -> None:
         is_in_transaction = db.in_atomic_block or not db.autocommit
-        if (db.errors_occurred or is_in_transaction) and not _answers(db):
+        if (connections.had_errors(db) or is_in_transaction) and not _answers(db):
             self.move()
         if is_in_transaction or self._is_closed or slot not in self._slots:
             slot.close()

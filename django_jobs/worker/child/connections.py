@@ -17,6 +17,7 @@ from django.db import Error, InterfaceError, OperationalError, connections
 from django_jobs import logs
 from django_jobs.api.current_job import CurrentJob
 from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
+from django_jobs.internals.connections import close_if_unhealthy, was_checked
 from django_jobs.models.base import alias
 from django_jobs.utils.text import one_line
 from django_jobs.worker.child.session import Session
@@ -46,7 +47,7 @@ class Connections:
         if session.db.vendor == "sqlite":
             return True
         try:
-            session.db.close_if_health_check_failed()
+            close_if_unhealthy(session.db)
             session.db.ensure_connection()
         except Error as error:
             self.refusal = one_line(str(error), 300)
@@ -63,14 +64,14 @@ class Connections:
 
         It may wait up to `ANSWER_WITHIN` for the supervisor's heartbeat.
         """
-        session = self._queue
-        causes = [cause for cause in _chain(error) if any(cause is e for e in session.errors)]
+        session, usage = self._queue, self._queue.usage
+        causes = [cause for cause in _chain(error) if any(cause is e for e in usage.errors)]
         if session.db.vendor == "sqlite":
             return any(is_busy(cause) for cause in causes)
         if not (causes := list(filter(_may_be_outage, causes))):
             return False
-        if session.was_refused:
-            self.refusal = one_line(str(session.errors[-1]), 300)
+        if usage.was_refused:
+            self.refusal = one_line(str(usage.errors[-1]), 300)
             return True
         asked_at, shared = monotonic_ns(), self._shared
         self._ask_for_heartbeat()
@@ -88,8 +89,7 @@ class Connections:
         """Prepare for the next job, and say whether this one has used the queue's database."""
         was_used = False
         for name, session in self._sessions.items():
-            # Django sets `health_check_done` at a job's first query.
-            if not (session.db.health_check_done or session.was_set_aside):
+            if not (was_checked(session.db) or session.usage.was_set_aside):
                 continue
             was_used |= name == self._queue_alias
             if session.is_in_transaction():

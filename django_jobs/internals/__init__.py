@@ -1,0 +1,1 @@
+"""What we need of Django's private parts, under names of our own."""
