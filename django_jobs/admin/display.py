@@ -15,9 +15,9 @@ from django.utils.translation import gettext as _
 
 from django_jobs.api import registry, scopes
 from django_jobs.api.access import Viewer
-from django_jobs.api.querysets import has_filters
 from django_jobs.db import clock
 from django_jobs.exceptions import PayloadError
+from django_jobs.internals.querysets import has_filters
 from django_jobs.models import Job
 from django_jobs.models.fields import to_utc
 from django_jobs.models.job import ENDED

@@ -10,9 +10,9 @@ from django.conf import settings
 from django.db.models import Manager, QuerySet
 from django.utils import timezone
 
-from django_jobs.api import querysets
 from django_jobs.api.calls import Call, require_call
 from django_jobs.api.workflows import Chain, PreparedBatch
+from django_jobs.internals import querysets
 from django_jobs.utils.durations import seconds
 
 

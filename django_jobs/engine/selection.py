@@ -13,9 +13,9 @@ from typing import NamedTuple
 from django.db import OperationalError
 from django.db.models import Q, QuerySet
 
-from django_jobs.api import querysets
 from django_jobs.db.connection import CHUNK_ROWS, chunks, current, write_transaction
 from django_jobs.db.errors import is_deadlock
+from django_jobs.internals import querysets
 from django_jobs.models import Job
 from django_jobs.models.job import State, StopRequest
 from django_jobs.store import rows

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_jobs.api import querysets
 from django_jobs.exceptions import Fail
+from django_jobs.internals import querysets
 from django_jobs.utils.query_caches import uncached, uncached_count
 
 CHUNK = 500

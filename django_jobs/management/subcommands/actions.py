@@ -12,11 +12,11 @@ from django.core.management import CommandError
 from django.db.models import Count
 
 from django_jobs.api import registry
-from django_jobs.api.querysets import has_filters
 from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
 from django_jobs.exceptions import PayloadError, UnknownJobError
+from django_jobs.internals.querysets import has_filters
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import filters
 from django_jobs.management.subcommands.output import Options, Output, add, plural
