@@ -98,7 +98,7 @@ def a_million_waiting():
     """The plain drain, before and after a million workflows begin to wait for a signal."""
     from benchmarks.cliffs import ballast
     from benchmarks.queues import ours
-    from django_jobs.models.job import Reason
+    from django_jobs.models.states import Reason
 
     size = _scaled(100_000)
     fill = partial(ours.enqueue_many, "empty", range(size))

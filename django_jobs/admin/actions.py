@@ -20,7 +20,7 @@ from django_jobs.admin.selection import Part
 from django_jobs.db.connection import chunks
 from django_jobs.engine import controls
 from django_jobs.models import Job, State
-from django_jobs.models.job import RETRIABLE, UNFINISHED, WAITS
+from django_jobs.models.states import RETRIABLE, UNFINISHED, WAITS
 from django_jobs.monitoring import waits
 from django_jobs.scheduler.declarations import UnknownScheduleError
 from django_jobs.store import rows

@@ -20,7 +20,7 @@ from django_jobs.exceptions import PayloadError
 from django_jobs.internals.querysets import has_filters
 from django_jobs.models import Job
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.monitoring import waits
 from django_jobs.monitoring.links import record_url
 from django_jobs.serialization.event import Event

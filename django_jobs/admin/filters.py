@@ -23,8 +23,9 @@ from django_jobs.db.connection import current
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Job, State
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import CLAIM_ORDER, ENDED, RETRIABLE
+from django_jobs.models.job import CLAIM_ORDER
 from django_jobs.models.scopes import in_scope
+from django_jobs.models.states import ENDED, RETRIABLE
 
 COLUMNS = {
     "state": "state",

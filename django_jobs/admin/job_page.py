@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django_jobs.admin import actions, display
 from django_jobs.admin.display import JobDisplay
 from django_jobs.models import Batch, Job, Worker
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.monitoring import waits
 
 MOST = 100

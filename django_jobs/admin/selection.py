@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.models import Job
-from django_jobs.models.job import UNFINISHED
+from django_jobs.models.states import UNFINISHED
 
 _SALT = "django_jobs.admin.selection"
 # Waiting jobs pass between these states by themselves, which changes nothing for the operator.

@@ -19,7 +19,7 @@ from django_jobs.admin.filters import clean_id
 from django_jobs.engine import controls
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Job, Signal, Step
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.serialization import codec
 from django_jobs.utils.text import did_you_mean, one_line
 from django_jobs.workflows import timeline, typed

@@ -18,7 +18,7 @@ from django_jobs.db import clock
 from django_jobs.db.connection import current
 from django_jobs.models import Alert, Job, LimitState, Timer
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.store import rows
 from django_jobs.store.outcomes import Kind, Report
 from django_jobs.store.rows import Row

@@ -14,7 +14,7 @@ from django_jobs.api.registry import options_of
 from django_jobs.concurrency import admission, merging
 from django_jobs.concurrency.admission import Pass
 from django_jobs.db.dialects import dialect
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending

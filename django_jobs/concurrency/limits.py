@@ -23,7 +23,7 @@ from django_jobs.db import clock
 from django_jobs.db.base import Line
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job, LimitState, Timer
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.fairness import Rotation
 from django_jobs.store.wakeups import notify_rows

@@ -13,7 +13,7 @@ from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Timer
-from django_jobs.models.job import Reason, Stage
+from django_jobs.models.states import Reason, Stage
 from django_jobs.serialization import payload
 from django_jobs.serialization.event import Event
 from django_jobs.store import rows

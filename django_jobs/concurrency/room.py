@@ -19,7 +19,7 @@ from django_jobs.db.connection import fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Timer
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 
 UNLIMITED = 2**31
 # A rate's period is kept in this many timers, once it has twice as many.

@@ -15,7 +15,7 @@ from django_jobs.db.base import CLAIM, FINISH, Marks
 from django_jobs.db.connection import JOBS
 from django_jobs.db.dialects import dialect
 from django_jobs.db.postgresql import PAUSED
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.models.timers import Timer
 
 

@@ -16,7 +16,8 @@ from django_jobs.engine.results import aget_result as aget_result
 from django_jobs.engine.results import get_result as get_result
 from django_jobs.engine.selection import ANY, STOPPING, Action, Locked
 from django_jobs.models import Batch, Job
-from django_jobs.models.job import ENDED, RETRIABLE, UNFINISHED, JobQuerySet, Stage, StopRequest
+from django_jobs.models.job_queryset import JobQuerySet
+from django_jobs.models.states import ENDED, RETRIABLE, UNFINISHED, Stage, StopRequest
 from django_jobs.store import rows, steps, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import CANCELLED, Ending

@@ -15,7 +15,7 @@ from django_jobs.api.calls import Call
 from django_jobs.concurrency import admission
 from django_jobs.db import clock
 from django_jobs.engine import failures, hooks, on_enqueue
-from django_jobs.models.job import Reason, Stage, StopRequest
+from django_jobs.models.states import Reason, Stage, StopRequest
 from django_jobs.store import rows, tally, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending

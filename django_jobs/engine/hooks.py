@@ -16,7 +16,7 @@ from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.redaction import JobRedactor
 from django_jobs.models import Job
-from django_jobs.models.job import StopRequest
+from django_jobs.models.states import StopRequest
 from django_jobs.serialization import payload
 from django_jobs.store.rows import Row
 from django_jobs.utils.text import one_line

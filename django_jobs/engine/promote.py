@@ -34,7 +34,7 @@ from django_jobs.db.connection import (
 from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize, liveness, workflow_timers
 from django_jobs.models import Job, PausedQueue, Timer
-from django_jobs.models.job import Reason, Stage
+from django_jobs.models.states import Reason, Stage
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending

@@ -23,7 +23,7 @@ from django_jobs.db.connection import short_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize, reporting
 from django_jobs.models import Attempt
-from django_jobs.models.job import ENDED, Stage, StopRequest
+from django_jobs.models.states import ENDED, Stage, StopRequest
 from django_jobs.store import rows, transitions
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row

@@ -15,7 +15,7 @@ from django_jobs.api import current_job, scopes
 from django_jobs.db.connection import JOBS, current
 from django_jobs.exceptions import JobFailed
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.serialization import codec
 from django_jobs.store.steps import SIGNALS
 from django_jobs.utils.durations import seconds, spell

@@ -17,7 +17,7 @@ from django_jobs.db.connection import CHUNK_ROWS, chunks, current, write_transac
 from django_jobs.db.errors import is_deadlock
 from django_jobs.internals import querysets
 from django_jobs.models import Job
-from django_jobs.models.job import State, StopRequest
+from django_jobs.models.states import State, StopRequest
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
 from django_jobs.workflows import chains, children

@@ -30,7 +30,7 @@ from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
 from django_jobs.models import Step
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.steps import Saved
 from django_jobs.utils.text import digest, one_line

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from django_jobs.engine import controls
-from django_jobs.models.job import UNFINISHED, StopRequest
+from django_jobs.models.states import UNFINISHED, StopRequest
 from django_jobs.store import rows
 from django_jobs.workflows import children, signals, waits
 

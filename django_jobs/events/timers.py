@@ -24,7 +24,7 @@ from django_jobs.events import payloads
 from django_jobs.events.handlers import Handler, renamed_keys
 from django_jobs.events.moments import stamp
 from django_jobs.models import Job, Step
-from django_jobs.models.job import UNFINISHED
+from django_jobs.models.states import UNFINISHED
 from django_jobs.serialization import payload
 from django_jobs.serialization.event import Event
 from django_jobs.serialization.record_hashes import record_hash

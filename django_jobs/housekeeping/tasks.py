@@ -20,7 +20,7 @@ from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
 from django_jobs.events import catching_up
 from django_jobs.housekeeping import ended, failure_hashes, pruning, rollup
 from django_jobs.models import Job, LimitState, Schedule, Statistic, Worker
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.scheduler import declarations, maintenance
 
 WORKERS_KEPT_FOR = 3600

@@ -1,10 +1,12 @@
 from django_jobs.models.alerts import Alert, Lease
+from django_jobs.models.attempts import Attempt
 from django_jobs.models.batch import Batch
-from django_jobs.models.job import Attempt, Job, State
+from django_jobs.models.job import Job
 from django_jobs.models.limits import LimitState
 from django_jobs.models.mail import MailChunk
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
+from django_jobs.models.states import State
 from django_jobs.models.statistics import Statistic, Watermark
 from django_jobs.models.timer_scans import TimerRules, TimerScan
 from django_jobs.models.timers import Timer

@@ -9,7 +9,8 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.models.base import QueueModel, QueueQuerySet
 from django_jobs.models.fields import MomentField, SparseIndex
-from django_jobs.models.job import Job, JobQuerySet, controls
+from django_jobs.models.job import Job
+from django_jobs.models.job_queryset import JobQuerySet, controls
 
 
 class BatchQuerySet(QueueQuerySet["Batch"]):

@@ -8,7 +8,6 @@ from __future__ import annotations
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from asgiref.sync import sync_to_async
@@ -18,7 +17,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.api import scopes
 from django_jobs.api.redaction import JobRedactor
 from django_jobs.exceptions import PayloadError
-from django_jobs.models.base import QueueModel, QueueQuerySet
+from django_jobs.models.base import QueueModel
 from django_jobs.models.fields import (
     FailureIndex,
     LooseForeignKey,
@@ -26,119 +25,15 @@ from django_jobs.models.fields import (
     SparseIndex,
     StateIndex,
 )
-from django_jobs.models.scopes import about, in_scope
+from django_jobs.models.job_queryset import JobQuerySet, controls
+from django_jobs.models.states import WAITS, State
 from django_jobs.serialization import codec
 from django_jobs.serialization.payload import decode_or_empty
-
-
-class State(models.TextChoices):
-    SCHEDULED = "scheduled", _("scheduled")
-    BLOCKED = "blocked", _("blocked")
-    QUEUED = "queued", _("queued")
-    RUNNING = "running", _("running")
-    DONE = "done", _("done")
-    FAILED = "failed", _("failed")
-    CANCELLED = "cancelled", _("cancelled")
-
-
-ENDED = frozenset({"done", "failed", "cancelled"})
-UNFINISHED = frozenset(State.values) - ENDED
-RETRIABLE = frozenset({"failed", "cancelled"})
-
-
-class Stage:
-    """Where a job stands with its key and its limit. A key's holder sorts before its waiters."""
-
-    OUTSIDE = 0
-    ADMITTED = 1  # Queued or running. It holds its key, and while it runs, a place in its limit.
-    WAITS_FOR_LIMIT = 2  # It holds its key.
-    BETWEEN_ATTEMPTS = 3  # It holds its key.
-    WAITS_FOR_KEY = 4
-
-
-class Reason:
-    """Why a cancelled job was cancelled, or what a scheduled workflow waits for.
-
-    It means nothing in any other state. Code compares this, and `cause` is for people.
-    """
-
-    NONE = 0
-    ON_REQUEST = 1
-    MERGED = 2
-    CHAIN_STOPPED = 3
-    BATCH_FAILED = 4
-    EXPIRED = 5
-    PARENT_CANCELLED = 6
-    SLEEPS = 20
-    AWAITS_SIGNAL = 21
-    AWAITS_CHILDREN = 22
-
-
-WAITS = frozenset({Reason.SLEEPS, Reason.AWAITS_SIGNAL, Reason.AWAITS_CHILDREN})
-
-
-class StopRequest:
-    """What the worker is to do with a running job once it has stopped it."""
-
-    NONE = 0
-    CANCEL = 1
-    DELETE = 2
-    # It was cancelled, and retried before its worker had stopped it.
-    RESTART = 3
 
 
 class Progress(NamedTuple):
     done: int
     total: int
-
-
-def controls() -> ModuleType:
-    """Imported late, because the engine imports the models."""
-    from django_jobs.engine import controls
-
-    return controls
-
-
-class JobQuerySet(QueueQuerySet["Job"]):
-    def about(self, record: models.Model | type[models.Model], pk: Any = None) -> JobQuerySet:
-        """The jobs whose event or first model argument is this record, for the active tenant."""
-        if isinstance(record, models.Model):
-            pk = record.pk
-        if pk is None:
-            raise ValueError("about() takes a saved record, or a model and a primary key.")
-        return self.filter(about(record, pk))
-
-    def in_scope(self, **values: Any) -> JobQuerySet:
-        """The jobs of a tenant, as in `in_scope(Tenant="acme")`, or else of the active one."""
-        return self.filter(in_scope(values or scopes.current()))
-
-    def retry(self) -> int:
-        """Give the failed and cancelled jobs a fresh set of attempts, and return how many."""
-        return int(controls().retry(self))
-
-    def cancel(self) -> int:
-        """Cancel the jobs that have not ended, stopping those that run, and return how many."""
-        return int(controls().cancel(self))
-
-    def run_now(self) -> int:
-        """Make the scheduled jobs due, which ends a workflow's sleep, and return how many."""
-        return int(controls().run_now(self))
-
-    def signal(self, name: str, data: Any = None) -> int:
-        """Send a signal to the jobs that have not ended, and return how many."""
-        return int(controls().signal(self, name, data))
-
-    async def asignal(self, name: str, data: Any = None) -> int:
-        return await sync_to_async(self.signal)(name, data)
-
-    def delete(self) -> tuple[int, dict[str, int]]:
-        count = int(controls().delete(self))
-        return count, {self.model._meta.label: count} if count else {}
-
-    retry.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
-    run_now.alters_data = delete.alters_data = True  # type: ignore[attr-defined]
-    signal.alters_data = asignal.alters_data = True  # type: ignore[attr-defined]
-    delete.queryset_only = True  # type: ignore[attr-defined]
 
 
 JobManager = models.Manager.from_queryset(JobQuerySet)
@@ -324,24 +219,3 @@ class Job(QueueModel):
         with suppress(Job.DoesNotExist):
             self.refresh_from_db()
         return bool(changed)
-
-
-class Attempt(QueueModel):
-    """An attempt that failed."""
-
-    job = models.ForeignKey(
-        Job, related_name="history", on_delete=models.DO_NOTHING, db_constraint=False
-    )
-    number = models.IntegerField(_("attempt"))
-    worker_name = models.CharField(_("worker"), max_length=255)
-    started_at = MomentField(_("started at"))
-    finished_at = MomentField(_("finished at"))
-    exception_path = models.CharField(max_length=255)
-    error = models.CharField(_("error"), max_length=1000)
-    traceback = models.TextField(_("traceback"))
-
-    class Meta(QueueModel.Meta):
-        ordering = ("id",)
-
-    def __str__(self) -> str:
-        return self.error

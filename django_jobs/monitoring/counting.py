@@ -17,7 +17,8 @@ from django_jobs.db import clock
 from django_jobs.db.base import commas
 from django_jobs.db.connection import JOBS, fetch
 from django_jobs.db.dialects import dialect
-from django_jobs.models.job import CLAIM_ORDER, WAITS, Job, Reason
+from django_jobs.models.job import CLAIM_ORDER, Job
+from django_jobs.models.states import WAITS, Reason
 from django_jobs.store import rows
 
 _IN_ORDER = f"ORDER BY {', '.join(CLAIM_ORDER)}"

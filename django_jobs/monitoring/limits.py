@@ -15,7 +15,8 @@ from django_jobs.db.connection import fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job, LimitState, Timer
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import CLAIM_ORDER, Stage
+from django_jobs.models.job import CLAIM_ORDER
+from django_jobs.models.states import Stage
 from django_jobs.store import rows
 
 # The most jobs of one state that are read to find the busiest limits, and the largest groups.

@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django_jobs.api import registry
 from django_jobs.db import clock
 from django_jobs.models import Job, PausedQueue, State
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.monitoring import counting
 from django_jobs.monitoring.counting import Count, Retries
 from django_jobs.monitoring.workers import WorkerStatus, worker_statuses

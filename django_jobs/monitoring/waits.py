@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_jobs.models import Job, PausedQueue
-from django_jobs.models.job import RETRIABLE, Stage, StopRequest
+from django_jobs.models.states import RETRIABLE, Stage, StopRequest
 from django_jobs.monitoring import limits
 from django_jobs.monitoring.workers import WorkerStatus, worker_statuses
 from django_jobs.workflows import timeline

@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 
 from django_jobs.db import clock
 from django_jobs.models import Job, Schedule
-from django_jobs.models.job import ENDED
 from django_jobs.models.schedules import ScheduleQuerySet
+from django_jobs.models.states import ENDED
 from django_jobs.scheduler import declarations, maintenance, service, storage, stored
 from django_jobs.scheduler.declarations import Declaration, UnknownScheduleError
 from django_jobs.scheduler.storage import LastJob

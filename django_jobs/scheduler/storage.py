@@ -14,8 +14,8 @@ from django.db.models.expressions import RawSQL
 from django_jobs.db.connection import chunks, current
 from django_jobs.models import Job, Schedule
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import ENDED, UNFINISHED
 from django_jobs.models.schedules import ScheduleQuerySet
+from django_jobs.models.states import ENDED, UNFINISHED
 from django_jobs.scheduler import declarations
 
 # The columns that change as a schedule runs. Rows that fall due together mostly agree in them.

@@ -17,8 +17,8 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Attempt, Signal, Step
-from django_jobs.models.job import WAITS, StopRequest
 from django_jobs.models.mail import MailChunk
+from django_jobs.models.states import WAITS, StopRequest
 from django_jobs.store.outcomes import Outcome
 
 # Seconds until a worker comes back for a row that someone else has locked.

@@ -15,7 +15,7 @@ from operator import attrgetter, sub
 
 from django_jobs.db import clock
 from django_jobs.models import Statistic
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.models.statistics import Period
 from django_jobs.store.figures import Figures
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Report

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from django_jobs.api.calls import Call
 from django_jobs.api.options import Options
-from django_jobs.models.job import Reason, Stage, StopRequest
+from django_jobs.models.states import Reason, Stage, StopRequest
 from django_jobs.store import crashes
 from django_jobs.store.failure_hash import failure_hash
 from django_jobs.store.outcomes import DEPLOY_WINDOW, NOT_STARTED, Kind, Outcome

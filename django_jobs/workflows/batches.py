@@ -17,7 +17,7 @@ from django_jobs.db.connection import CHUNK_ROWS, chunks, current, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Batch, Job, Timer
 from django_jobs.models.fields import to_project
-from django_jobs.models.job import ENDED, Reason, Stage
+from django_jobs.models.states import ENDED, Reason, Stage
 from django_jobs.store import rows
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.rows import LOCKED_FOR, Row

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django_jobs.db import clock
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED, RETRIABLE, Reason
+from django_jobs.models.states import ENDED, RETRIABLE, Reason
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending

@@ -18,7 +18,7 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import CHUNK_ROWS, JOBS, chunks, fetch
 from django_jobs.exceptions import Fail
 from django_jobs.models import Batch, Job, Step
-from django_jobs.models.job import Reason, StopRequest
+from django_jobs.models.states import Reason, StopRequest
 from django_jobs.store import rows
 from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending

@@ -11,7 +11,7 @@ from django_jobs.db.connection import JOBS, chunks, run, write_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import PayloadError
 from django_jobs.models import Signal, Step, Timer
-from django_jobs.models.job import ENDED, Reason
+from django_jobs.models.states import ENDED, Reason
 from django_jobs.serialization import codec
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row

@@ -19,7 +19,7 @@ from django_jobs.db.base import commas
 from django_jobs.db.connection import chunks, fetch
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Batch, Signal, Step, Timer
-from django_jobs.models.job import ENDED, WAITS, Reason
+from django_jobs.models.states import ENDED, WAITS, Reason
 from django_jobs.store import rows, transitions
 from django_jobs.store.rows import Row
 from django_jobs.store.steps import STEPS

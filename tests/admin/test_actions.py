@@ -10,7 +10,7 @@ from django_jobs import batch
 from django_jobs.db import clock
 from django_jobs.engine import selection
 from django_jobs.models import Job, PausedQueue, Schedule
-from django_jobs.models.job import Reason
+from django_jobs.models.states import Reason
 from django_jobs.testing import run_jobs
 from tests.admin.support import (
     BATCHES,

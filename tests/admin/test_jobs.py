@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs import batch, chain
 from django_jobs.db import clock
 from django_jobs.models import Job, State
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.store.queues import pause
 from django_jobs.testing import run_jobs
 from tests.admin.support import JOBS, PAGES, listed, page_of, stored

@@ -4,7 +4,7 @@ from django.contrib.auth.models import User
 from django_jobs import enqueue_many, monitoring
 from django_jobs.db import clock
 from django_jobs.models import Alert, Job, State
-from django_jobs.models.job import Stage
+from django_jobs.models.states import Stage
 from django_jobs.store.queues import pause
 from tests.apps.ops.helpers import doomed, make, make_worker
 from tests.apps.ops.jobs import greet, succeed

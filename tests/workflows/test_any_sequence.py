@@ -9,7 +9,7 @@ from django_jobs import batch, chain, enqueue_many
 from django_jobs.db import clock
 from django_jobs.engine import promote
 from django_jobs.models import Batch, Job
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome
 from tests.apps.keys import jobs
 from tests.concurrency.support import ERROR, FATAL, end, start

@@ -29,7 +29,7 @@ from django_jobs.db import clock
 from django_jobs.db.connection import chunks
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.models import Job, Lease
-from django_jobs.models.job import Reason
+from django_jobs.models.states import Reason
 from django_jobs.serialization import payload
 
 # In a job's envelope: the tracer has dealt with its failure.

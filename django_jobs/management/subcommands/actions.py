@@ -20,7 +20,8 @@ from django_jobs.internals.querysets import has_filters
 from django_jobs.management import arguments
 from django_jobs.management.subcommands import filters
 from django_jobs.management.subcommands.output import Options, Output, add, plural
-from django_jobs.models.job import ENDED, RETRIABLE, UNFINISHED, JobQuerySet
+from django_jobs.models.job_queryset import JobQuerySet
+from django_jobs.models.states import ENDED, RETRIABLE, UNFINISHED
 from django_jobs.store import rows
 from django_jobs.utils.durations import LONGEST
 

@@ -12,7 +12,7 @@ from django_jobs.api import registry
 from django_jobs.management import arguments
 from django_jobs.management.subcommands.output import Options
 from django_jobs.models import Job, State
-from django_jobs.models.job import JobQuerySet
+from django_jobs.models.job_queryset import JobQuerySet
 from django_jobs.utils.text import did_you_mean
 
 ALL = "all"

@@ -11,7 +11,7 @@ from django_jobs.engine import controls
 from django_jobs.management.subcommands import filters
 from django_jobs.management.subcommands.output import Options, Output, add
 from django_jobs.models import Job
-from django_jobs.models.job import ENDED
+from django_jobs.models.states import ENDED
 from django_jobs.utils.text import did_you_mean, one_line
 from django_jobs.workflows import typed
 

@@ -21,7 +21,7 @@ from django_jobs.management.subcommands import filters
 from django_jobs.management.subcommands.output import Options, Output, add, plain
 from django_jobs.models import Job, State, Step
 from django_jobs.models.fields import to_utc
-from django_jobs.models.job import JobQuerySet
+from django_jobs.models.job_queryset import JobQuerySet
 from django_jobs.monitoring import counting, waits
 from django_jobs.monitoring.limits import LimitStatus, limits
 from django_jobs.store.outcomes import UNSTORABLE
