@@ -1,4 +1,4 @@
-"""System checks for the settings and the jobs."""
+"""System checks for the settings, the jobs and Django itself."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from django_jobs.api.layout import check_layout
 from django_jobs.drivers.checks import check_drivers
 from django_jobs.events.checks import check_events
 from django_jobs.exceptions import UnknownJobError
+from django_jobs.internals.checks import check_internals
 from django_jobs.scheduler.checks import check_schedules
 from django_jobs.utils.project import globals_of
 
@@ -35,6 +36,7 @@ def check_all(app_configs: Any = None, **kwargs: Any) -> list[checks.CheckMessag
         *check_schedules(),
         *check_events(app_configs, **kwargs),
         *check_layout(),
+        *check_internals(),
     ]
 
 

@@ -6,9 +6,8 @@ The value travels in the job's envelope, and `restore` is a layer around each at
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import ContextVar
 from datetime import datetime, timedelta
 from datetime import timezone as fixed_zone
 from functools import partial
@@ -16,10 +15,10 @@ from typing import Any, Protocol
 
 from django.conf import settings
 from django.utils import timezone, translation
-from django.utils.translation import trans_real
 
 from django_jobs.api.method_checks import check_methods, refuse_near_name
 from django_jobs.api.middleware import Layer
+from django_jobs.internals import activation
 from django_jobs.serialization import codec
 
 
@@ -29,22 +28,10 @@ class Context(Protocol):
     def restore(self, value: Any, /) -> AbstractContextManager[Any]: ...
 
 
-def _probe(module: object) -> Callable[[], object]:
-    """A quick test, which is false if this module's `activate()` has never run in this context.
-
-    Django takes its slowest path when nothing is active. Asking it for the language and the time
-    zone would be two thirds of `prepare()` in the benchmark's bulk enqueue. If its storage is not
-    as we know it, the test is always true.
-    """
-    storage = getattr(getattr(module, "_active", None), "_storage", None)
-    variable = getattr(storage, "_data", None)
-    return partial(variable.get, None) if isinstance(variable, ContextVar) else lambda: True
-
-
 class Language:
     def __init__(self) -> None:
         self.default = settings.LANGUAGE_CODE
-        self.may_be_set = _probe(trans_real)
+        self.may_be_set = activation.language_probe()
 
     def capture(self) -> str | None:
         if not self.may_be_set():
@@ -59,7 +46,7 @@ class Language:
 class TimeZone:
     def __init__(self) -> None:
         self.default = timezone.get_default_timezone()
-        self.may_be_set = _probe(timezone)
+        self.may_be_set = activation.time_zone_probe()
 
     def capture(self) -> str | timedelta | None:
         if not self.may_be_set():

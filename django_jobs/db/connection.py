@@ -11,6 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.db import sqlite  # noqa: F401  # It connects its signal receivers.
 from django_jobs.db.sharing import Role, SharedConnections
+from django_jobs.internals.sqlite import WithWriteLock
 from django_jobs.models.base import alias
 
 T = TypeVar("T")
@@ -41,32 +42,7 @@ def write_transaction(
     """
     db = connections[using or alias()]
     atomic = transaction.atomic(db.alias, savepoint)
-    return _WithWriteLock(db, table, atomic) if db.vendor == "sqlite" else atomic
-
-
-class _WithWriteLock:
-    # Not a generator: `contextmanager` assigns to a passing exception, which a frozen one refuses.
-
-    def __init__(self, db: Any, table: str, atomic: transaction.Atomic) -> None:
-        self.db, self.table, self.atomic = db, table, atomic
-
-    def __enter__(self) -> None:
-        db = self.db
-        if db.get_autocommit():
-            usual, db.transaction_mode = db.transaction_mode, "IMMEDIATE"
-            try:
-                self.atomic.__enter__()
-            finally:
-                db.transaction_mode = usual
-        else:
-            # The write comes before the savepoint. With autocommit off only a write makes the
-            # driver begin, and releasing a savepoint outside a transaction would commit.
-            with db.cursor() as cursor:
-                cursor.execute(f"DELETE FROM {db.ops.quote_name(self.table)} WHERE 0")
-            self.atomic.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self.atomic.__exit__(*exception)
+    return WithWriteLock(db, table, atomic) if db.vendor == "sqlite" else atomic
 
 
 @contextmanager

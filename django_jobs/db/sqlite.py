@@ -18,25 +18,23 @@ A project that sets `transaction_mode` itself gets none of this.
 from __future__ import annotations
 
 import hashlib
-import pickle
 import re
 import sqlite3
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import closing
 from copy import copy
 from datetime import UTC, datetime
-from functools import cache, partial
-from itertools import islice
-from typing import Any, Self
-from weakref import WeakSet, finalize
+from functools import partial
+from typing import Any
+from weakref import WeakSet
 
 from django.db.backends.signals import connection_created
-from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 from django.dispatch import receiver
 
 from django_jobs.api import current_job
+from django_jobs.db.sqlite_cursors import Cursor
 from django_jobs.db.sqlite_requests import request
+from django_jobs.internals import sqlite as backend
 from django_jobs.models.base import alias
 
 # It bounds memory. A transaction that has read so often takes the lock, and notes no more.
@@ -71,7 +69,7 @@ class Session:
     def cursor(self, name: str | None = None) -> Any:
         if self.connection.connection is not self.driver:
             # Django has connected anew, and another receiver of its signal runs before ours.
-            return type(self.connection).create_cursor(self.connection, name)
+            return backend.usual_cursor(self.connection, name)
         cursor = self.driver.cursor(Cursor)
         cursor.session = self
         return cursor
@@ -119,10 +117,7 @@ class Session:
             execute()
 
     def release_cursors(self) -> bool:
-        """Read half-read cursors ahead, and say whether there were any.
-
-        Each holds a snapshot, as under `iterator()`, and with one SQLite does not wait for a lock.
-        """
+        """Read half-read cursors ahead, and say whether there were any."""
         return sum(cursor.read_ahead() for cursor in list(self.cursors)) > 0
 
 
@@ -201,96 +196,30 @@ class Transaction:
         """A hash of the rows that a read gives, with the clock and chance held still."""
         sql = _RANDOM.sub("(0 + 0)", sql).replace("'NOW'", now)
         digest = hashlib.blake2b()
-        with closing(self.driver.cursor(SQLiteCursorWrapper)) as cursor:
+        with closing(self.driver.cursor(backend.PlainCursor)) as cursor:
             for row in cursor.execute(sql, params):
                 digest.update(repr(row).encode())
         return digest.digest()
-
-
-class Cursor(SQLiteCursorWrapper):
-    session: Session
-    # The rows that were read ahead.
-    rest: Iterator[Any]
-
-    def execute(self, query: str, params: Any = None) -> Self:
-        self.session.run(query, params, partial(super().execute, query, params))
-        if self.description:
-            self.session.cursors.add(self)
-        return self
-
-    def executemany(self, query: str, param_list: Any) -> Self:
-        if not self.connection.in_transaction:
-            # Each row commits by itself, so there must be no reason for a second try.
-            self.session.cursors.discard(self)
-            self.session.release_cursors()
-        # A second try needs the parameters again.
-        self.session.run(query, None, partial(super().executemany, query, list(param_list)))
-        return self
-
-    def read_ahead(self) -> bool:
-        """Move the rows that are left into a temporary file, and say whether there were any."""
-        with suppress(sqlite3.ProgrammingError):  # The cursor is closed.
-            if type(self) is Cursor and (rows := self.fetchmany(1000)):
-                file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115
-                finalize(self, file.close)
-                while rows:
-                    pickle.dump(rows, file)
-                    rows, count = self.fetchmany(1000), count + 1
-                file.seek(0)
-                self.rest = (row for _ in range(count) for row in pickle.load(file))
-                self.__class__ = CursorReadAhead
-                return True
-        return False
-
-
-class CursorReadAhead(Cursor):
-    """What a cursor turns into until its next statement, so that all others fetch at full speed."""
-
-    def execute(self, query: str, params: Any = None) -> Self:
-        self.__class__ = Cursor  # type: ignore[assignment]
-        return self.execute(query, params)
-
-    def __next__(self) -> Any:
-        return next(self.rest)
-
-    def fetchone(self) -> Any:
-        return next(self.rest, None)
-
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        return list(islice(self.rest, size or self.arraysize))
-
-    def fetchall(self) -> list[Any]:
-        return list(self.rest)
 
 
 @receiver(connection_created)
 def _share_with_workers(connection: Any, **kwargs: Any) -> None:
     if connection.vendor != "sqlite":
         return
-    # It may be left from before a reconnect.
-    vars(connection.ops).pop("compiler", None)
-    if connection.is_in_memory_db() or connection.transaction_mode or connection.alias != alias():
+    # The watch may be left from before a reconnect.
+    backend.unwatch_locking_reads(connection)
+    is_left_alone = connection.is_in_memory_db() or backend.has_transaction_mode(connection)
+    if is_left_alone or connection.alias != alias():
         return
     connection.django_jobs_session = Session(connection)
-    connection.create_cursor = connection.django_jobs_session.cursor
-    usual = connection.ops.compiler
-    connection.ops.compiler = lambda name: (
-        _locking(usual(name)) if name == "SQLCompiler" else usual(name)
-    )
+    backend.replace_cursors(connection, connection.django_jobs_session.cursor)
+    backend.watch_locking_reads(connection, _ask_for_lock)
 
 
-@cache
-def _locking(compiler: Any) -> type:
-    """A compiler that heeds `select_for_update()`, of which SQLite's SQL shows no trace."""
-
-    def execute_sql(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.query.select_for_update and request.may_write:
-            session = getattr(self.connection, "django_jobs_session", None)
-            if session and session.transaction:
-                session.transaction.wants_lock = True
-        return compiler.execute_sql(self, *args, **kwargs)
-
-    return type(compiler.__name__, (compiler,), {"execute_sql": execute_sql})
+def _ask_for_lock(connection: Any) -> None:
+    session = getattr(connection, "django_jobs_session", None)
+    if request.may_write and session and session.transaction:
+        session.transaction.wants_lock = True
 
 
 def _is_of_queue(sql: str) -> bool:

@@ -16,8 +16,8 @@ from django_jobs.concurrency.admission import Hurry
 from django_jobs.db.connection import current, write_transaction
 from django_jobs.engine import execute, promote, record, reporting
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.engine.workflow import open_blocks
 from django_jobs.exceptions import Fail
+from django_jobs.internals.transactions import commit_callbacks, open_blocks, take_commit_callbacks
 from django_jobs.models import Job
 from django_jobs.models.workers import INLINE
 from django_jobs.signals import ran_inline
@@ -95,14 +95,13 @@ def _run_afresh(job: RunningJob, enclosed: bool) -> Outcome:
     # Inside a test's transaction, a job's database error must not take the test down with it,
     # and its on_commit callbacks would otherwise never run.
     db = current()
-    waiting = len(db.run_on_commit)
+    waiting = len(commit_callbacks(db))
     with write_transaction():
         job.outer_blocks = open_blocks()
         outcome = execute.run(job)
         if db.vendor == "postgresql" and not db.is_usable():
             db.set_rollback(True)
-    while len(db.run_on_commit) > waiting:
-        _, callback, robust = db.run_on_commit.pop(waiting)
+    for callback, robust in take_commit_callbacks(db, waiting):
         try:
             callback()
         except Exception as error:

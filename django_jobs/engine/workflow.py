@@ -20,14 +20,13 @@ from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NoReturn, Protocol
 
-from django.db import connections
-
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import enqueue_many
 from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, write_transaction
 from django_jobs.db.dialects import dialect
 from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
+from django_jobs.internals.transactions import open_blocks
 from django_jobs.models import Step
 from django_jobs.models.fields import to_utc
 from django_jobs.models.states import ENDED
@@ -284,11 +283,6 @@ class Workflow:
                     "workflow that waits for its parent does."
                 )
             yield call
-
-
-def open_blocks() -> dict[str, int]:
-    """How many `atomic()` blocks this thread is inside, for each database."""
-    return {db.alias: len(db.atomic_blocks) for db in connections.all(initialized_only=True)}
 
 
 def _moment(when: When) -> datetime:

@@ -1,10 +1,9 @@
-"""Looking inside a queryset that a user gave us, for which Django has no public API.
-
-It is here and not in `events/orm/`, because the layers below that folder need it.
-"""
+"""Looking inside a queryset, for which Django has no public API."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import F, QuerySet
@@ -20,6 +19,9 @@ from django.db.models.utils import create_namedtuple_class
 from django_jobs.utils.query_caches import uncached
 
 _KEY = "django_jobs_pk"
+
+# The alias that `using()` gave a queryset, if any.
+chosen_alias: Callable[[Any], str | None] = attrgetter("_db")
 
 
 def is_relative(queryset: QuerySet[Any, Any]) -> bool:
@@ -40,6 +42,12 @@ def has_annotations(queryset: QuerySet[Any, Any]) -> bool:
 
 def has_filters(queryset: QuerySet[Any, Any]) -> bool:
     return bool(queryset.query.has_filters())
+
+
+def without_filters(queryset: QuerySet[Any, Any]) -> QuerySet[Any, Any]:
+    unfiltered = queryset.all()
+    unfiltered.query.clear_where()
+    return unfiltered
 
 
 def by_primary_key(queryset: QuerySet[Any, Any]) -> QuerySet[Any, Any]:

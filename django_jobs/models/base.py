@@ -13,6 +13,8 @@ from django.apps import apps
 from django.conf import settings
 from django.db import models, router
 
+from django_jobs.internals.querysets import chosen_alias
+
 M = TypeVar("M", bound=models.Model)
 
 # django-cachalot reads this setting when it is ready, which is after all models have loaded.
@@ -34,7 +36,7 @@ def _job_model() -> type[models.Model]:
 class QueueQuerySet(models.QuerySet[M]):
     @property
     def db(self) -> str:
-        return self._db or alias()  # type: ignore[attr-defined]
+        return chosen_alias(self) or alias()
 
     def _should_cache(self, operation: str) -> bool:
         """django-cacheops asks this before each read."""

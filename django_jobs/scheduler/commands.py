@@ -17,6 +17,7 @@ from django.core.management import BaseCommand, CommandError, get_commands, load
 from django_jobs.api import redaction
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.options import SHAREABLE
+from django_jobs.internals.objects import redirect_output
 from django_jobs.scheduler import console
 from django_jobs.serialization.redactor import MASK
 
@@ -93,5 +94,5 @@ def _execute(command: BaseCommand, argv: Sequence[str], output: console.Output) 
     # The worker ran the system checks when it started.
     options["skip_checks"] = True
     # Set directly, the streams also catch what the command's own threads write to them.
-    command.stdout._out = command.stderr._out = output  # type: ignore[attr-defined]
+    redirect_output(command, output)
     command.execute(*args, **options)

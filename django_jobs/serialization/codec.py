@@ -15,10 +15,11 @@ from functools import partial
 from typing import Any
 
 from django.db import models, router
-from django.utils.functional import LazyObject, Promise, empty
+from django.utils.functional import LazyObject, Promise
 from django.utils.safestring import SafeString
 
 from django_jobs.exceptions import PayloadError
+from django_jobs.internals.objects import evaluate
 from django_jobs.serialization import classes, objects, scalars, subclasses
 from django_jobs.serialization.event import OMITTED, Event
 from django_jobs.serialization.placeholders import Placeholder, StoredObject
@@ -95,7 +96,7 @@ class Packer:
         if isinstance(value, models.Model):
             return self.pack(_refer_to(value), depth)
         if isinstance(value, Promise | LazyObject):
-            return self.pack(_evaluate(value), depth)
+            return self.pack(evaluate(value), depth)
         if kind is SafeString:
             return _tag("safe", self.pack(str.__str__(value), depth))
         if scalars.BUILT_FROM_TEXT.get(kind.__name__) is kind:
@@ -217,15 +218,6 @@ def _refer_to(record: models.Model) -> Reference:
     elif subclasses.base_of(type(pk)) not in (type(pk), None):
         pk = subclasses.as_base(pk)
     return Reference(meta.label_lower, pk, router.db_for_write(meta.model, instance=record))
-
-
-def _evaluate(lazy: Any) -> Any:
-    if isinstance(lazy, LazyObject):
-        if lazy._wrapped is empty:
-            lazy._setup()
-        return lazy._wrapped
-    # What `lazy()` makes need not be text.
-    return lazy._proxy____cast() if hasattr(lazy, "_proxy____cast") else str(lazy)
 
 
 def _read_event(parts: list[Any]) -> Event:

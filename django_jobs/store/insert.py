@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
+from django.conf import settings
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models.base import ModelState
 
 from django_jobs.api.calls import Call
 from django_jobs.db import clock
 from django_jobs.db.base import insert_statement
 from django_jobs.db.connection import chunks
 from django_jobs.db.dialects import dialect
+from django_jobs.internals.objects import as_loaded
 from django_jobs.models import Job
 from django_jobs.models.fields import to_project, to_utc
 from django_jobs.store import transitions
@@ -23,6 +24,7 @@ from django_jobs.store.wakeups import notify
 
 _BLANK = {field.attname: field.get_default() for field in Job._meta.concrete_fields}
 _ALWAYS = ("name", "queue_name", "payload")
+_MOMENTS = ("enqueued_at", "run_after", "wake_at")
 # Left to the table's defaults where they can be, which makes the usual INSERT a short one.
 _OPTIONAL = (
     *("priority_rank", "record_hash", "event_action", "key_hash", "limit_hash", "group_hash"),
@@ -36,15 +38,10 @@ def insert_one(call: Call, db: BaseDatabaseWrapper) -> Job:
     """Store a job and return it. The caller notifies the driver."""
     row = _row(call)
     row["id"] = dialect(db).insert_one(db, row)
-
+    if not settings.USE_TZ:
+        row |= {name: to_project(row[name]) for name in _MOMENTS if row.get(name)}
     # Job(...) would add a tenth to the benchmark's "Enqueue one".
-    job = Job.__new__(Job)
-    job.__dict__ = _BLANK | row
-    job.enqueued_at, job.run_after = to_project(job.enqueued_at), to_project(job.run_after)
-    job.wake_at = job.wake_at and to_project(job.wake_at)
-    job._state = ModelState()
-    job._state.adding, job._state.db = False, db.alias
-    return job
+    return as_loaded(Job, _BLANK | row, db.alias)
 
 
 def insert_each(calls: Sequence[Call], db: BaseDatabaseWrapper, then: str = "") -> None:

@@ -34,6 +34,5 @@ class Pages:
 
     def read_again(self, key: Any) -> list[tuple[Any, Any]]:
         """A row that was read before, even if it no longer matches, unless it has been deleted."""
-        unfiltered = self._queryset.all()
-        unfiltered.query.clear_where()
+        unfiltered = querysets.without_filters(self._queryset)
         return querysets.first_with_keys(unfiltered.filter(pk=key), 1)

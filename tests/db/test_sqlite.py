@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from django_jobs import job
 from django_jobs.api import current_job
-from django_jobs.db import sqlite, sqlite_requests
+from django_jobs.db import sqlite, sqlite_cursors, sqlite_requests
 from django_jobs.models import Job, Worker
 from tests.apps.events.models import Label, Lead, Owner
 
@@ -202,7 +202,7 @@ def test_a_project_that_chose_its_mode_keeps_it(monkeypatch):
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "transaction_mode", "IMMEDIATE")
     connection.close()
     with transaction.atomic(), connection.cursor() as cursor:
-        assert is_write_locked() and not isinstance(cursor.cursor, sqlite.Cursor)
+        assert is_write_locked() and not isinstance(cursor.cursor, sqlite_cursors.Cursor)
 
 
 def test_an_earlier_receiver_can_use_a_new_connection(monkeypatch):

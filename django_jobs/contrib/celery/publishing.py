@@ -20,6 +20,7 @@ from django_jobs.contrib.celery import endings, migrating, running
 from django_jobs.contrib.celery.definitions import CeleryDefinition
 from django_jobs.contrib.celery.messages import ENTRY, Message, task_hash
 from django_jobs.db.connection import current, drop_if_broken, write_transaction
+from django_jobs.internals.transactions import commit_callbacks
 from django_jobs.serialization import payload
 
 
@@ -105,7 +106,7 @@ def guard_waits() -> None:
 def _guarded(wait: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(wait)
     def guarded(result: Any, *args: Any, **kwargs: Any) -> Any:
-        callbacks = (callback for _, callback, _ in current().run_on_commit)
+        callbacks = commit_callbacks(current())
         ids = {callback.task_id for callback in callbacks if isinstance(callback, _Uncommitted)}
         would_wait = ids and not getattr(result, "ignored", False)
         # In a test, run_jobs() may have run the task inside this very transaction.

@@ -1,4 +1,4 @@
-"""Capturing a write. Every patch to Django's private ORM is in this folder.
+"""Capturing a write. Beside `internals/`, this is the only folder that uses private Django.
 
 Django has no signal for bulk writes, and sends post_save after its own commit. So once a model is
 watched, `patches` wraps the few methods that every ORM write passes through. A write that no

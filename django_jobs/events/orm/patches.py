@@ -1,9 +1,8 @@
-"""The one place where Django is patched, and the check that it is a Django we know."""
+"""Wrapping the ORM's write methods, and the check that they are as we know them."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from django_jobs.events.handlers import Handler
 from django_jobs.events.orm import bulk, delete, save
 from django_jobs.events.orm.intercepted import Intercepted
 from django_jobs.events.suppression import listening, unwatched
+from django_jobs.internals.checks import HINT, parameters_of
 
 
 def _of_instance(instance: Model) -> tuple[Handler, ...]:
@@ -136,26 +136,21 @@ def _wrap(patch: Patch) -> Callable[..., Any]:
 
 def _parameters(patch: Patch) -> list[str]:
     """The names of the method's parameters in this Django."""
-    found = list(inspect.signature(getattr(patch.owner, patch.name)).parameters.values())[1:]
-    # Another library has wrapped it, and hides the signature behind *args or **kwargs.
-    is_hidden = any(p.kind is p.VAR_POSITIONAL for p in found)
-    names = [p.name for p in found if p.kind is not p.VAR_KEYWORD]
-    return patch.parameters.replace(",", "").split() if is_hidden else names
+    return parameters_of(getattr(patch.owner, patch.name), patch.parameters)
 
 
 def check_django(**kwargs: Any) -> list[checks.CheckMessage]:
     found: list[checks.CheckMessage] = []
     version = f"Django {django.get_version()}"
-    hint = "Upgrade django_jobs, or use a Django that it supports."
     for patch in PATCHES:
         method = f"{patch.owner.__name__}.{patch.name}"
         if not hasattr(patch.owner, patch.name):
             message = f"{version} has no {method}(), so no model event can fire."
-            found.append(checks.Error(message, hint, id="django_jobs.E120"))
+            found.append(checks.Error(message, HINT, id="django_jobs.E120"))
         elif (parameters := ", ".join(_parameters(patch))) != patch.parameters:
             message = (
                 f"In {version}, or a library that patches it, {method}() takes ({parameters}), "
                 f"and django_jobs knows it as ({patch.parameters}). Model events may be wrong."
             )
-            found.append(checks.Warning(message, hint, id="django_jobs.W120"))
+            found.append(checks.Warning(message, HINT, id="django_jobs.W120"))
     return found

@@ -22,6 +22,7 @@ from django_jobs.internals.connections import (
     discard_session,
     expiry,
     has_own_close,
+    query_log,
     roll_back_driver,
     was_checked,
 )
@@ -69,7 +70,7 @@ class Session:
     def tidy(self) -> None:
         """Prepare for the next job, after one that used the connection and left no transaction."""
         db, usage = self.db, self.usage
-        db.queries_log.clear()
+        query_log(db).clear()
         try:
             if db.connection is not None and not self._reset():
                 db.close()
