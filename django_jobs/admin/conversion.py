@@ -20,6 +20,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext
 
+from django_jobs.api.access import Viewer
 from django_jobs.utils.query_caches import uncached
 
 _FIELD_FOR: dict[type, type[forms.Field]] = {
@@ -57,28 +58,28 @@ def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     return None
 
 
-def convert(typed: Any, hint: Any, user: Any) -> Any:
-    """Raises ValidationError. `user` may name only records of models that they may view."""
+def convert(typed: Any, hint: Any, viewer: Viewer) -> Any:
+    """Raises ValidationError. `viewer` may name only records of models that they may view."""
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind in (typing.Union, types.UnionType):
-        return _either(typed, parts, user)
+        return _either(typed, parts, viewer)
     if kind is typing.Literal:
         return _choice(typed, [(value, value) for value in parts])
     if not isinstance(kind, type):
         return typed
     if kind in _COLLECTION_FOR:
-        return _collection(typed, kind, parts, user)
+        return _collection(typed, kind, parts, viewer)
     if kind in (dict, abc.Mapping):
         if not isinstance(typed, dict):
             raise ValidationError(gettext('Enter names and values, like {"size": 5}.'))
         keys, values = parts if len(parts) == 2 else (None, None)
-        return {convert(k, keys, user): convert(v, values, user) for k, v in typed.items()}
-    return typed if type(typed) is kind else _single(typed, kind, user)
+        return {convert(k, keys, viewer): convert(v, values, viewer) for k, v in typed.items()}
+    return typed if type(typed) is kind else _single(typed, kind, viewer)
 
 
-def _single(typed: Any, kind: type, user: Any) -> Any:
+def _single(typed: Any, kind: type, viewer: Viewer) -> Any:
     if issubclass(kind, models.Model):
-        return _record(typed, kind, user)
+        return _record(typed, kind, viewer)
     if issubclass(kind, Enum):
         by_value = [member for member in kind if member.value == typed]
         return by_value[0] if by_value else _choice(typed, list(kind.__members__.items()))
@@ -91,7 +92,7 @@ def _single(typed: Any, kind: type, user: Any) -> Any:
     return typed
 
 
-def _either(typed: Any, hints: tuple[Any, ...], user: Any) -> Any:
+def _either(typed: Any, hints: tuple[Any, ...], viewer: Viewer) -> Any:
     """The value as it is if that fits, or else as the first type that takes it."""
     if type(typed) in hints:
         return typed
@@ -99,7 +100,7 @@ def _either(typed: Any, hints: tuple[Any, ...], user: Any) -> Any:
     for hint in hints:
         if hint is not types.NoneType:
             try:
-                return convert(typed, hint, user)
+                return convert(typed, hint, viewer)
             except ValidationError as error:
                 errors.append(error)
     raise errors[0]
@@ -115,21 +116,20 @@ def _choice(typed: Any, choices: list[tuple[Any, Any]]) -> Any:
     raise ValidationError(gettext("Choose one of %s.") % names)
 
 
-def _collection(typed: Any, kind: type, hints: tuple[Any, ...], user: Any) -> Any:
+def _collection(typed: Any, kind: type, hints: tuple[Any, ...], viewer: Viewer) -> Any:
     if not isinstance(typed, list | tuple):
         raise ValidationError(gettext("Enter a list, like [1, 2]."))
     if kind is not tuple or not hints or ... in hints:
         hints = (hints[:1] or (None,)) * len(typed)
     if len(hints) != len(typed):
         raise ValidationError(gettext("Enter a list of %d values.") % len(hints))
-    return _COLLECTION_FOR[kind](convert(*pair, user) for pair in zip(typed, hints, strict=True))
+    return _COLLECTION_FOR[kind](convert(*pair, viewer) for pair in zip(typed, hints, strict=True))
 
 
-def _record(pk: Any, model: type[models.Model], user: Any) -> models.Model:
+def _record(pk: Any, model: type[models.Model], viewer: Viewer) -> models.Model:
     meta = model._meta
     values = {"model": meta.verbose_name, "id": pk}
-    codenames = [f"{meta.app_label}.{right}_{meta.model_name}" for right in ("view", "change")]
-    if not any(map(user.has_perm, codenames)):
+    if not viewer.may_view(meta.label_lower):
         raise ValidationError(gettext("You may not view any %(model)s.") % values)
     with suppress(ValidationError, TypeError, ValueError, OverflowError):
         # As text, since Django would take both 1.5 and true for the id 1.

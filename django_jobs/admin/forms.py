@@ -20,6 +20,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import conversion
 from django_jobs.api import registry
+from django_jobs.api.access import Viewer
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.models import Schedule
@@ -39,7 +40,7 @@ _STRAIGHT_QUOTES = str.maketrans("“”„", '"""')
 class JobCallForm(forms.Form):
     """Once it is valid, `call` is the job with its arguments, ready to enqueue.
 
-    `user` may name only records of models that they may view. `stored` is a job's name and its
+    `viewer` may name only records of models that they may view. `stored` is a job's name and its
     arguments by name, to start from. They are shown masked, and each one that is left as shown
     keeps its stored value.
     """
@@ -56,12 +57,12 @@ class JobCallForm(forms.Form):
     def __init__(
         self,
         *args: Any,
-        user: Any,
+        viewer: Viewer,
         stored: tuple[str, Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.user = user
+        self.viewer = viewer
         self.jobs = offered_jobs()
         self.stored_job, self.stored = stored or ("", {})
         redactor = Redactor()
@@ -130,7 +131,7 @@ class JobCallForm(forms.Form):
         if not hint and typed is not None:
             hint = _hint_from(self.stored.get(name))
         try:
-            return conversion.convert(typed, hint, self.user)
+            return conversion.convert(typed, hint, self.viewer)
         except ValidationError as error:
             raise ValueError(f'"{name}": {" ".join(error.messages)}') from None
 
@@ -155,15 +156,15 @@ class ScheduleForm(TimesForm, JobCallForm):
     )
     field_order = ("name", "job", "arguments", "when", "timezone", "catch_up", "overlap")
 
-    def __init__(self, *args: Any, user: Any, row: Schedule | None = None) -> None:
+    def __init__(self, *args: Any, viewer: Viewer, row: Schedule | None = None) -> None:
         self.row = row
         if row is None:
-            super().__init__(*args, user=user)
+            super().__init__(*args, viewer=viewer)
             return
         initial = {"when": write_when(row), "timezone": row.timezone}
         initial |= {"catch_up": row.catch_up, "overlap": row.overlap}
         job = (row.job_name, stored.named_arguments(row))
-        super().__init__(*args, user=user, stored=job, initial=initial)
+        super().__init__(*args, viewer=viewer, stored=job, initial=initial)
         del self.fields["name"]
 
     def clean_name(self) -> str:

@@ -112,7 +112,9 @@ class JobAdmin(PageAdmin):
 
     def _enqueue(self, request: HttpRequest) -> HttpResponse:
         data = request.POST if request.method == "POST" else None
-        form = EnqueueForm(data, user=request.user, initial={"job": request.GET.get("name")})
+        form = EnqueueForm(
+            data, viewer=self.viewer(request), initial={"job": request.GET.get("name")}
+        )
         if not (job := form.is_valid() and form.enqueue()):
             return self.render(request, "enqueue.html", title=_("Enqueue a job"), form=form)
         text = _("Enqueued %s.") % job

@@ -110,10 +110,10 @@ class ScheduleAdmin(PageAdmin):
             # The form's script asks for the next times as they are typed.
             context = _next_times(TimesForm(request.GET))
             return self.render(request, "schedule_times.html", **context)
-        return self._form_page(request, ScheduleForm(user=request.user, row=row))
+        return self._form_page(request, ScheduleForm(viewer=self.viewer(request), row=row))
 
     def _save(self, request: HttpRequest, row: Schedule | None) -> HttpResponse:
-        form = ScheduleForm(request.POST, user=request.user, row=row)
+        form = ScheduleForm(request.POST, viewer=self.viewer(request), row=row)
         if "preview" in request.POST or not form.is_valid():
             return self._form_page(request, form)
         try:

@@ -3,12 +3,14 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.utils import translation
 from playwright.sync_api import expect
 
 from django_jobs import schedule
 from django_jobs.admin.forms import JobCallForm
+from django_jobs.api.access import Viewer
 from django_jobs.models import Job, Schedule
 from django_jobs.scheduler import controls
 from django_jobs.scheduler.forms import TimesForm, write_when
@@ -22,6 +24,13 @@ from tests.scheduler.test_stored import copies, hourly
 
 ADD, CHANGE, DELETE = (SCHEDULES + end for end in ("add/", "report/change/", "report/delete/"))
 WEEKLY = {"name": "report", "job": report.name, "when": "Monday at 8am", "timezone": "asia/tokyo"}
+
+
+@pytest.fixture
+def viewer(rf, admin_user):
+    request = rf.get("/")
+    request.user = admin_user
+    return Viewer(request, admin.site)
 
 
 def as_shown(client, url):
@@ -98,8 +107,8 @@ def test_a_range_of_days_may_pass_the_end_of_the_week(db, typed, days):
         (league_table, '{"prizes": {"first": "a car"}}', "Enter a number"),
     ],
 )
-def test_arguments_are_checked_against_the_signature(admin_user, job, arguments, says):
-    form = JobCallForm({"job": job.name, "arguments": arguments}, user=admin_user)
+def test_arguments_are_checked_against_the_signature(viewer, job, arguments, says):
+    form = JobCallForm({"job": job.name, "arguments": arguments}, viewer=viewer)
     assert says in form.errors["arguments"][0]
 
 
@@ -112,19 +121,33 @@ def test_arguments_take_their_annotated_types_for_those_who_may_view_them(staff)
 
 
 @pytest.mark.once
-def test_values_inside_lists_and_dicts_take_their_types_too(admin_user):
+@pytest.mark.parametrize(("is_allowed", "rights"), [(False, ["view_team"]), (True, [])])
+def test_a_model_admin_says_who_may_name_a_record(staff, monkeypatch, is_allowed, rights):  # noqa: F811
+    class TeamAdmin(admin.ModelAdmin):
+        def has_view_permission(self, request, obj=None):
+            return is_allowed
+
+    monkeypatch.setitem(admin.site._registry, Team, TeamAdmin(Team, admin.site))
+    data = WEEKLY | {"job": team_report.name, "arguments": f"[{Team.objects.create().pk}]"}
+    page = staff("add_schedule", *rights).post(ADD, data).text
+    assert ("You may not view any team" not in page) is is_allowed
+    assert Schedule.objects.stored().exists() is is_allowed
+
+
+@pytest.mark.once
+def test_values_inside_lists_and_dicts_take_their_types_too(viewer):
     team = Team.objects.create()
     typed = json.dumps([[team.pk], " Month", {"first": "9.50"}, 1])
-    form = JobCallForm({"job": league_table.name, "arguments": typed}, user=admin_user)
+    form = JobCallForm({"job": league_table.name, "arguments": typed}, viewer=viewer)
     assert form.is_valid(), form.errors
     assert form.call.enqueue().args == [[team], "month", {"first": Decimal("9.50")}, 1]
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("typed", ["true", "1.5"])
-def test_only_its_id_names_a_record(admin_user, typed):
+def test_only_its_id_names_a_record(viewer, typed):
     Team.objects.create(pk=1)
-    form = JobCallForm({"job": team_report.name, "arguments": typed}, user=admin_user)
+    form = JobCallForm({"job": team_report.name, "arguments": typed}, viewer=viewer)
     assert "no team" in form.errors["arguments"][0]
 
 
