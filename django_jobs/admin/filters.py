@@ -10,7 +10,7 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import BadRequest, ValidationError
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from django_jobs import monitoring
@@ -40,8 +40,6 @@ COLUMNS = {
     "record": "record_hash",
 }
 INDEXED = {"batch", "chain", "record", "limit"}
-# `+ 0` keeps the planner from walking the primary key past millions of newer jobs to reach a few.
-NEWEST_FIRST = (F("pk") + 0).desc()
 
 
 class IdField(forms.IntegerField):
@@ -166,7 +164,7 @@ class Filters(forms.Form):
         if "limit" in self.given:
             return [jobs.order_by("stage", *CLAIM_ORDER)]
         if self.given.keys() & INDEXED or state in RETRIABLE:
-            return [jobs.order_by(NEWEST_FIRST)]
+            return [jobs.order_by(search.NEWEST_FIRST)]
         if state == "done":
             return [jobs.exclude(finished_at=None).order_by("-finished_at", "-pk")]
         if state == "scheduled":

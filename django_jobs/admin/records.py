@@ -9,7 +9,7 @@ from django.template.response import TemplateResponse
 
 from django_jobs.admin import display
 from django_jobs.admin.base import may
-from django_jobs.admin.filters import NEWEST_FIRST
+from django_jobs.admin.search import NEWEST_FIRST
 from django_jobs.api import scopes
 from django_jobs.api.access import Viewer
 from django_jobs.models import Job

@@ -17,6 +17,8 @@ BLOCK = 1000
 WIDEST_WINDOW = 64 * BLOCK
 # How many of the candidates are decoded between two looks at the clock.
 DECODED = 200
+# `+ 0` keeps the planner from walking the primary key past millions of newer jobs to reach a few.
+NEWEST_FIRST = (F("pk") + 0).desc()
 
 
 def first(
@@ -47,7 +49,7 @@ def _indexed(jobs: QuerySet[Job], query: Query, most: int) -> tuple[list[int], b
     """The matches that an index leads to, and whether the query means only those."""
     if (condition := query.by_index()) is None:
         return [], False
-    newest = jobs.filter(condition).order_by((F("pk") + 0).desc())
+    newest = jobs.filter(condition).order_by(NEWEST_FIRST)
     ids = _matching(list(newest.values_list("pk", flat=True)[:most]), query)
     return ids, query.is_only_an_id or bool(ids and query.job_id)
 

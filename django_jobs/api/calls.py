@@ -69,3 +69,11 @@ def require_call(value: object, where: str) -> Call:
             f"{where} takes calls, such as my_job.prepare(...), not {type(value).__name__}."
         )
     return value
+
+
+def require_runnable(value: object, where: str) -> Call:
+    """A call that will not be stored as failed, for where other jobs would wait for it."""
+    call = require_call(value, where)
+    if call.refusal:
+        raise ValueError(f"{where} cannot take this call of {call.name}. {call.refusal[1]}")
+    return call

@@ -57,6 +57,11 @@ class Settings:
         return bool(self.middleware) or len(self.contexts) > len(BUILT_IN)
 
     @cached_property
+    def own_contexts(self) -> dict[str, Context]:
+        """The project's, without the language and the time zone."""
+        return {name: each for name, each in self.contexts.items() if name not in BUILT_IN}
+
+    @cached_property
     def scoped_contexts(self) -> dict[str, Context]:
         return {n: each for n, each in self.contexts.items() if getattr(each, "scoped", False)}
 

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import Manager, QuerySet
 from django.utils import timezone
 
-from django_jobs.api.calls import Call, require_call
+from django_jobs.api.calls import Call, require_runnable
 from django_jobs.api.workflows import Chain, PreparedBatch
 from django_jobs.internals import querysets
 from django_jobs.utils.durations import seconds
@@ -51,10 +51,7 @@ def clean_when(value: object, what: str) -> datetime | float:
 def clean_call(call: object, where: str) -> Call:
     if isinstance(call, Chain | PreparedBatch):
         raise TypeError(f"{where} takes no chain or batch. Call a job that does its steps.")
-    call = require_call(call, where)
-    if call.refusal:
-        raise ValueError(f"{where} cannot take this call of {call.name}. {call.refusal[1]}")
-    return call
+    return require_runnable(call, where)
 
 
 def clean_calls(calls: object) -> Iterator[Call]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 
-from django_jobs.api.calls import Call, engine, require_call
+from django_jobs.api.calls import Call, engine, require_runnable
 from django_jobs.utils.text import one_line
 
 if TYPE_CHECKING:
@@ -104,7 +104,4 @@ def _several(given: Any) -> Iterable[Any]:
 def _member(value: object, where: str) -> Call:
     if isinstance(value, PreparedBatch):
         raise TypeError(f"{where} cannot hold a batch. Enqueue the batch from one of its jobs.")
-    call = require_call(value, where)
-    if call.refusal:
-        raise ValueError(f"{where} cannot take this call of {call.name}. {call.refusal[1]}")
-    return call
+    return require_runnable(value, where)

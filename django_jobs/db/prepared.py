@@ -25,15 +25,20 @@ def fetch(name: str, sql: str, params: Sequence[Any] = ()) -> list[Any]:
     if spent is None:
         return connection.fetch(sql, params)
     if spent.get(name, LIFE) >= LIFE:
-        numbers = tuple(f"${number + 1}" for number in range(len(params)))
-        forget = f"DEALLOCATE {name}; " if name in spent else ""
-        connection.run(f"{forget}PREPARE {name} AS {sql % numbers}")
+        connection.run(preparation(name, sql, len(params), exists=name in spent))
         spent[name] = 0
     began = time.monotonic()
     arguments = f"({', '.join(['%s'] * len(params))})" if params else ""
     rows = connection.fetch(f"EXECUTE {name}{arguments}", params)
     spent[name] += time.monotonic() - began
     return rows
+
+
+def preparation(name: str, sql: str, count: int, exists: bool) -> str:
+    """The SQL that prepares a statement with `count` parameters, anew if it `exists`."""
+    numbers = tuple(f"${number + 1}" for number in range(count))
+    forget = f"DEALLOCATE {name}; " if exists else ""
+    return f"{forget}PREPARE {name} AS {sql % numbers}"
 
 
 def _spent_by_name(db: Any) -> dict[str, float] | None:

@@ -19,8 +19,8 @@ from django.db import Error
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-from django_jobs.db import connection
-from django_jobs.db.prepared import LIFE
+from django_jobs.db import connection, sessions
+from django_jobs.db.prepared import LIFE, preparation
 from django_jobs.utils.text import digest
 
 # How often a session sends a statement before preparing it is likely to pay.
@@ -85,18 +85,11 @@ def _prepared(cursor: Any, sql: str, count: int) -> _Statement | None:
         return None
     if not statement.name or statement.seconds >= LIFE:
         name = f"django_jobs_{digest(sql)}"
-        # A pooler gives its clients process ids of its own making.
-        cursor.execute(
-            "SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE name = %s)"
-            " WHERE pg_backend_pid() = %s",
-            [name, db.connection.info.backend_pid],
-        )
-        if not (found := cursor.fetchone()):
+        exists = "EXISTS (SELECT FROM pg_prepared_statements WHERE name = %s)"
+        if not (found := sessions.select_if_direct(cursor, exists, [name])):
             statement.is_behind_pooler = True
             return None
-        forget = f"DEALLOCATE {name}; " if found[0] else ""
-        numbers = tuple(f"${number + 1}" for number in range(count))
-        cursor.execute(f"{forget}PREPARE {name} AS {sql % numbers}")
+        cursor.execute(preparation(name, sql, count, exists=found[0]))
         statement.name, statement.seconds = name, 0
     return statement
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
@@ -34,6 +34,16 @@ def is_direct(db: Any) -> bool:
     return db.connection in _direct
 
 
+def select_if_direct(cursor: Any, columns: str, params: Sequence[Any] = ()) -> Any:
+    """One row from PostgreSQL. Behind a pooler it is None, and the columns are not evaluated.
+
+    A pooler shows in the process id that it gives its clients, which is of its own making.
+    """
+    pid = cursor.db.connection.info.backend_pid
+    cursor.execute(f"SELECT {columns} WHERE pg_backend_pid() = %s", [*params, pid])
+    return cursor.fetchone()
+
+
 def unsupported(db: Any) -> str:
     """Why no worker can run on this server as it is set up, or an empty string."""
     if db.vendor != "mysql":
@@ -58,7 +68,6 @@ def _set_up(**kwargs: Any) -> None:
     if db.vendor == "mysql":
         connection.run(f"SET SESSION wait_timeout = {connection.IDLE_TIMEOUT}")
     elif db.vendor == "postgresql":
-        # A pooler gives its clients process ids of its own making.
-        query = "SELECT set_config('idle_session_timeout', '0', false) WHERE pg_backend_pid() = %s"
-        if connection.fetch(query, [db.connection.info.backend_pid]):
-            _direct.add(db.connection)
+        with db.cursor() as cursor:
+            if select_if_direct(cursor, "set_config('idle_session_timeout', '0', false)"):
+                _direct.add(db.connection)

@@ -132,14 +132,13 @@ def _retry(locked: Locked) -> int:
     rows.save(stopping, "stop_request")
     batches.set_cancelled({row.batch_id for row in jobs if row.batch_id and row.is_current}, False)
     batches.count([(row.batch_id, row.state) for row in revived if row.is_current], step=-1)
-    now, subjects = clock.now(), set()
+    now = clock.now()
     for row in revived:
         transitions.revive(row, now)
-        if row.stage:
-            # One job's `wake_at` brings admission to the rest. Many would hold up other keys.
-            if (subject := row.key_hash or row.limit_hash) in subjects:
-                transitions.wake_at(row, None)
-            subjects.add(subject)
+    stages, moments = [row.stage for row in revived], [row.wake_at for row in revived]
+    moments = transitions.one_wake_for_each_line(revived, stages, moments)
+    for row, moment in zip(revived, moments, strict=True):
+        transitions.wake_at(row, moment)
     rows.save(revived, *transitions.OUTCOME)
     steps.clear_progress([row.id for row in revived])
     children.reopen(revived)

@@ -192,8 +192,7 @@ def _has_table(table: str, using: str) -> bool:
 def _enter(stack: ExitStack, scope: scopes.Scope) -> bool:
     """Returns False for a tenant that is gone."""
     try:
-        for layer in contexts.layers(scopes.scoped_contexts(), contexts.loaded(scope)):
-            stack.enter_context(layer())
+        stack.enter_context(contexts.restore(scopes.scoped_contexts(), contexts.loaded(scope)))
     except Exception as error:
         if is_outage(error):
             raise

@@ -7,7 +7,7 @@ run, because a schedule outlives many deploys.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -150,11 +150,8 @@ def named_arguments(row: Schedule) -> dict[str, Any]:
 @contextmanager
 def contexts_of(row: Schedule) -> Iterator[None]:
     """The project's own contexts, such as the tenant, in which the row's records can be read."""
-    active = {n: each for n, each in conf.get().contexts.items() if n not in contexts.BUILT_IN}
     captured = contexts.loaded(payload.decode_or_empty(row.payload or "")[2].get("context", {}))
-    with ExitStack() as stack:
-        for layer in contexts.layers(active, captured):
-            stack.enter_context(layer())
+    with contexts.restore(conf.get().own_contexts, captured):
         yield
 
 

@@ -109,15 +109,10 @@ def _columns(calls: list[Call]) -> dict[str, Sequence[Any]]:
     if not waits and all(call.run_after is None for call in calls):
         return columns | {"run_after": [now] * count, "state": ["queued"] * count}
 
-    starts, subjects = [], set()
-    for call in calls:
-        run_after, state, stage, wake_at = _start(call, now)
-        if stage:
-            # One job's `wake_at` brings admission to all that wait for its key or limit.
-            subject = call.key_hash or call.limit_hash
-            wake_at = None if subject in subjects else wake_at
-            subjects.add(subject)
-        starts.append((run_after, state, stage, wake_at))
-    return columns | dict(
-        zip(("run_after", *transitions.POSITION), zip(*starts, strict=True), strict=True)
-    )
+    run_after, state, stage, wake_at = zip(*[_start(call, now) for call in calls], strict=True)
+    return columns | {
+        "run_after": run_after,
+        "state": state,
+        "stage": stage,
+        "wake_at": transitions.one_wake_for_each_line(calls, stage, wake_at),
+    }

@@ -10,6 +10,7 @@ attempts. `apply` refunds it if the job never started, or was stopped through no
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -131,6 +132,22 @@ def admit(row: Row) -> None:
 def wake_at(row: Row, moment: datetime | None) -> None:
     """Say when promotion must next look at a waiting job, or with None, that it need not."""
     _move(row, row.state, row.stage, moment)
+
+
+def one_wake_for_each_line(
+    jobs: Iterable[Row | Call], stages: Iterable[int], moments: Iterable[datetime | None]
+) -> list[datetime | None]:
+    """The `wake_at` of jobs that arrive together, kept only by the first for each key or limit.
+
+    That one brings admission to all that wait with it. Many would hold up other keys and limits.
+    """
+    kept, lines = [], set()
+    for job, stage, moment in zip(jobs, stages, moments, strict=True):
+        line = job.key_hash or job.limit_hash
+        kept.append(None if stage and line in lines else moment)
+        if stage:
+            lines.add(line)
+    return kept
 
 
 def finish(row: Row) -> None:
