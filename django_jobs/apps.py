@@ -18,7 +18,7 @@ class JobsConfig(AppConfig):
         from django_jobs.housekeeping import tasks
         from django_jobs.store import wakeups
 
-        wakeups.listener = drivers.notify
+        wakeups.register(drivers.notify)
         post_migrate.connect(rekeying.after_migrate, self)
         events.install()
         scheduler.install()

@@ -10,8 +10,15 @@ from django_jobs.engine import reporting
 from django_jobs.models import Alert
 from django_jobs.store.rows import Row
 
-# Each is given the jobs that have failed for good, in the transaction that ends them.
-listeners: list[Callable[[Sequence[Row]], None]] = []
+Listener = Callable[[Sequence[Row]], None]
+
+_listeners: list[Listener] = []
+
+
+def register(listener: Listener) -> None:
+    """Have it called with the jobs that have failed for good, in the transaction that ends them."""
+    if listener not in _listeners:
+        _listeners.append(listener)
 
 
 def alert(failed: Sequence[Row]) -> None:
@@ -29,6 +36,6 @@ def alert(failed: Sequence[Row]) -> None:
         )
         for row in failed
     )
-    for listener in listeners:
+    for listener in _listeners:
         listener(failed)
     reporting.after_commit(failed)

@@ -15,7 +15,7 @@ from django_jobs.engine.running_job import RunningJob
 # Runs inside the job's contexts, and returns the positional arguments to call the job with.
 Guard = Callable[[RunningJob, list[Any]], list[Any]]
 
-by_entry: dict[str, Guard] = {}
+_by_entry: dict[str, Guard] = {}
 
 
 class Obsolete(BaseException):
@@ -26,8 +26,12 @@ class Obsolete(BaseException):
         self.cause = cause
 
 
+def register(entry: str, guard: Guard) -> None:
+    _by_entry[entry] = guard
+
+
 def apply(job: RunningJob, args: list[Any]) -> list[Any]:
     for entry in job.envelope:
-        if guard := by_entry.get(entry):
+        if guard := _by_entry.get(entry):
             args = guard(job, args)
     return args

@@ -42,7 +42,7 @@ _LOADED_AT = time.time()
 
 
 def install() -> None:
-    start_guards.by_entry[timers.ENTRY] = timer_guard.refresh
+    start_guards.register(timers.ENTRY, timer_guard.refresh)
     post_migrate.connect(_note_first_declarations, apps.get_app_config("django_jobs"))
 
 

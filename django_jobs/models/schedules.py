@@ -27,11 +27,19 @@ else:
 
 
 class Operations(NamedTuple):
-    """The scheduler's functions behind this model's methods. It supplies them at start-up."""
+    """The scheduler's functions behind this model's methods. It stands above the models."""
 
     set: Callable[..., Schedule]
     pause: Callable[[str], bool]
     resume: Callable[[str], bool]
+
+
+_operations: Operations
+
+
+def register(operations: Operations) -> None:
+    global _operations
+    _operations = operations
 
 
 class NameField(CharField):
@@ -71,7 +79,7 @@ class ScheduleQuerySet(QueueQuerySet["Schedule"]):
     ) -> Schedule:
         """Create or replace a stored schedule. A bad value raises ValidationError."""
         times = {"cron": cron, "daily_at": daily_at, "every": every, "timezone": timezone}
-        return Schedule.operations.set(name, job, times, catch_up, overlap)
+        return _operations.set(name, job, times, catch_up, overlap)
 
     async def aset(self, name: str, job: Any, **options: Any) -> Schedule:
         return await sync_to_async(self.set)(name, job, **options)
@@ -118,7 +126,6 @@ class Schedule(QueueModel):
     # How many due times have been skipped since the last run.
     skipped = models.IntegerField(_("skipped"), default=0)
 
-    operations: ClassVar[Operations]
     objects: ClassVar[ScheduleManager[Schedule]] = ScheduleManager()
 
     class Meta(QueueModel.Meta):
@@ -143,13 +150,13 @@ class Schedule(QueueModel):
 
     def pause(self) -> bool:
         """Returns False if it was paused already."""
-        changed = self.operations.pause(self.name)
+        changed = _operations.pause(self.name)
         self.refresh_from_db()
         return changed
 
     def resume(self) -> bool:
         """What fell due during the pause does not run. Returns False if it was not paused."""
-        changed = self.operations.resume(self.name)
+        changed = _operations.resume(self.name)
         self.refresh_from_db()
         return changed
 

@@ -5,10 +5,9 @@ def install() -> None:
     """Give the models and the engine, which cannot import this package, their parts of it."""
     # These need our tables, and users import this package before Django has loaded those.
     from django_jobs.engine import failures, start_guards
-    from django_jobs.models.schedules import Operations, Schedule
+    from django_jobs.models import schedules
     from django_jobs.scheduler import controls, runs, stored
 
-    Schedule.operations = Operations(stored.store, controls.pause, controls.resume)
-    start_guards.by_entry["scheduled_for"] = runs.cancel_if_misplaced
-    if runs.pause_orphans not in failures.listeners:
-        failures.listeners.append(runs.pause_orphans)
+    schedules.register(schedules.Operations(stored.store, controls.pause, controls.resume))
+    start_guards.register("scheduled_for", runs.cancel_if_misplaced)
+    failures.register(runs.pause_orphans)

@@ -1,4 +1,8 @@
-"""Telling a queue's driver, after the commit, that there is something new."""
+"""Telling a queue's driver, after the commit, that there is something new.
+
+The drivers stand above the store, so the app's `ready()` registers them here. A notification only
+saves time: a job that is stored without one is found at a worker's next poll.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,24 @@ from django_jobs.db.connection import current
 from django_jobs.store import floors
 from django_jobs.store.rows import Row
 
-# The drivers stand above the store, so the app's `ready()` puts theirs here.
-listener: Callable[[str, int], None] = lambda queue_name, count: None  # noqa: E731
+Listener = Callable[[str, int], None]
+
+_listeners: list[Listener] = []
+
+
+def register(listener: Listener) -> None:
+    """Have it called with a queue's name and a count, after each commit that `notify` was in."""
+    if listener not in _listeners:
+        _listeners.append(listener)
 
 
 def notify(counts: Mapping[str, int], db: BaseDatabaseWrapper | None = None) -> None:
     """`counts` says how many jobs became queued in each queue. With 0, a job only needs waking."""
 
     def send() -> None:
-        for queue_name, count in counts.items():
-            listener(queue_name, count)
+        for listener in _listeners:
+            for queue_name, count in counts.items():
+                listener(queue_name, count)
 
     db = db or current()
     if db.in_atomic_block:

@@ -27,7 +27,7 @@ WAYS = {
 
 def test_a_job_and_its_message_wait_for_the_commit(transactional_db, monkeypatch):
     told = []
-    monkeypatch.setattr(wakeups, "listener", lambda *message: told.append(message))
+    monkeypatch.setattr(wakeups, "_listeners", [lambda *message: told.append(message)])
     for way, send in WAYS.items():
         with transaction.atomic():
             send()
