@@ -14,17 +14,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache, partial
-from itertools import chain, islice
+from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from django_jobs.api.calls import Call
-from django_jobs.api.definitions import enqueue_many
 from django_jobs.db import clock
-from django_jobs.db.connection import CHUNK_ROWS, write_transaction
+from django_jobs.db.connection import write_transaction
 from django_jobs.db.dialects import dialect
+from django_jobs.engine.gathering import enqueue_children
 from django_jobs.exceptions import Fail, JobFailed, Suspended, WaitTimeoutError
 from django_jobs.internals.transactions import open_blocks
 from django_jobs.models import Step
@@ -32,8 +30,8 @@ from django_jobs.models.fields import to_utc
 from django_jobs.models.states import ENDED
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.steps import Saved
-from django_jobs.utils.text import digest, one_line
-from django_jobs.workflows import batches, children, results, signals
+from django_jobs.utils.text import digest
+from django_jobs.workflows import children, results, signals
 from django_jobs.workflows.journal import Journal, lose
 
 Kind, State = Step.Kind, Step.State
@@ -255,34 +253,11 @@ class Workflow:
 
     def _enqueue(self, key: str, kind: str, name: str, calls: Iterable[Call]) -> Saved:
         """The children and the step commit together, so the children are enqueued once."""
-        title = one_line(f"{self.claimed.name} #{self.claimed.id}: {name}", 255)
         with write_transaction():
-            rest = self._checked(calls)
-            # The first few tell most batches their total, which saves writing it afterwards.
-            first = list(islice(rest, CHUNK_ROWS // 10))
-            batch = batches.create(title, True, {}, parent_id=self.claimed.id, total=len(first))
-            total = enqueue_many(replace(call, batch_id=batch.pk) for call in chain(first, rest))
-            if not 0 < total == batch.total:
-                batch.total = total
-                batches.save(batch)
-            summary = json.dumps({"total": total, "failed": []})
-            state = State.WAITING if total else State.OPEN
+            batch = enqueue_children(self.claimed, name, calls)
+            summary = json.dumps({"total": batch.total, "failed": []})
+            state = State.WAITING if batch.total else State.OPEN
             return self.journal.add(key, kind, name, state, batch_id=batch.pk, result_json=summary)
-
-    def _checked(self, calls: Iterable[Call]) -> Iterator[Call]:
-        held = cache(partial(children.keys_above, self.claimed.id))
-        for count, call in enumerate(calls, 1):
-            if count > children.MAX_CHILDREN:
-                raise Fail(
-                    f"gather() takes at most {children.MAX_CHILDREN:,} calls. "
-                    "Give each child a share of the work."
-                )
-            if call.key_hash and call.key_hash in held():
-                raise Fail(
-                    f"This call of {call.name} could never start: its parent has its key, or a "
-                    "workflow that waits for its parent does."
-                )
-            yield call
 
 
 def _moment(when: When) -> datetime:
