@@ -27,7 +27,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 MAX_HOPS = 25
 
-# The handlers whose writes led to the code that is running now.
+# The handlers whose writes led to the code that is running now. A job's envelope carries it on, and
+# one that is longer than MAX_HOPS is refused as a loop.
 trail: ContextVar[tuple[str, ...]] = ContextVar("django_jobs.trail", default=())
 # For each open `suppress_events` block, the functions that it silences. An empty list silences all
 # of them. None, from `unwatched`, also keeps timers from following their dates.

@@ -1,4 +1,10 @@
-"""Thinning out the jobs that wait for one key: `unique` merges them and `once_per` drops them."""
+"""Thinning out the jobs that wait for one key: `unique` merges them and `once_per` drops them.
+
+An enqueue only inserts, so every repeat is stored as a job, and admission thins them out before it
+hands the key on. In a merge the oldest job keeps its place and takes the newest one's arguments,
+and the others are cancelled with a link to it. A job that is under way, or is part of a chain or a
+batch, is never merged.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The background thread that workers and schedulers are made of."""
+"""The background thread that workers and schedulers are made of.
+
+A service does its work in short steps, and sleeps between them until it is woken or its time has
+come. No error ends it: it drops its connections, waits a moment and takes the next step. So a step
+must be safe to repeat. `stalled_for` says for how long none has succeeded.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Declarations, checked and resolved into the handlers that a write to a model may fire."""
+"""Declarations, checked and resolved into the handlers that a write to a model may fire.
+
+Models can share rows, through proxies and inheritance, so a write to one model may fire the
+handlers of another. Every write asks for them, so the answers are cached until something is
+declared.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Running maintenance tasks. They are no jobs, so they need no slot and no queue."""
+"""Running maintenance tasks. They are no jobs, so they need no slot and no queue.
+
+Each task has a row among the schedules. Whichever process moves that row's due time on runs the
+task, for a few seconds. A task with more to do makes itself due again, so it holds up no other.
+"""
 
 from __future__ import annotations
 

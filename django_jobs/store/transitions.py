@@ -1,8 +1,8 @@
-"""The state machine. Every assignment of a job's `state`, `stage` and `wake_at` is in this file.
+"""The state machine. Every change to a `Row`'s `state`, `stage` and `wake_at` is in this file.
 
 The functions change a locked `Row` in memory, and the caller saves it. Three moves are too hot for
-that and are made in SQL: the claim, the end of a job that is done, and a signal's `MAKE_DUE`. A
-test holds those statements, and the diagram in docs/architecture.md, to `MOVES`.
+that and are made in SQL: `CLAIM` and `FINISH` in `db/base.py`, and a signal's `MAKE_DUE`. A test
+holds those statements, and the diagram in docs/architecture.md, to `MOVES`.
 
 An attempt is charged at the claim, so a job that kills its whole machine still runs out of
 attempts. `apply` refunds it if the job never started, or was stopped through no fault of its own.

@@ -1,4 +1,9 @@
-"""Events from bulk_create(), bulk_update() and update()."""
+"""Events from bulk_create(), bulk_update() and update().
+
+An update locks and reads the rows that it will change, a page at a time, and keeps them in a spool
+so that memory stays bounded. After Django's statement it reads them again. bulk_update() comes down
+to update(), and bulk_create() is seen at each of its INSERT statements.
+"""
 
 from __future__ import annotations
 

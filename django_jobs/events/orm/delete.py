@@ -1,4 +1,10 @@
-"""Events from delete(): the rows that go, and those that SET_NULL and its kin change."""
+"""Events from delete(): the rows that go, and those that SET_NULL and its kin change.
+
+Django's collector deletes a record and its cascade with several statements. `delete` puts one
+`Deletion` around them all, and the wrapper of each statement reports its rows to that. A record may
+be updated by one statement and removed by a later one, so such updates are held back, and it fires
+one event.
+"""
 
 from __future__ import annotations
 
