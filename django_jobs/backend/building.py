@@ -24,9 +24,10 @@ finishing: ContextVar[TaskResult[..., Any] | None] = ContextVar("finishing", def
 
 
 def as_enqueued(task: Task[..., Any], envelope: dict[str, Any]) -> Task[..., Any]:
-    # TASKS may have changed since.
-    with suppress(KeyError, InvalidTask, InvalidTaskBackend):
-        return task.using(**envelope["task"])
+    if "task" in envelope:
+        # TASKS may have changed since.
+        with suppress(InvalidTask, InvalidTaskBackend):
+            return task.using(**envelope["task"])
     return task
 
 

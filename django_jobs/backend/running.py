@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import socket
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
@@ -47,6 +47,11 @@ def _leave_errors_to_us(record: logging.LogRecord) -> bool:
 logging.getLogger("django.tasks").addFilter(_leave_errors_to_us)
 
 
+@cache
+def _supervisor_name() -> str:
+    return f"{socket.gethostname()}:{os.getppid()}"
+
+
 class Run:
     def __init__(self, definition: TaskDefinition) -> None:
         self.definition, self.function = definition, definition.task.func
@@ -76,7 +81,7 @@ class Run:
         enqueued_at = to_project(clock.read(claimed.enqueued_at))
         self.result = ready(task, claimed.id, enqueued_at, args, kwargs)
         history = list(Attempt.objects.filter(job=claimed.id)) if job.attempt > 1 else []
-        worker = INLINE if type(job) is RunningJob else f"{socket.gethostname()}:{os.getppid()}"
+        worker = INLINE if type(job) is RunningJob else _supervisor_name()
         add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
         update(self.result, status=TaskResultStatus.RUNNING)
         task_started.send_robust(self.sender, task_result=self.result)

@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from dataclasses import field, make_dataclass
+from types import ModuleType
 from typing import Any, cast
 
 from django.tasks import Task
@@ -40,14 +41,10 @@ class TaskDefinition(JobDefinition[..., Any]):
             given["priority"] = int(task.priority)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            from django_jobs.backend.running import Run
-
-            return Run(self).call(args, kwargs)
+            return _running().Run(self).call(args, kwargs)
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
-            from django_jobs.backend.running import Run
-
-            return await Run(self).acall(args, kwargs)
+            return await _running().Run(self).acall(args, kwargs)
 
         if inspect.isgeneratorfunction(task.func) or inspect.isasyncgenfunction(task.func):
             raise TypeError(f"{task.module_path}: calling a generator runs none of its code.")
@@ -76,6 +73,14 @@ def define(task: Task[..., Any]) -> TaskDefinition:
         return TaskDefinition(cast("Task[..., Any]", declared) if is_variant else task)
     except (TypeError, ValueError) as error:
         raise InvalidTask(error) from None
+
+
+@functools.cache
+def _running() -> ModuleType:
+    """Imported late, because tasks are defined before any model can be imported."""
+    from django_jobs.backend import running
+
+    return running
 
 
 def _options_of(task: Task[..., Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic_ns
 from typing import Any
 
@@ -28,6 +28,8 @@ _STATEFUL = {
 }
 # See `db/repeated.py`. These stay from job to job, and change nothing for any other statement.
 _OUR_PREPARED = tuple(f"{verb} django_jobs_" for verb in ("PREPARE", "EXECUTE", "DEALLOCATE"))
+# Jobs send the same statements again and again, so the verdicts on short ones are kept.
+_SHORT = 5000
 _FRAMEWORK = ("django.db.", "django_jobs.")
 _ORM = ("django.db.models.sql.compiler", "django.db.backends.", "django_jobs.")
 
@@ -76,8 +78,10 @@ class Usage:
         self._close_if_old()
 
     def _note_statement(self, execute: Callable[..., Any], sql: Any, *details: Any) -> Any:
-        if not self.may_have_state and _may_change_session(sql, self.db.vendor):
-            self.may_have_state = True
+        if not self.may_have_state:
+            is_short = type(sql) is str and len(sql) < _SHORT
+            judge = _remembered if is_short else _may_change_session
+            self.may_have_state = judge(sql, self.db.vendor)
         return execute(sql, *details)
 
     def _note_direct_use(self) -> None:
@@ -125,3 +129,6 @@ def _may_change_session(sql: object, vendor: str) -> bool:
     text = sql.lower().rstrip("; \n")
     # Our own statements set things only for their transaction.
     return any(word in text for word in _STATEFUL.get(vendor, ())) and "django_jobs_" not in text
+
+
+_remembered = lru_cache(500)(_may_change_session)

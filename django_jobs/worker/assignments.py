@@ -20,7 +20,7 @@ from django_jobs.engine.liveness import START_LEASE, STOP_PATIENCE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
-from django_jobs.worker.prefetch import BUDGET, LOW
+from django_jobs.worker.prefetch import BUDGET, LOW, Prefetch
 from django_jobs.worker.process import Process
 from django_jobs.worker.shared_memory import BLOCK, SECOND
 
@@ -55,10 +55,10 @@ class Running(NamedTuple):
 
 class Assignments:
     def __init__(
-        self, process: Process, threads: int, max_jobs: int | None, is_spare: bool
+        self, process: Process, prefetch: Prefetch, threads: int, max_jobs: int | None, is_spare: bool
     ) -> None:
         self.process, self.shared = process, process.shared
-        self.threads = threads
+        self._prefetch, self.threads = prefetch, threads
         # How many more jobs it may start before it is replaced.
         self.jobs_left = max_jobs or sys.maxsize
         # A spare child has one thread, and runs only the jobs that must run alone.
@@ -240,10 +240,10 @@ class Assignments:
             else:
                 still_open.append(index)
                 if started[index]:
-                    self.running.append(
-                        Running(first + index, claim, claimed_jobs[index], started[index])
-                    )
-                    self.load += max(min(now - started[index], BUDGET) - dispatch.costs[index], 0)
+                    job = Running(first + index, claim, claimed_jobs[index], started[index])
+                    self.running.append(job)
+                    cost, elapsed = dispatch.costs[index], now - job.started
+                    self.load += self._prefetch.while_running(job.claimed.name, cost, elapsed) - cost
         dispatch.open = still_open
         self.jobs_left -= were_open - len(still_open) - unstarted
         self.open += len(still_open)

@@ -9,7 +9,9 @@ from __future__ import annotations
 import json
 import multiprocessing
 import os
+import pickle
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -28,6 +30,8 @@ CHILD = "DJANGO_JOBS_CHILD"
 SUCCESSOR = "DJANGO_JOBS_SUCCESSOR"
 # The first message from a process, once it has loaded the project.
 READY = "ready"
+# The bytes that `multiprocessing` sends ahead of each message.
+_HEADER = 4
 
 
 class Subprocess:
@@ -48,7 +52,6 @@ class Subprocess:
         """
         self.is_ready = False
         self._on_message = on_message
-        self._outgoing: SimpleQueue[Any] = SimpleQueue()
         self._held: deque[bytes] = deque(maxlen=200)
 
         their_inbox, outbox = multiprocessing.Pipe(duplex=False)
@@ -62,14 +65,14 @@ class Subprocess:
         self._readers = [_in_thread(self._read, inbox)]
         if self.popen.stderr:
             self._readers.append(_in_thread(self._relay, self.popen.stderr))
-        _in_thread(self._write, outbox)
+        self._outbox = _Outbox(outbox)
 
     @property
     def errors(self) -> str:
         return b"".join(self._held.copy()).decode(errors="replace").strip()
 
     def send(self, *message: object) -> None:
-        self._outgoing.put(message)
+        self._outbox.put(pickle.dumps(message))
 
     def is_alive(self) -> bool:
         return self.popen.poll() is None
@@ -84,7 +87,7 @@ class Subprocess:
         for reader in self._readers:
             # Something that it started may still hold the pipe open.
             reader.join(1)
-        self._outgoing.put(None)
+        self._outbox.close()
         self._lifeline.close()
         if code >= 0:
             return f"exited with code {code}"
@@ -99,11 +102,6 @@ class Subprocess:
                 self.is_ready = True
                 self._on_message(message)
 
-    def _write(self, outbox: Any) -> None:
-        with suppress(OSError), outbox:
-            while message := self._outgoing.get():
-                outbox.send(message)
-
     def _relay(self, errors: IO[bytes]) -> None:
         with errors:
             while line := errors.readline(4096):
@@ -111,6 +109,46 @@ class Subprocess:
                 while self.is_ready and self._held:
                     with suppress(OSError):
                         os.write(2, self._held.popleft())
+
+
+class _Outbox:
+    """Writes messages to a pipe in their order, and never makes the caller wait."""
+
+    def __init__(self, pipe: Any) -> None:
+        self._pipe = pipe
+        self._waiting: SimpleQueue[bytes] = SimpleQueue()
+        self._unwritten = 0
+        self._lock = threading.Lock()
+        _in_thread(self._write, pipe)
+
+    def put(self, message: bytes) -> None:
+        """Going through the thread would cost the benchmark's start delay a tenth."""
+        with self._lock, suppress(OSError):
+            if not self._unwritten and self._has_room(message):
+                self._pipe.send_bytes(message)
+            else:
+                self._unwritten += 1
+                self._waiting.put(message)
+
+    def close(self) -> None:
+        with self._lock:
+            self._unwritten += 1
+            self._waiting.put(b"")
+
+    def _has_room(self, message: bytes) -> bool:
+        """A pipe that is ready for writing takes PIPE_BUF bytes without blocking."""
+        if sys.platform == "win32" or _HEADER + len(message) > select.PIPE_BUF:
+            return False
+        poll = select.poll()
+        poll.register(self._pipe, select.POLLOUT)
+        return bool(poll.poll(0))
+
+    def _write(self, pipe: Any) -> None:
+        with suppress(OSError), pipe:
+            while message := self._waiting.get():
+                pipe.send_bytes(message)
+                with self._lock:
+                    self._unwritten -= 1
 
 
 class Parent:

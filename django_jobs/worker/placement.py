@@ -25,7 +25,7 @@ def place(
         share = min(-(-len(claimed_jobs) // len(children)), BLOCK, child.quota)
         free, end = child.free_threads, placed
         for cost in costs[placed : placed + share]:
-            if end - placed >= free and (rooms[child] <= 0 or cost == AT_ONCE):
+            if end - placed >= free and (cost > rooms[child] or cost == AT_ONCE):
                 break
             rooms[child] -= cost
             end += 1

@@ -71,7 +71,7 @@ class Pool:
                 return 0
             count = sum(child.free_threads for child in children)
             if count or not all(child.ample_for for child in children):
-                count = max(count, self._prefetch.fitting(sum(child.room for child in children)))
+                count = max(count, self._prefetch.fitting(child.room for child in children))
             count = min(count, sum(child.quota for child in children))
             if self.plan.max_jobs:
                 return max(min(count, self.plan.max_jobs - self.attempted - assigned), 0)
@@ -287,7 +287,9 @@ class Pool:
 
     def _start(self, threads: int, is_spare: bool) -> None:
         if process := self.starter.start(threads):
-            child = Assignments(process, threads, self.plan.max_jobs_per_child, is_spare)
+            child = Assignments(
+                process, self._prefetch, threads, self.plan.max_jobs_per_child, is_spare
+            )
             self.children = [*self.children, child]
             self._tell_children()
 

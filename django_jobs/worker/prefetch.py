@@ -29,10 +29,12 @@ FLOOR = BUDGET // 2000
 # blamed for another while it only waits, and one with a breaker must not start once that has
 # tripped.
 AT_ONCE = BUDGET + 1
-# Two kinds of job cost this many times their duration, so that only a few milliseconds of them wait
-# behind a thread. One with a single attempt fails if its worker dies, whether it had started or
-# not, and one with a limit holds a place from its claim on.
+# Two kinds of job cost this many times their duration, so that only 5 ms of them wait behind a
+# thread. One with a single attempt fails if its worker dies, whether it had started or not, and one
+# with a limit holds a place from its claim on.
 SPARINGLY = 20
+# Durations are compared to the nearest millisecond, so such a job of 5 ms still waits, by itself.
+ROUNDING = 500_000 * SPARINGLY
 # The cost of each character of a payload. Too many large jobs would outlast their lease in the
 # pipe.
 PER_CHARACTER = 8
@@ -60,9 +62,16 @@ class Prefetch:
         return [
             AT_ONCE
             if job.crashes or cost[job.name] > BUDGET
-            else cost[job.name] + PER_CHARACTER * len(job.payload)
+            else min(cost[job.name] + PER_CHARACTER * len(job.payload), BUDGET)
             for job in claimed_jobs
         ]
+
+    def while_running(self, name: str, cost: int, elapsed: int) -> int:
+        """What a job still counts for once it has started: nothing, if it is about to end."""
+        if cost == AT_ONCE:
+            return cost
+        duration = min(max(int(self._usual.get(name, BUDGET)), elapsed), BUDGET)
+        return duration if duration > LOW else 0
 
     def slack(self, claimed_jobs: Sequence[ClaimedJob]) -> float:
         """How many times its room a child may take, in case these jobs cost more than estimated.
@@ -78,8 +87,8 @@ class Prefetch:
         grown = min(max(self._largest_claim, 8 * placed), CHUNK_ROWS)
         self._largest_claim = grown if placed == len(claimed_jobs) else placed // 2
 
-    def fitting(self, room: int) -> int:
-        """How many jobs like the last ones fit in this much of the budget."""
+    def fitting(self, rooms: Iterable[int]) -> int:
+        """How many jobs like the last ones fit in what the children have left of their budgets."""
         # Estimates change only here, so that jobs are placed by the ones that they were claimed by.
         for name, (count, took) in self._ended.items():
             self._usual[name] = (self._usual.get(name, took / count) + took) / (1 + count)
@@ -87,12 +96,14 @@ class Prefetch:
         costs = self.costs(self._recent) or [BUDGET]
         if costs.count(AT_ONCE) == len(costs):
             return 0
-        return min(room * len(costs) // sum(costs), self._largest_claim)
+        each = sum(costs) // len(costs)
+        return min(sum(room // each for room in rooms), self._largest_claim)
 
     def _cost(self, name: str) -> int:
         if (limit := registry.options_of(name).limit) and limit.breaker:
             return AT_ONCE
-        return max(int(self._usual.get(name, BUDGET)) * _weight(name), FLOOR)
+        cost = max(int(self._usual.get(name, BUDGET)) * _weight(name), FLOOR)
+        return min(cost, BUDGET) if cost < BUDGET + ROUNDING else AT_ONCE
 
 
 def _weight(name: str) -> int:

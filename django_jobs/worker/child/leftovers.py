@@ -11,12 +11,12 @@ import os
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import call
 from typing import Any
 
 from django_jobs.worker.signals import STOP_SIGNALS
@@ -30,8 +30,8 @@ class Leftovers:
         # The names of the jobs that have been checked, and have never changed anything.
         self.harmless: set[str] = set()
         self._harmful: set[str] = set()
-        self._settings = [(read, write, read()) for read, write in _settings()]
-        self._handlers = [(number, signal.getsignal(number)) for number in _signals()]
+        self._readers, self._writers = zip(*_settings(), strict=True)
+        self._usual = list(map(call, self._readers))
         self._umask = os.umask(0o077)
         os.umask(self._umask)
         self._has_timer = not hasattr(signal, "getitimer") or any(signal.getitimer(0))
@@ -41,49 +41,45 @@ class Leftovers:
 
     def undo(self, job_name: str) -> None:
         """Call this only while no job runs, since they may rely on a change for the moment."""
-        changes: list[Callable[[], object]] = [
-            partial(write, value) for read, write, value in self._settings if read() != value
-        ]
-        changes += [partial(_set_variable, *variable) for variable in self._environment.items()]
-        if threading.current_thread() is threading.main_thread():
-            changes += [
-                partial(signal.signal, number, handler)
-                for number, handler in self._handlers
-                if signal.getsignal(number) is not handler
-            ]
-        for change in changes:
-            with suppress(OSError):
-                change()
-        self._environment.clear()
+        values = list(map(call, self._readers))
+        if has_changed := values != self._usual or bool(self._environment):
+            self._restore(values)
         had_alarm = not self._has_timer and any(signal.setitimer(signal.ITIMER_REAL, 0))
-        if os.umask(self._umask) != self._umask or had_alarm or changes:
+        if os.umask(self._umask) != self._umask or had_alarm or has_changed:
             self._harmful.add(job_name)
             self.harmless.discard(job_name)
         elif job_name not in self._harmful:
             self.harmless.add(job_name)
 
+    def _restore(self, values: list[Any]) -> None:
+        for write, value, usual in zip(self._writers, values, self._usual, strict=True):
+            if value != usual:
+                # A directory may be gone, and only the main thread may set a signal's handler.
+                with suppress(OSError, ValueError):
+                    write(usual)
+        for variable in list(self._environment.items()):
+            _set_variable(*variable)
+        self._environment.clear()
+
 
 def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    """How to read and how to write each."""
+    """How to read and how to write each. The signals are those that a worker relies on."""
+    signals = [*STOP_SIGNALS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else [])]
     return [
         (_directory, os.chdir),
         (socket.getdefaulttimeout, socket.setdefaulttimeout),
         (sys.getrecursionlimit, sys.setrecursionlimit),
-        (lambda: logging.root.manager.disable, logging.disable),
-        (lambda: sys.stdout, partial(setattr, sys, "stdout")),
-        (lambda: sys.stderr, partial(setattr, sys, "stderr")),
+        (partial(getattr, logging.root.manager, "disable"), logging.disable),
+        *((partial(getattr, sys, n), partial(setattr, sys, n)) for n in ("stdout", "stderr")),
+        *((partial(signal.getsignal, n), partial(signal.signal, n)) for n in signals),
     ]
 
 
-def _signals() -> list[int]:
-    """Those that the supervisor and the child rely on."""
-    return [*STOP_SIGNALS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else [])]
-
-
 def _directory() -> str:
-    with suppress(OSError):
+    try:
         return os.getcwd()
-    return ""
+    except OSError:
+        return ""
 
 
 def _set_variable(name: str, value: str | None) -> None:

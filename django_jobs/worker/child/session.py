@@ -106,7 +106,7 @@ class Session:
     def _reset(self) -> bool:
         """Make the connection fit for another job, or return False if it must be closed."""
         db, usage = self.db, self.usage
-        if self._is_stale() or any(map(refuses_writes, usage.errors)):
+        if self._is_stale() or (usage.errors and any(map(refuses_writes, usage.errors))):
             return False
         if db.vendor != "postgresql":
             if usage.may_have_state or usage.errors:
