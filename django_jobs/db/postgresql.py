@@ -31,6 +31,8 @@ from django_jobs.models import Job
 from django_jobs.serialization.codec import to_json
 
 PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
+# A condition that is always true, and makes its statement give up on a row lock.
+IMPATIENT = "(SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
 
 
 def _array(numbers: Iterable[int]) -> str:
@@ -173,7 +175,7 @@ class PostgreSQL(Dialect):
         claim = f"({_array(jobs.claims)})[{place}]" if len(set(jobs.claims)) > 1 else jobs.claims[0]
         fence = f"AND claim = {claim} AND stop_request = 0" if alone else ""
         if alone and not current().in_atomic_block:
-            fence += " AND (SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
+            fence += f" AND {IMPATIENT}"
         return run(
             f"""UPDATE {JOBS} SET {FINISH},
             started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)} {result}

@@ -24,7 +24,7 @@ from django_jobs.db.dialects import dialect
 from django_jobs.engine import finalize, reporting
 from django_jobs.models import Attempt
 from django_jobs.models.states import ENDED, Stage, StopRequest
-from django_jobs.store import rows, transitions
+from django_jobs.store import reservations, rows, transitions
 from django_jobs.store.outcomes import NOT_STARTED, Kind, Outcome, Report, is_plain
 from django_jobs.store.rows import Row
 from django_jobs.store.tally import Tally
@@ -109,9 +109,13 @@ def _record_plain(reports: Sequence[Report]) -> Recorded:
 def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> Recorded:
     by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
     recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
-    unstarted = {report.id for report in reports if report.outcome.kind is Kind.UNSTARTED}
-    fallen = batches.falling_with_their_batch(r for r in locked if r.id in unstarted)
-    attempts = [(row, r) for r in reports if (row := by_id.get(r.id)) and row.claim == r.claim]
+    attempts = [
+        (row, reservations.acquit(report, row))
+        for report in reports
+        if (row := by_id.get(report.id)) and row.claim == report.claim
+    ]
+    unstarted = (row for row, report in attempts if report.outcome.kind is Kind.UNSTARTED)
+    fallen = batches.falling_with_their_batch(unstarted)
     excused = breakers.count(attempts)
     waiting = waits.of([row.id for row, r in attempts if r.outcome.kind is Kind.SUSPENDED], now)
     changed, ran, released, history = [], [], [], []

@@ -14,7 +14,7 @@ from django_jobs.api import conf
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """For the whole life of a thread that runs no jobs. It also serves as a decorator."""
+    """For work that is not a job's. It also serves as a decorator."""
     with ExitStack() as stack:
         for integration in conf.get().integrations.active():
             stack.enter_context(integration.untraced())

@@ -227,6 +227,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job",
+            name="marked_claim",
+            field=models.BigIntegerField(null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
             name="was_started",
             field=models.BooleanField(db_default=False, default=False),
         ),

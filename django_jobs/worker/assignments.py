@@ -19,6 +19,7 @@ from django_jobs.api import registry
 from django_jobs.engine.liveness import START_LEASE, STOP_PATIENCE
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
+from django_jobs.store.reservations import is_reservation
 from django_jobs.store.steps import ProgressById
 from django_jobs.worker.prefetch import BUDGET, LOW, Prefetch
 from django_jobs.worker.process import Process
@@ -119,7 +120,9 @@ class Assignments:
         lease = LEASE + min(max(size - LARGE, 0) * 1000, 2 * SECOND)
         first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + lease, start_by)
         # Plain tuples cross the pipe 4 µs faster each, a third of the benchmark's empty job.
-        self.process.send("run", first_slot, claim, start_by, list(map(tuple, claimed_jobs)))
+        jobs = list(map(tuple, claimed_jobs))
+        sets = self._prefetch.start_sets(claimed_jobs) if is_reservation(claim) else [None] * len(jobs)
+        self.process.send("run", first_slot, claim, start_by, jobs, sets)
         indexes = list(range(len(claimed_jobs)))
         self.dispatches.append(Dispatch(first_slot, claim, claimed_jobs, costs, start_by, indexes))
         self.open += len(claimed_jobs)

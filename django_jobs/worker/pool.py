@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
 from django_jobs.engine.liveness import OUT_OF_TOUCH_AFTER, STOP_PATIENCE
+from django_jobs.store import reservations
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.steps import ProgressById
@@ -52,7 +53,8 @@ class Pool:
         self.children: list[Assignments] = []
         self._reports: list[Report] = []
         self._progress: ProgressById = {}
-        self._prefetch = Prefetch()
+        # A mark takes a connection, which each of many threads would then keep.
+        self._prefetch = Prefetch(may_reserve=plan.threads == 1 and reservations.are_supported())
         self._heartbeat = self._outage = 0
         self._needs_spare = False
         # The threads that read the children's pipes take only this lock, and nobody waits for them.
@@ -76,6 +78,11 @@ class Pool:
             if self.plan.max_jobs:
                 return max(min(count, self.plan.max_jobs - self.attempted - assigned), 0)
             return count
+
+    @property
+    def reserves(self) -> bool:
+        """Whether the jobs that `wanted` has asked for should be claimed as a reservation."""
+        return self._prefetch.reserves
 
     def free_threads(self) -> int:
         with self._lock:
@@ -112,7 +119,9 @@ class Pool:
 
     def _place(self, claim: int, jobs: Sequence[ClaimedJob], start_by: int, spare: bool) -> int:
         children = [] if self.is_draining else self._takers(spare)
-        costs, slack = self._prefetch.costs(jobs), self._prefetch.slack(jobs)
+        is_reserved = reservations.is_reservation(claim)
+        costs = self._prefetch.costs(jobs, is_reserved)
+        slack = self._prefetch.slack(jobs, is_reserved)
         placed = placement.place(children, claim, jobs, costs, slack, start_by)
         self.held += placed
         return placed

@@ -5,8 +5,10 @@ of each name take, and keeps about BUDGET of such work waiting behind each threa
 longer than that, or has not been measured, is only claimed for a free thread. A prefetched job that
 has not started within its lease is put back, so a wrong estimate delays it by a moment at most.
 
-Each job has a cost, which is the share of the budget that it fills. Some cost more than their time,
-because waiting in a worker would do them harm.
+Each job has a cost, which is the share of the budget that it fills. Waiting in a worker harms two
+kinds of job, so they cost more than their time, and only AT_RISK of them wait behind a thread. One
+with a limit holds a place from its claim on. One with a single attempt fails if its worker dies,
+unless the claim is a reservation: see `store/reservations.py`.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from django_jobs.api import registry
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
+from django_jobs.store.reservations import needs_mark
 
 # The work that may wait behind each thread, in nanoseconds.
 BUDGET = 100_000_000
@@ -29,26 +32,30 @@ FLOOR = BUDGET // 2000
 # blamed for another while it only waits, and one with a breaker must not start once that has
 # tripped.
 AT_ONCE = BUDGET + 1
-# Two kinds of job cost this many times their duration, so that only 5 ms of them wait behind a
-# thread. One with a single attempt fails if its worker dies, whether it had started or not, and one
-# with a limit holds a place from its claim on.
-SPARINGLY = 20
-# Durations are compared to the nearest millisecond, so such a job of 5 ms still waits, by itself.
+# The most unstarted work, for each thread, that a worker's death may fail. The manual promises it.
+AT_RISK = 5_000_000
+SPARINGLY = BUDGET // AT_RISK
+# Durations count to the nearest millisecond, so that one job of 5 ms may wait by itself.
 ROUNDING = 500_000 * SPARINGLY
+# Reserving pays for jobs quicker than this. A child waits for each mark, but not for a claim.
+QUICK = 2_000_000
 # The cost of each character of a payload. Too many large jobs would outlast their lease in the
 # pipe.
 PER_CHARACTER = 8
 
 
 class Prefetch:
-    def __init__(self) -> None:
+    def __init__(self, may_reserve: bool) -> None:
+        self._may_reserve = may_reserve
         self._usual: dict[str, float] = {}
         # By name, how many jobs have ended since the last estimate, and in how much time.
         self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
         # A sample of the last claim, which stands for the jobs that the next will bring.
         self._recent: Sequence[ClaimedJob] = ()
         self._largest_claim = 0
-        # How much faster than real time the cost of those jobs is worked off.
+        # Whether the next claim should be a reservation.
+        self.reserves = False
+        # How much faster than real time the cost of the recent jobs is worked off.
         self.pace = 1
 
     def observe(self, runs: Iterable[Report]) -> None:
@@ -57,8 +64,8 @@ class Prefetch:
             tally[0] += 1
             tally[1] += min(report.ended - report.started, BUDGET)
 
-    def costs(self, claimed_jobs: Sequence[ClaimedJob]) -> list[int]:
-        cost = {name: self._cost(name) for name in {job.name for job in claimed_jobs}}
+    def costs(self, claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> list[int]:
+        cost = {name: self._cost(name, is_reserved) for name in _names(claimed_jobs)}
         return [
             AT_ONCE
             if job.crashes or cost[job.name] > BUDGET
@@ -70,20 +77,34 @@ class Prefetch:
         """What a job still counts for once it has started: nothing, if it is about to end."""
         if cost == AT_ONCE:
             return cost
-        duration = min(max(int(self._usual.get(name, BUDGET)), elapsed), BUDGET)
+        duration = min(max(self._duration(name), elapsed), BUDGET)
         return duration if duration > LOW else 0
 
-    def slack(self, claimed_jobs: Sequence[ClaimedJob]) -> float:
+    def slack(self, claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> float:
         """How many times its room a child may take, in case these jobs cost more than estimated.
 
-        Jobs that are prefetched sparingly get no more than the budget, which the manual promises.
+        Jobs that are prefetched sparingly get no more than the budget.
         """
-        return 1.5 if max(map(_weight, {job.name for job in claimed_jobs})) == 1 else 1
+        return 1.5 if _heaviest(claimed_jobs, is_reserved) == 1 else 1
+
+    def start_sets(self, claimed_jobs: Sequence[ClaimedJob]) -> list[list[int] | None]:
+        """For each reserved job, the ids that are marked with it, or None if it needs no mark."""
+        durations = {n: self._duration(n) for n in _names(claimed_jobs) if needs_mark(n)}
+        sets: list[list[int] | None] = [None] * len(claimed_jobs)
+        ids: list[int] = []
+        work = 0
+        for index, job in enumerate(claimed_jobs if durations else ()):
+            if job.name in durations:
+                work += durations[job.name]
+                if work > AT_RISK:
+                    ids, work = [], durations[job.name]
+                ids.append(job.id)
+                sets[index] = ids
+        return sets
 
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
         self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
-        self.pace = max(map(_weight, {job.name for job in self._recent}))
         grown = min(max(self._largest_claim, 8 * placed), CHUNK_ROWS)
         self._largest_claim = grown if placed == len(claimed_jobs) else placed // 2
 
@@ -93,19 +114,38 @@ class Prefetch:
         for name, (count, took) in self._ended.items():
             self._usual[name] = (self._usual.get(name, took / count) + took) / (1 + count)
         self._ended.clear()
-        costs = self.costs(self._recent) or [BUDGET]
+        self.reserves = self._may_reserve and any(map(self._is_plentiful, _names(self._recent)))
+        self.pace = _heaviest(self._recent, self.reserves)
+        costs = self.costs(self._recent, self.reserves) or [BUDGET]
         if costs.count(AT_ONCE) == len(costs):
             return 0
         each = sum(costs) // len(costs)
         return min(sum(room // each for room in rooms), self._largest_claim)
 
-    def _cost(self, name: str) -> int:
+    def _is_plentiful(self, name: str) -> bool:
+        """Whether a claim that is sized for such jobs could bring more than AT_RISK of work."""
+        if registry.options_of(name).limit:
+            return False
+        return self._duration(name) < (QUICK if needs_mark(name) else BUDGET)
+
+    def _duration(self, name: str) -> int:
+        return int(self._usual.get(name, BUDGET))
+
+    def _cost(self, name: str, is_reserved: bool) -> int:
         if (limit := registry.options_of(name).limit) and limit.breaker:
             return AT_ONCE
-        cost = max(int(self._usual.get(name, BUDGET)) * _weight(name), FLOOR)
+        cost = max(self._duration(name) * _weight(name, is_reserved), FLOOR)
         return min(cost, BUDGET) if cost < BUDGET + ROUNDING else AT_ONCE
 
 
-def _weight(name: str) -> int:
-    options = registry.options_of(name)
-    return SPARINGLY if options.max_attempts == 1 or options.limit else 1
+def _names(claimed_jobs: Sequence[ClaimedJob]) -> set[str]:
+    return {job.name for job in claimed_jobs}
+
+
+def _weight(name: str, is_reserved: bool) -> int:
+    is_harmed = registry.options_of(name).limit or (needs_mark(name) and not is_reserved)
+    return SPARINGLY if is_harmed else 1
+
+
+def _heaviest(claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> int:
+    return max((_weight(name, is_reserved) for name in _names(claimed_jobs)), default=1)

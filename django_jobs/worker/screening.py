@@ -12,7 +12,7 @@ from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import START_WITHIN
 from django_jobs.engine import cannot_start, record
 from django_jobs.models import Job, Worker
-from django_jobs.store import claims
+from django_jobs.store import claims, reservations
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.crashes import SUSPECT_FROM
 from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Kind, Outcome, Report
@@ -49,7 +49,8 @@ class Screen:
         With `has_room`, `take` has itself checked that their limits let them start.
         """
         # If this worker freezes until others have taken the jobs, they must not start here too.
-        claim, start_by = claims.new_claim(), self.pool.in_touch_until
+        start_by = self.pool.in_touch_until
+        claim = reservations.new_reservation() if self.pool.reserves else claims.new_claim()
         try:
             if jobs := take(claim):
                 self._assign(claim, jobs, start_by, has_room)

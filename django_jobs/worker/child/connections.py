@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic_ns
 
 from django.db import Error, InterfaceError, OperationalError, connections
@@ -19,6 +19,8 @@ from django_jobs.api.current_job import CurrentJob
 from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
 from django_jobs.internals.connections import close_if_unhealthy, was_checked
 from django_jobs.models.base import alias
+from django_jobs.engine.untraced import untraced
+from django_jobs.store import reservations
 from django_jobs.utils.text import one_line
 from django_jobs.worker.child.session import Session
 from django_jobs.worker.shared_memory import SECOND, SharedMemory
@@ -55,6 +57,18 @@ class Connections:
             self.refusal = ""
         session.tidy()
         return not self.refusal
+
+    def mark(self, ids: Sequence[int], claim: int) -> set[int]:
+        """Between jobs: mark their starts, and return the ids of those that may start."""
+        try:
+            with untraced():
+                return reservations.mark(ids, claim)
+        except Error as error:
+            self.refusal = one_line(str(error), 300)
+            self._queue.close()
+            return set()
+        finally:
+            self._queue.tidy()
 
     def disconnect(self) -> None:
         self._queue.close()

@@ -34,6 +34,7 @@ from django_jobs.worker.child import leftovers
 from django_jobs.worker.child.connections import Connections
 from django_jobs.worker.child.job import ChildJob
 from django_jobs.worker.child.lifetime import IS_POSIX, die, run_vital, start_vital
+from django_jobs.worker.child.marks import Marks, StartSet
 from django_jobs.worker.shared_memory import LATE, SECOND, SharedMemory
 
 logger = logging.getLogger("django_jobs")
@@ -41,8 +42,9 @@ logger = logging.getLogger("django_jobs")
 # Seconds between a thread's attempts to connect, while the database refuses it.
 RECONNECT_EVERY = 0.5
 
-# A job's slot, its claim, the time by which it must start, and its ClaimedJob as a plain tuple.
-Item = tuple[int, int, int, tuple[Any, ...]]
+# A job's slot, its claim, the time by which it must start, its ClaimedJob as a plain tuple, and its
+# start set if it needs a mark.
+Item = tuple[int, int, int, tuple[Any, ...], StartSet | None]
 
 
 class Child:
@@ -79,17 +81,26 @@ class Child:
         is_paused, disconnected = shared.is_paused, shared.disconnected
         thread_id = threading.get_ident()
         databases = Connections(shared, lambda: self.supervisor.send("doubt"))
+        marks = Marks(databases)
         # Made here, or each job's copy of the context would open its own cache connections.
         caches.all()
         clean = contextvars.copy_context()
         while item := (self._await_job(databases) if waiting.empty() else waiting.get()):
-            slot, claim, start_by, values = item
+            slot, claim, start_by, values, start_set = item
             claimed = tuple.__new__(ClaimedJob, values)
             name = claimed.name
-            connects_first = disconnected[0] or self._connects_first.get(name, True)
-            if connects_first and not self._connect_for(name, databases):
+            # A mark has needed the connection a moment ago.
+            connects_first = not start_set and (
+                disconnected[0] or self._connects_first.get(name, True)
+            )
+            if start_set:
+                may_start = marks.allow(claimed.id, start_set, claim, start_by)
+            else:
+                may_start = not connects_first or self._connect_for(name, databases)
+            if not may_start:
                 ended[slot] = LATE
-                self._await_database(databases)
+                if databases.refusal:
+                    self._await_database(databases)
                 continue
             # Noted before the clock is read: the supervisor takes back only what is not noted.
             started[slot] = monotonic_ns()
@@ -170,8 +181,8 @@ class Child:
     def _listen(self) -> None:
         while message := self.supervisor.receive():
             match message:
-                case ("run", first_slot, claim, start_by, jobs):
-                    for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs):
+                case ("run", first_slot, claim, start_by, jobs, sets):
+                    for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs, sets):
                         self.waiting.put(item)
                 case ("stop", slot, reason):
                     self._stop(slot, reason)
