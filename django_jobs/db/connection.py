@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.db import Error, connections, transaction
@@ -130,11 +131,15 @@ def fetch(sql: str, params: Any = None) -> list[Any]:
 def chunks(items: Iterable[T], size_of: Callable[[T], int] | None = None) -> Iterator[list[T]]:
     """Lists that each fit in one statement."""
     chunk: list[T] = []
+    if size_of is None:
+        remaining = iter(items)
+        while chunk := list(islice(remaining, CHUNK_ROWS)):
+            yield chunk
+        return
     size = 0
     for item in items:
         chunk.append(item)
-        if size_of:
-            size += size_of(item)
+        size += size_of(item)
         if len(chunk) >= CHUNK_ROWS or size >= CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0

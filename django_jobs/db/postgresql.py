@@ -164,7 +164,13 @@ class PostgreSQL(Dialect):
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
         # Differences are sent, which have far fewer digits for the server to read.
         first, began = jobs.ids[0], jobs.started[0]
-        place = f"width_bucket(id - {first}, {_array([each - first for each in jobs.ids])})"
+        offsets = _array([each - first for each in jobs.ids])
+        place = f"width_bucket(id - {first}, {offsets})"
+        # Jobs mostly end in order, and one walk along the index is cheaper than a search for each.
+        if 100 < jobs.ids[-1] - first < 2 * len(jobs.ids):
+            which = f"id BETWEEN {first} AND {jobs.ids[-1]} AND id - {first} = ANY({offsets})"
+        else:
+            which = self.has_id(jobs.ids)
 
         def moment(times: Sequence[int]) -> str:
             micros = _array([(each - began) // 1000 for each in times])
@@ -179,7 +185,7 @@ class PostgreSQL(Dialect):
         return run(
             f"""UPDATE {JOBS} SET {FINISH},
             started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)} {result}
-            WHERE {self.has_id(jobs.ids)} {fence}""",
+            WHERE {which} {fence}""",
             results,
         )
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from operator import itemgetter
+from operator import attrgetter
 
 from django.db import OperationalError
 
@@ -163,8 +163,9 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
 def _finish(reports: Sequence[Report], alone: bool = False) -> int:
     if not reports:
         return 0
-    ids, claims, started, ended, endings, *_ = zip(*sorted(reports, key=itemgetter(0)), strict=True)
-    jobs = Finished(ids, claims, started, ended, [ending.result_json for ending in endings])
+    reports = sorted(reports, key=attrgetter("id"))
+    fields = ("id", "claim", "started", "ended", "outcome.result_json")
+    jobs = Finished(*(list(map(attrgetter(name), reports)) for name in fields))
     return dialect().finish(jobs, clock.monotonic_offset(), alone)
 
 

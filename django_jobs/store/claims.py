@@ -7,11 +7,10 @@ share a queue and a priority, a claim takes a share from each of them instead.
 from __future__ import annotations
 
 import secrets
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from itertools import takewhile, zip_longest
+from itertools import groupby, takewhile, zip_longest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -131,14 +130,12 @@ class QueueCursor:
         )
         each = count // len(queues)
         found = dialect().claim(queues, rank if needs_poll else LAST_RANK, each, marks)
-        claimed_jobs = sorted(map(ClaimedJob._make, found))
+        claimed_jobs = _in_order(found)
 
-        counts = Counter(map(attrgetter("queue_name"), claimed_jobs))
-        last = {claimed.queue_name: claimed for claimed in claimed_jobs}
         self.next_jobs[: len(queues)] = [
-            NextJob(claimed.priority_rank, claimed.id, name)
-            for name, claimed in last.items()
-            if counts[name] == each
+            NextJob(taken[-1].priority_rank, taken[-1].id, name)
+            for name, taken in by_queue(claimed_jobs).items()
+            if len(taken) == each
         ]
         if any(map(attrgetter("group_hash"), claimed_jobs)):
             self._has_seen_groups, self.next_jobs = True, []
@@ -164,9 +161,20 @@ class QueueCursor:
         groups, each = rotation.next_turn(find, count, sql.most_groups)
         found = sql.claim_groups(queue_name, rank, groups, each, marks) if groups else []
         by_group: dict[int, list[ClaimedJob]] = {group.hash: [] for group in groups}
-        for claimed in sorted(map(ClaimedJob._make, found)):
+        for claimed in _in_order(found):
             by_group[claimed.group_hash].append(claimed)
         return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
+
+
+def by_queue(claimed_jobs: Iterable[ClaimedJob]) -> dict[str, list[ClaimedJob]]:
+    queues: dict[str, list[ClaimedJob]] = {}
+    for name, neighbours in groupby(claimed_jobs, attrgetter("queue_name")):
+        queues.setdefault(name, []).extend(neighbours)
+    return queues
+
+
+def _in_order(found: list[Any]) -> list[ClaimedJob]:
+    return list(map(partial(tuple.__new__, ClaimedJob), sorted(found)))
 
 
 def unwanted(held: set[tuple[int, int]], worker_id: int) -> set[tuple[int, int]]:

@@ -7,9 +7,7 @@ a driver notifies it, when a waiting job falls due, and otherwise as often as it
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
-from operator import attrgetter
 
 from django_jobs.api import conf
 from django_jobs.db import clock
@@ -156,7 +154,7 @@ class Claimer(Service):
         elif not self.cursor.next_jobs:
             # If the poll found jobs and the claim did not, others have locked or taken them.
             self._poll_by = min(self._poll_by, time.monotonic() + (0 if claimed_jobs else 0.02))
-        for queue_name, taken in Counter(map(attrgetter("queue_name"), claimed_jobs)).items():
+        for queue_name, taken in claims.by_queue(claimed_jobs).items():
             if listener := self.listeners.get(conf.get().driver_of(queue_name)):
-                listener.claimed(queue_name, taken)
+                listener.claimed(queue_name, len(taken))
         return bool(claimed_jobs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.worker.assignments import Assignments
@@ -23,14 +25,17 @@ def place(
     while placed < len(claimed_jobs) and (children := [c for c in children if c.accepts]):
         child = max(children, key=lambda child: (child.free_threads, rooms[child]))
         share = min(-(-len(claimed_jobs) // len(children)), BLOCK, child.quota)
-        free, end = child.free_threads, placed
-        for cost in costs[placed : placed + share]:
-            if end - placed >= free and (cost > rooms[child] or cost == AT_ONCE):
-                break
-            rooms[child] -= cost
-            end += 1
+        end = placed + _fitting(costs[placed : placed + share], child.free_threads, rooms[child])
         if end == placed:
             break
+        rooms[child] -= sum(costs[placed:end])
         child.give(claim, claimed_jobs[placed:end], costs[placed:end], start_by)
         placed = end
     return placed
+
+
+def _fitting(costs: list[int], free_threads: int, room: float) -> int:
+    """How many of these jobs a child can take: one for each free thread, and all that may wait."""
+    if AT_ONCE in costs[free_threads:]:
+        costs = costs[: costs.index(AT_ONCE, free_threads)]
+    return max(bisect_right(list(accumulate(costs)), room), min(free_threads, len(costs)))

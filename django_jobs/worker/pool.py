@@ -59,7 +59,7 @@ class Pool:
         self._needs_spare = False
         # The threads that read the children's pipes take only this lock, and nobody waits for them.
         self._size_lock = threading.Lock()
-        self._unrecorded_size = 0
+        self.unrecorded_size = 0
 
     # The claimer's side.
 
@@ -145,7 +145,7 @@ class Pool:
         """Of the reports that the recorder had `taken`, all are stored but those `left`."""
         with self._lock:
             self.held -= len(taken) - len(left)
-        if self._unrecorded_size:
+        if self.unrecorded_size:
             was_full = self._is_full
             self._add_size(sum(map(size_of, left)) - sum(map(size_of, taken)))
             if was_full and not self._is_full:
@@ -166,7 +166,7 @@ class Pool:
 
     @property
     def _is_full(self) -> bool:
-        return self._unrecorded_size > MAX_UNRECORDED_SIZE
+        return self.unrecorded_size > MAX_UNRECORDED_SIZE
 
     def _note_outcome(self, outcome: Outcome) -> None:
         self._add_size(len(outcome.result_json or outcome.traceback))
@@ -174,7 +174,7 @@ class Pool:
     def _add_size(self, size: int) -> None:
         with self._size_lock:
             was_full = self._is_full
-            self._unrecorded_size = max(self._unrecorded_size + size, 0)
+            self.unrecorded_size = max(self.unrecorded_size + size, 0)
             if self._is_full != was_full:
                 for child in self.children:
                     child.shared.is_paused[0] = self._is_full

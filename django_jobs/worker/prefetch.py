@@ -16,6 +16,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from itertools import groupby
+from operator import attrgetter
+
 from django_jobs.api import registry
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
@@ -59,18 +62,24 @@ class Prefetch:
         self.pace = 1
 
     def observe(self, runs: Iterable[Report]) -> None:
-        for report in runs:
-            tally = self._ended[report.name]
-            tally[0] += 1
-            tally[1] += min(report.ended - report.started, BUDGET)
+        for name, alike in groupby(runs, attrgetter("name")):
+            durations = [report.ended - report.started for report in alike]
+            tally = self._ended[name]
+            tally[0] += len(durations)
+            tally[1] += sum(each if each < BUDGET else BUDGET for each in durations)
 
     def costs(self, claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> list[int]:
         cost = {name: self._cost(name, is_reserved) for name in _names(claimed_jobs)}
-        return [
-            AT_ONCE
-            if job.crashes or cost[job.name] > BUDGET
-            else min(cost[job.name] + PER_CHARACTER * len(job.payload), BUDGET)
+        costs = [
+            AT_ONCE if job.crashes else cost[job.name] + PER_CHARACTER * len(job.payload)
             for job in claimed_jobs
+        ]
+        if max(costs, default=0) <= BUDGET:
+            return costs
+        # However large its payload, a job that is quick enough may wait by itself.
+        return [
+            AT_ONCE if job.crashes or cost[job.name] == AT_ONCE else min(each, BUDGET)
+            for job, each in zip(claimed_jobs, costs, strict=True)
         ]
 
     def while_running(self, name: str, cost: int, elapsed: int) -> int:

@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable
 from itertools import filterfalse
+from operator import attrgetter
 
 from django_jobs import logs
 from django_jobs.db import clock, connection
@@ -148,9 +149,12 @@ class Recorder(Service):
 
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.
-        plain = list(filter(is_plain, self._pending))
         others = list(filterfalse(is_plain, self._pending))
-        sets = [*connection.chunks(plain, size_of), *connection.chunks(others, size_of)]
+        plain = sorted(filter(is_plain, self._pending) if others else self._pending, key=attrgetter("id"))
+        sets = [
+            *connection.chunks(plain, size_of if self.pool.unrecorded_size else None),
+            *connection.chunks(others, size_of),
+        ]
         left: list[Report] = []
         try:
             while sets:

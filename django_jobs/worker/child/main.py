@@ -181,7 +181,8 @@ class Child:
     def _listen(self) -> None:
         while message := self.supervisor.receive():
             match message:
-                case ("run", first_slot, claim, start_by, jobs, sets):
+                case ("run", first_slot, claim, start_by, columns, sets):
+                    jobs, sets = zip(*columns, strict=True), sets or repeat(None)
                     for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs, sets):
                         self.waiting.put(item)
                 case ("stop", slot, reason):
