@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import socket
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
-from django.tasks import TaskContext, TaskResultStatus
+from django.dispatch import Signal
+from django.tasks import TaskContext, TaskResult, TaskResultStatus
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
@@ -23,6 +24,7 @@ from django_jobs.backend.building import (
     task_error,
     update,
 )
+from django_jobs.backend.listeners import is_heard
 from django_jobs.db import clock
 from django_jobs.engine import errors
 from django_jobs.engine.running_job import RunningJob
@@ -75,17 +77,26 @@ class Run:
 
     def _start(self, args: Any, kwargs: Any) -> list[TaskContext[..., Any]]:
         """Returns what the function takes before its arguments."""
-        job, claimed = self.job, self.job.claimed
+        job = self.job
+        self.args, self.kwargs, self.started_at = args, kwargs, clock.now()
+        self.history = list(Attempt.objects.filter(job=job.id)) if job.attempt > 1 else []
+        if is_heard(task_started):
+            self._send(task_started)
+        return [TaskContext(task_result=self.result)] if self.definition.task.takes_context else []
+
+    @cached_property
+    def result(self) -> TaskResult[..., Any]:
+        job = self.job
         task = as_enqueued(self.definition.task, job.envelope)
-        self.sender = type(task.get_backend())
-        enqueued_at = to_project(clock.read(claimed.enqueued_at))
-        self.result = ready(task, claimed.id, enqueued_at, args, kwargs)
-        history = list(Attempt.objects.filter(job=claimed.id)) if job.attempt > 1 else []
+        enqueued_at = to_project(clock.read(job.claimed.enqueued_at))
+        result = ready(task, job.claimed.id, enqueued_at, self.args, self.kwargs)
         worker = INLINE if type(job) is RunningJob else _supervisor_name()
-        add_attempts(self.result, history, job.attempt, to_project(clock.now()), worker)
-        update(self.result, status=TaskResultStatus.RUNNING)
-        task_started.send_robust(self.sender, task_result=self.result)
-        return [TaskContext(task_result=self.result)] if task.takes_context else []
+        add_attempts(result, self.history, job.attempt, to_project(self.started_at), worker)
+        return update(result, status=TaskResultStatus.RUNNING)
+
+    def _send(self, signal: Signal) -> None:
+        # A receiver that raises must not fail or repeat work that is done.
+        signal.send_robust(type(self.result.task.get_backend()), task_result=self.result)
 
     def _succeed(self, value: Any) -> Any:
         try:
@@ -96,6 +107,9 @@ class Run:
             self.job.stop_reason = Outcome(Kind.FATAL, "Result is not JSON", message)
             error.add_note("The task ran, but what it returned is not JSON.")
             raise
+        # A task that has seen its result may have kept it.
+        if not (is_heard(task_finished) or self.definition.task.takes_context):
+            return value
         finish = partial(self._finish, TaskResultStatus.SUCCESSFUL, value)
         if self.job.atomic:
             transaction.on_commit(finish, alias())
@@ -126,7 +140,6 @@ class Run:
         update(self.result, status=status, finished_at=now, _return_value=value)
         token = finishing.set(self.result)
         try:
-            # A receiver that raises must not fail or repeat work that is done.
-            task_finished.send_robust(self.sender, task_result=self.result)
+            self._send(task_finished)
         finally:
             finishing.reset(token)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django_jobs.db.connection import current
+from django_jobs.internals.transactions import is_broken
 
 _QUERIES = {
     "postgresql": "SELECT date_part('epoch', clock_timestamp())",
@@ -64,6 +65,9 @@ def _is_faked() -> bool:
 def _ask() -> float:
     global _reading
     db, ahead = current(), 0.0
+    if is_broken(db):
+        # The query would fail, and its error would hide the one that broke the transaction.
+        return time.time() + _reading[2]
     if (query := _QUERIES.get(db.vendor)) and not _is_faked():
         # The driver's own cursor keeps this occasional query out of users' query counts.
         with db.cursor() as wrapper, db.wrap_database_errors:

@@ -1,10 +1,11 @@
-"""The insides of model instances, lazy values and management commands."""
+"""The insides of model instances, lazy values, signals and management commands."""
 
 from __future__ import annotations
 
 from typing import Any, TypeVar
 
 from django.db.models.base import Model, ModelState
+from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 
 M = TypeVar("M", bound=Model)
@@ -27,6 +28,11 @@ def evaluate(lazy: Any) -> Any:
         return lazy._wrapped
     # What `lazy()` makes need not be text.
     return lazy._proxy____cast() if hasattr(lazy, "_proxy____cast") else str(lazy)
+
+
+def has_other_receiver(signal: Signal, known: object) -> bool:
+    """Whether anything but that function is connected, for whatever sender."""
+    return any(key != id(known) for (key, _), *_ in signal.receivers)
 
 
 def redirect_output(command: Any, stream: object) -> None:

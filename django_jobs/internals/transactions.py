@@ -26,3 +26,11 @@ def take_commit_callbacks(db: Any, start: int) -> Iterator[tuple[Callable[[], ob
     while len(db.run_on_commit) > start:
         _, callback, robust = db.run_on_commit.pop(start)
         yield callback, robust
+
+
+def is_broken(db: Any) -> bool:
+    """Whether the transaction can only be rolled back. PostgreSQL would do that at a COMMIT."""
+    in_error = 3
+    if db.vendor == "postgresql" and db.connection:
+        return bool(db.needs_rollback or db.connection.info.transaction_status == in_error)
+    return bool(db.needs_rollback)

@@ -56,7 +56,12 @@ class Running(NamedTuple):
 
 class Assignments:
     def __init__(
-        self, process: Process, prefetch: Prefetch, threads: int, max_jobs: int | None, is_spare: bool
+        self,
+        process: Process,
+        prefetch: Prefetch,
+        threads: int,
+        max_jobs: int | None,
+        is_spare: bool,
     ) -> None:
         self.process, self.shared = process, process.shared
         self._prefetch, self.threads = prefetch, threads
@@ -246,7 +251,9 @@ class Assignments:
                     job = Running(first + index, claim, claimed_jobs[index], started[index])
                     self.running.append(job)
                     cost, elapsed = dispatch.costs[index], now - job.started
-                    self.load += self._prefetch.while_running(job.claimed.name, cost, elapsed) - cost
+                    self.load += (
+                        self._prefetch.while_running(job.claimed.name, cost, elapsed) - cost
+                    )
         dispatch.open = still_open
         self.jobs_left -= were_open - len(still_open) - unstarted
         self.open += len(still_open)

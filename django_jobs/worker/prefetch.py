@@ -15,8 +15,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import attrgetter
 
 from django_jobs.api import registry
@@ -66,7 +65,7 @@ class Prefetch:
             durations = [report.ended - report.started for report in alike]
             tally = self._ended[name]
             tally[0] += len(durations)
-            tally[1] += sum(each if each < BUDGET else BUDGET for each in durations)
+            tally[1] += sum(map(min, durations, repeat(BUDGET)))
 
     def costs(self, claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> list[int]:
         cost = {name: self._cost(name, is_reserved) for name in _names(claimed_jobs)}

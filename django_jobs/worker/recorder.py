@@ -150,7 +150,9 @@ class Recorder(Service):
     def _record_pending(self) -> None:
         # Plain done jobs go by themselves, since for them one statement is enough.
         others = list(filterfalse(is_plain, self._pending))
-        plain = sorted(filter(is_plain, self._pending) if others else self._pending, key=attrgetter("id"))
+        plain = sorted(
+            filter(is_plain, self._pending) if others else self._pending, key=attrgetter("id")
+        )
         sets = [
             *connection.chunks(plain, size_of if self.pool.unrecorded_size else None),
             *connection.chunks(others, size_of),

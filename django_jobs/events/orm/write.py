@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import Self
 
 from django.db import OperationalError, connections
 from django.db.models import Model
@@ -19,6 +19,7 @@ from django_jobs.events.orm.keys import Key
 from django_jobs.events.orm.reading import Reader, Rows, reader
 from django_jobs.events.orm.returning import commit_clause
 from django_jobs.events.spool import pages
+from django_jobs.internals.transactions import is_broken
 
 # The rows of each watched model, by its label, which can be spooled where a class cannot.
 Snapshot = dict[str, Rows]
@@ -58,11 +59,11 @@ class Write:
                 except Exception as error:
                     # Django refuses bad arguments without breaking the caller's transaction, so
                     # our block must not break it either.
-                    broken = isinstance(error, OperationalError) or _is_broken(self.connection)
+                    broken = isinstance(error, OperationalError) or is_broken(self.connection)
                     harmless = not (broken or self.has_written or self.has_savepoint)
                     raise
                 self.dispatcher.finish()
-                if self.has_savepoint and _is_broken(self.connection):
+                if self.has_savepoint and is_broken(self.connection):
                     raise TransactionManagementError(
                         f"The write to {self.model._meta.label} was undone, because a handler went "
                         "on after a database error. Give the query that may fail its own atomic()."
@@ -103,12 +104,3 @@ class Write:
 
     def fire(self, table: str, rows: Iterable[RowChange]) -> None:
         self.dispatcher.dispatch(table, self.reader(table), rows)
-
-
-def _is_broken(connection: Any) -> bool:
-    """Whether the transaction can only be rolled back. PostgreSQL would do that at a COMMIT."""
-    in_error = 3
-    return bool(connection.needs_rollback) or (
-        connection.vendor == "postgresql"
-        and connection.connection.info.transaction_status == in_error
-    )

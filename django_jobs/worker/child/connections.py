@@ -17,9 +17,9 @@ from django.db import Error, InterfaceError, OperationalError, connections
 from django_jobs import logs
 from django_jobs.api.current_job import CurrentJob
 from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
+from django_jobs.engine.untraced import untraced
 from django_jobs.internals.connections import close_if_unhealthy, was_checked
 from django_jobs.models.base import alias
-from django_jobs.engine.untraced import untraced
 from django_jobs.store import reservations
 from django_jobs.utils.text import one_line
 from django_jobs.worker.child.session import Session

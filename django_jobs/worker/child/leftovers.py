@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from operator import call
 from typing import Any
 
@@ -23,6 +24,9 @@ from django_jobs.worker.signals import STOP_SIGNALS
 
 # In nanoseconds: a job that takes longer is always followed by the check.
 AT_ONCE = 100_000
+
+# `signal.getsignal` is this and a conversion to an enum, which takes longer than the whole check.
+_getsignal = import_module("_signal").getsignal
 
 
 class Leftovers:
@@ -71,7 +75,7 @@ def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
         (sys.getrecursionlimit, sys.setrecursionlimit),
         (partial(getattr, logging.root.manager, "disable"), logging.disable),
         *((partial(getattr, sys, n), partial(setattr, sys, n)) for n in ("stdout", "stderr")),
-        *((partial(signal.getsignal, n), partial(signal.signal, n)) for n in signals),
+        *((partial(_getsignal, n), partial(signal.signal, n)) for n in signals),
     ]
 
 

@@ -117,7 +117,8 @@ class Child:
             if outcome is not DONE or now - job.started > leftovers.AT_ONCE or name not in harmless:
                 self._clean_up_after(job)
             if databases.tidy(job):
-                self._note_query(name)
+                if name not in self._queriers:
+                    self._note_querier(name)
             elif connects_first and self._connects_first.get(name) and name not in self._queriers:
                 self._connects_first[name] = False
                 databases.disconnect()
@@ -143,11 +144,10 @@ class Child:
         is_needed = self.shared.disconnected[0] or self._connects_first[name]
         return not is_needed or databases.connect()
 
-    def _note_query(self, name: str) -> None:
+    def _note_querier(self, name: str) -> None:
         """A job that has queried once may do so again, however many of its runs do not."""
-        if name not in self._queriers:
-            self._queriers.add(name)
-            self._connects_first[name] = registry.options_of(name).max_attempts == 1
+        self._queriers.add(name)
+        self._connects_first[name] = registry.options_of(name).max_attempts == 1
 
     def _await_database(self, databases: Connections) -> None:
         """Take no job until the database gives this thread a connection."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import select
 import threading
 from contextlib import suppress
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -41,6 +42,9 @@ class Session:
         db: Any = connections[alias]
         self.db, self._shared = db, shared
         self._pinged_at = self._checked_at = 0.0
+        # libpq's transaction status, which is 0 for a connection that is idle and sound.
+        is_psycopg2 = db.Database.__name__ == "psycopg2"
+        self._status = attrgetter(f"{'info' if is_psycopg2 else 'pgconn'}.transaction_status")
 
         is_pooled, max_age = (
             db.settings_dict["OPTIONS"].get("pool"),
@@ -62,7 +66,7 @@ class Session:
             return bool(db.in_atomic_block)
         # Under autocommit, only the driver knows of a transaction that raw SQL began.
         if db.vendor == "postgresql":
-            is_begun = _status(db.connection) in _IN_TRANSACTION
+            is_begun = self._status(db.connection) in _IN_TRANSACTION
         else:
             is_begun = getattr(db.connection, "in_transaction", False)
         return is_begun or not db.autocommit
@@ -90,7 +94,7 @@ class Session:
 
         def cancel(raw: Any) -> None:
             with suppress(Exception):
-                if _status(raw) == QUERY_IS_ACTIVE:
+                if self._status(raw) == QUERY_IS_ACTIVE:
                     raw.cancel()
 
         if self.db.vendor == "postgresql" and self.db.connection:
@@ -112,7 +116,7 @@ class Session:
             if usage.may_have_state or usage.errors:
                 roll_back_driver(db)
             return not (usage.may_have_state and self._must_be_fresh)
-        if _status(db.connection):
+        if self._status(db.connection):
             return False
         if usage.may_have_state and self._must_be_fresh:
             # A backend with a `close` of its own, such as a tenant's, remembers what it has set.
@@ -144,8 +148,3 @@ class Session:
         if is_usable := bool(self.usage.ping()):
             self._pinged_at = self._checked_at = monotonic()
         return is_usable
-
-
-def _status(raw: Any) -> int:
-    """libpq's transaction status, which is 0 for a connection that is idle and sound."""
-    return int((getattr(raw, "pgconn", None) or raw.info).transaction_status)
