@@ -40,12 +40,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_CELERYS_METHODS = {
-    **dict.fromkeys(["delay", "delay_on_commit"], "enqueue(...)"),
-    **dict.fromkeys(["apply_async", "apply_async_on_commit"], "using(...).enqueue(...)"),
-    **dict.fromkeys(["s", "si"], "prepare(...)"),
-}
-
 if sys.version_info >= (3, 14):
     from annotationlib import Format
 
@@ -53,6 +47,15 @@ if sys.version_info >= (3, 14):
     signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 else:
     signature_of = inspect.signature
+
+
+def _celerys(name: str, ours: str) -> property:
+    """A method of Celery's tasks, which a job lacks. Asking for it says what to use."""
+
+    def refuse(_: object) -> NoReturn:
+        raise AttributeError(f"A job has no {name}(). Did you mean {ours}?")
+
+    return property(refuse)
 
 
 class JobDefinition(Generic[P, R]):
@@ -108,13 +111,14 @@ class JobDefinition(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    # Type checkers would take it to mean that any attribute exists.
+    # Type checkers should go on saying that these do not exist.
     if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if ours := _CELERYS_METHODS.get(name):
-                raise AttributeError(f"A job has no {name}(). Did you mean {ours}?")
-            return object.__getattribute__(self, name)
+        delay = _celerys("delay", "enqueue(...)")
+        delay_on_commit = _celerys("delay_on_commit", "enqueue(...)")
+        apply_async = _celerys("apply_async", "using(...).enqueue(...)")
+        apply_async_on_commit = _celerys("apply_async_on_commit", "using(...).enqueue(...)")
+        s = _celerys("s", "prepare(...)")
+        si = _celerys("si", "prepare(...)")
 
     @property
     def options(self) -> Options:

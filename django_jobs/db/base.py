@@ -125,10 +125,11 @@ class Dialect:
 
     def claimed_columns(self) -> str:
         """The fields of `claims.ClaimedJob`."""
+        earlier, due = self.moment("NULLIF(enqueued_at, run_after)"), self.moment("run_after")
         return (
-            f"priority_rank, id, name, payload, attempts, {self.moment('enqueued_at')},"
-            f" {self.moment('run_after')}, snoozes + refunds, stage, batch_id, chain_id, solo,"
-            " queue_name, crashes, was_started, group_hash, limit_hash"
+            f"priority_rank, id, name, payload, attempts, {earlier}, {due}, snoozes + refunds,"
+            " stage, batch_id, chain_id, solo, queue_name, crashes, was_started, group_hash,"
+            " limit_hash"
         )
 
     def next_wakes(self, condition: str = "IS NOT NULL") -> str:

@@ -8,7 +8,9 @@ No statement joins the job table to a list, for the same reason.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from itertools import count, groupby
+from operator import sub
+from typing import Any, NamedTuple
 
 from django_jobs.db import prepared
 from django_jobs.db.base import (
@@ -33,6 +35,28 @@ from django_jobs.serialization.codec import to_json
 PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
 # A condition that is always true, and makes its statement give up on a row lock.
 IMPATIENT = "(SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
+# Up to this many, walking the index along each run is cheaper than searching it for each id.
+FEW_RUNS = 10
+
+
+class _Run(NamedTuple):
+    """Jobs with consecutive ids and one claim. A busy worker's outcomes come in a few long runs."""
+
+    first_id: int
+    last_id: int
+    # Counted from 1, like the places of an SQL array.
+    first_place: int
+    claim: int
+
+
+def _runs(jobs: Finished) -> list[_Run]:
+    runs, start = [], 0
+    # Within a run, ids and places rise together, so their difference stays the same.
+    for (_, claim), members in groupby(zip(map(sub, jobs.ids, count()), jobs.claims, strict=True)):
+        end = start + len(list(members))
+        runs.append(_Run(jobs.ids[start], jobs.ids[end - 1], start + 1, claim))
+        start = end
+    return runs
 
 
 def _array(numbers: Iterable[int]) -> str:
@@ -162,30 +186,35 @@ class PostgreSQL(Dialect):
             ) AS found WHERE bytes_before < {CHUNK_BYTES})) RETURNING {self.claimed_columns()}"""
 
     def finish(self, jobs: Finished, offset: int, alone: bool = False) -> int:
-        # Differences are sent, which have far fewer digits for the server to read.
-        first, began = jobs.ids[0], jobs.started[0]
-        offsets = _array([each - first for each in jobs.ids])
-        place = f"width_bucket(id - {first}, {offsets})"
-        # Jobs mostly end in order, and one walk along the index is cheaper than a search for each.
-        if 100 < jobs.ids[-1] - first < 2 * len(jobs.ids):
-            which = f"id BETWEEN {first} AND {jobs.ids[-1]} AND id - {first} = ANY({offsets})"
+        """Each job's values are in arrays, and its id gives its place in them."""
+        runs, began = _runs(jobs), jobs.started[0]
+        firsts = _array(each.first_id for each in runs)
+
+        def of_run(values: list[int]) -> str:
+            is_same = len(set(values)) == 1
+            return f"({values[0]})" if is_same else f"({_array(values)})[width_bucket(id, {firsts})]"
+
+        place = f"id - {of_run([each.first_id - each.first_place for each in runs])}"
+        if len(runs) <= FEW_RUNS:
+            which = " OR ".join(f"id BETWEEN {each.first_id} AND {each.last_id}" for each in runs)
         else:
             which = self.has_id(jobs.ids)
 
         def moment(times: Sequence[int]) -> str:
+            # Differences are sent, which have far fewer digits for the server to read.
             micros = _array([(each - began) // 1000 for each in times])
             return f"to_timestamp((({micros})[{place}] + {(began + offset) // 1000})::float8 / 1e6)"
 
         results = [to_json(jobs.results)] if any(jobs.results) else None
-        result = f", result_json = %s::jsonb ->> ({place} - 1)" if results else ""
-        claim = f"({_array(jobs.claims)})[{place}]" if len(set(jobs.claims)) > 1 else jobs.claims[0]
+        result = f", result_json = %s::jsonb ->> ({place} - 1)::int" if results else ""
+        claim = of_run([each.claim for each in runs])
         fence = f"AND claim = {claim} AND stop_request = 0" if alone else ""
         if alone and not current().in_atomic_block:
             fence += f" AND {IMPATIENT}"
         return run(
             f"""UPDATE {JOBS} SET {FINISH},
             started_at = {moment(jobs.started)}, finished_at = {moment(jobs.ended)} {result}
-            WHERE {which} {fence}""",
+            WHERE ({which}) {fence}""",
             results,
         )
 

@@ -75,8 +75,8 @@ def start() -> None:
 class Execution:
     """One attempt. Its methods stand in the order in which they call each other."""
 
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
+    args: list[Any]
+    kwargs: dict[str, Any]
     # Once an atomic job has committed it is done, whatever is raised later.
     has_committed = False
     # The context variables as the job left them when it raised, with all that middleware bound.
@@ -86,6 +86,7 @@ class Execution:
         self, job: RunningJob, definition: JobDefinition[..., Any], options: Options
     ) -> None:
         self.job, self.definition, self.options = job, definition, options
+        self.args, self.kwargs = [], {}
 
     def refusal(self) -> Outcome | None:
         """Read the arguments, and return the outcome of a job that must not start."""

@@ -39,7 +39,6 @@ class RunningJob(CurrentJob):
     atomic = False
     # Retries that the job has counted itself, as a Celery task does, and that `attempt` leaves out.
     own_retries = 0
-    envelope: dict[str, Any] = {}
     last_progress: tuple[int, int] | None = None
     # What the job raised, and why it was told to stop, if it was.
     error: BaseException | None = None
@@ -61,6 +60,7 @@ class RunningJob(CurrentJob):
         self.id = claimed.id
         self.attempt = claimed.attempt
         self.started = time.monotonic_ns()
+        self.envelope: dict[str, Any] = {}
 
     @property
     def name(self) -> str:

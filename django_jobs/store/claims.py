@@ -36,7 +36,8 @@ class ClaimedJob(NamedTuple):
     name: str
     payload: str
     attempt: int
-    enqueued_at: Any
+    # None for the usual job, which was due when it was enqueued.
+    enqueued_if_other: Any
     run_after: Any
     # The job's snoozes and refunds together.
     uncharged_starts: int
@@ -50,6 +51,10 @@ class ClaimedJob(NamedTuple):
     was_started: bool
     group_hash: int
     limit_hash: str | None
+
+    @property
+    def enqueued_at(self) -> Any:
+        return self.enqueued_if_other or self.run_after
 
     @property
     def is_linked(self) -> bool:
