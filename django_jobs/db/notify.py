@@ -6,7 +6,7 @@ import selectors
 from typing import Any
 
 from django_jobs.db import sessions
-from django_jobs.db.connection import current, run
+from django_jobs.db.connection import binds_on_client, current, run
 
 _CHANNEL = "django_jobs"
 # Unlike select(), poll() takes a descriptor of any number. Unlike epoll, it needs none of its own.
@@ -19,7 +19,11 @@ def is_supported() -> bool:
 
 def send(payload: str) -> None:
     """Call this outside a transaction: one that notifies commits under a server-wide lock."""
-    run("SELECT pg_notify(%s, %s)", [_CHANNEL, payload])
+    if binds_on_client(current()):
+        # The command needs no planning, unlike the function, but takes no parameter.
+        run(f"NOTIFY {_CHANNEL}, %s", [payload])
+    else:
+        run("SELECT pg_notify(%s, %s)", [_CHANNEL, payload])
 
 
 class Subscription:

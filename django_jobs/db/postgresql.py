@@ -12,7 +12,7 @@ from itertools import count, groupby
 from operator import sub
 from typing import Any, NamedTuple
 
-from django_jobs.db import prepared
+from django_jobs.db import prepared, repeated
 from django_jobs.db.base import (
     CLAIM,
     FINISH,
@@ -82,7 +82,9 @@ class PostgreSQL(Dialect):
 
     def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
         with db.cursor() as cursor:
-            cursor.execute(f"{insert_statement(*row)} RETURNING id", self.values(row.values()))
+            sql = f"{insert_statement(*row)} RETURNING id"
+            # It reads no table, so its plan cannot go stale.
+            repeated.execute(cursor, sql, self.values(row.values()), life=float("inf"))
             return int(cursor.fetchone()[0])
 
     def insert_many(self, columns: Columns) -> None:
@@ -192,7 +194,9 @@ class PostgreSQL(Dialect):
 
         def of_run(values: list[int]) -> str:
             is_same = len(set(values)) == 1
-            return f"({values[0]})" if is_same else f"({_array(values)})[width_bucket(id, {firsts})]"
+            return (
+                f"({values[0]})" if is_same else f"({_array(values)})[width_bucket(id, {firsts})]"
+            )
 
         place = f"id - {of_run([each.first_id - each.first_place for each in runs])}"
         if len(runs) <= FEW_RUNS:

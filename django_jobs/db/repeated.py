@@ -1,4 +1,4 @@
-"""Statements that a project's own connection sends again and again: a workflow's steps and signals.
+"""Statements that a project's own connection sends again and again: enqueues, steps and signals.
 
 PostgreSQL takes longer to plan these than to run them, so a session that keeps sending one prepares
 it. Unlike those of `prepared`, the session is not ours. None of its settings is changed, and its
@@ -44,18 +44,19 @@ _sessions: WeakKeyDictionary[Any, dict[str, _Statement]] = WeakKeyDictionary()
 def run(sql: str, params: Sequence[Any]) -> int:
     """All that varies must be in `params`, of which there is at least one."""
     with connection.current().cursor() as cursor:
-        _execute(cursor, sql, params)
+        execute(cursor, sql, params)
         return int(cursor.rowcount)
 
 
 def fetch(sql: str, params: Sequence[Any]) -> list[Any]:
     with connection.current().cursor() as cursor:
-        _execute(cursor, sql, params)
+        execute(cursor, sql, params)
         return list(cursor.fetchall())
 
 
-def _execute(cursor: Any, sql: str, params: Sequence[Any]) -> None:
-    if statement := _prepared(cursor, sql, len(params)):
+def execute(cursor: Any, sql: str, params: Sequence[Any], life: float = LIFE) -> None:
+    """The statement is planned anew once it has run for `life` seconds in all."""
+    if statement := _prepared(cursor, sql, len(params), life):
         began = time.monotonic()
         try:
             cursor.execute(f"EXECUTE {statement.name}({', '.join(['%s'] * len(params))})", params)
@@ -70,7 +71,7 @@ def _execute(cursor: Any, sql: str, params: Sequence[Any]) -> None:
     cursor.execute(sql, params)
 
 
-def _prepared(cursor: Any, sql: str, count: int) -> _Statement | None:
+def _prepared(cursor: Any, sql: str, count: int, life: float) -> _Statement | None:
     db = cursor.db
     if db.vendor != "postgresql" or not db.autocommit or not connection.binds_on_client(db):
         return None
@@ -83,7 +84,7 @@ def _prepared(cursor: Any, sql: str, count: int) -> _Statement | None:
     statement.uses += 1
     if statement.uses < WORTH_IT or statement.is_behind_pooler:
         return None
-    if not statement.name or statement.seconds >= LIFE:
+    if not statement.name or statement.seconds >= life:
         name = f"django_jobs_{digest(sql)}"
         exists = "EXISTS (SELECT FROM pg_prepared_statements WHERE name = %s)"
         if not (found := sessions.select_if_direct(cursor, exists, [name])):

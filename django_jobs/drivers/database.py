@@ -16,6 +16,8 @@ from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener
 # WAKEUPS times, COALESCE apart, to find the jobs that got no notification.
 IN_A_LOOP = "+"
 WAKEUPS = 10
+# Seconds for which the listener leaves the GIL to the claimer that it has woken.
+HEAD_START = 0.0005
 
 
 class NotifyListener(Listener):
@@ -28,6 +30,7 @@ class NotifyListener(Listener):
         self.patience = Listener.patience if payloads is None else POLL
         if ours := [each for each in payloads or () if self.serves(each.removesuffix(IN_A_LOOP))]:
             self.wake()
+            time.sleep(HEAD_START)
             for _ in range(WAKEUPS - 1 if IN_A_LOOP in "".join(ours) else 0):
                 time.sleep(COALESCE)
                 self.wake()

@@ -122,7 +122,7 @@ class _Outbox:
         _in_thread(self._write, pipe)
 
     def put(self, message: bytes) -> None:
-        """Going through the thread would cost the benchmark's start delay a tenth."""
+        """A short message is written at once, so that its job need not wait for the thread."""
         with self._lock, suppress(OSError):
             if not self._unwritten and self._has_room(message):
                 self._pipe.send_bytes(message)

@@ -1,4 +1,10 @@
-"""Between a claim and the children: picking out the claimed jobs that must not start here now."""
+"""Between a claim and the children: picking out the claimed jobs that must not start here now.
+
+A claim is one statement that takes whatever is queued. What it cannot know is checked here: that
+the job's batch has not stopped, that this code has the job, that its limit still has room, and that
+a job which has crashed a process runs apart from others. The jobs that fail a check go straight to
+the recorder, which puts them back.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Events from save(). Its transaction lies between pre_save and post_save, and holds neither."""
+"""Events from save().
+
+Django saves a record one table at a time, parents first. We hold back the parents, and wrap the
+writes to all its tables in one transaction: lock and read the stored rows, let Django write, learn
+the new rows, and report both to `Write`, which fires the events. That transaction lies between
+pre_save and post_save, and holds neither.
+"""
 
 from __future__ import annotations
 
