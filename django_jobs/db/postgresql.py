@@ -83,8 +83,7 @@ class PostgreSQL(Dialect):
     def insert_one(self, db: Any, row: Mapping[str, Any]) -> int:
         with db.cursor() as cursor:
             sql = f"{insert_statement(*row)} RETURNING id"
-            # It reads no table, so its plan cannot go stale.
-            repeated.execute(cursor, sql, self.values(row.values()), life=float("inf"))
+            repeated.execute(cursor, sql, self.values(row.values()), reads=False)
             return int(cursor.fetchone()[0])
 
     def insert_many(self, columns: Columns) -> None:

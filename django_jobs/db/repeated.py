@@ -54,9 +54,9 @@ def fetch(sql: str, params: Sequence[Any]) -> list[Any]:
         return list(cursor.fetchall())
 
 
-def execute(cursor: Any, sql: str, params: Sequence[Any], life: float = LIFE) -> None:
-    """The statement is planned anew once it has run for `life` seconds in all."""
-    if statement := _prepared(cursor, sql, len(params), life):
+def execute(cursor: Any, sql: str, params: Sequence[Any], reads: bool = True) -> None:
+    """The plan of a statement that `reads` a table can go stale, so it is renewed."""
+    if statement := _prepared(cursor, sql, len(params), LIFE if reads else float("inf")):
         began = time.monotonic()
         try:
             cursor.execute(f"EXECUTE {statement.name}({', '.join(['%s'] * len(params))})", params)

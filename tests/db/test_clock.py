@@ -3,6 +3,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from django.db import ProgrammingError, connection, transaction
 
 from django_jobs.db import clock
 
@@ -23,3 +24,12 @@ def test_the_database_tells_the_time_unless_a_test_moves_it(mover, monkeypatch):
     hatch = SimpleNamespace(is_travelling=lambda: mover == "time_machine")
     monkeypatch.setitem(sys.modules, "time_machine", SimpleNamespace(escape_hatch=hatch))
     assert round((clock.timestamp() - real()) / 86400) == (mover != "a wrong clock")
+
+
+def test_reading_the_clock_does_not_hide_the_error_that_broke_a_transaction(monkeypatch):
+    monkeypatch.setattr(clock, "_reading", (0.0, 0.0, 0.0))
+    with pytest.raises(ProgrammingError), transaction.atomic():
+        try:
+            connection.cursor().execute("SELECT * FROM nowhere")
+        finally:
+            assert abs(clock.timestamp() - time.time()) < 60

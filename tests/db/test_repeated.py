@@ -3,6 +3,8 @@ from django.db import connection, connections, transaction
 
 from django_jobs.db import repeated
 from django_jobs.db.connection import fetch, run
+from django_jobs.models import Job
+from tests.apps.worker import jobs
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -62,3 +64,14 @@ def test_nothing_is_left_in_the_session_of_a_pooler(db_name, request):
     finally:
         connection.close()
         address["PORT"] = port
+
+
+def test_enqueues_in_a_loop_store_the_same_rows_once_they_are_prepared(db_name):
+    texts = [f"it's 100% \\ {number}" for number in range(repeated.WORTH_IT + 5)]
+    rows = [jobs.nothing.using(priority=3).enqueue(text) for text in texts]
+    assert count_prepared() == (db_name == "postgresql")
+    discard()
+    rows.append(jobs.nothing.using(priority=3).enqueue("last"))
+    stored = Job.objects.order_by("pk")
+    assert [(row.pk, row.run_after) for row in stored] == [(row.pk, row.run_after) for row in rows]
+    assert [(row.args, row.priority) for row in stored] == [([t], 3) for t in [*texts, "last"]]

@@ -30,6 +30,16 @@ def quick():
     note("start")
 
 
+@job(max_attempts=1)
+def quick_once(kills_worker=False):
+    note("start")
+    # At least this long, so that 5 ms of such work is at most 25 jobs.
+    time.sleep(0.0002)
+    if kills_worker:
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(60)
+
+
 @job
 def hold(cue="go"):
     note("start")

@@ -1,0 +1,71 @@
+import pytest
+from django.db import connections
+
+from django_jobs.db import clock
+from django_jobs.engine import liveness
+from django_jobs.models import Job, Worker
+from django_jobs.store import claims, reservations
+from tests.apps.worker import jobs
+
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.only_db("postgresql")]
+
+
+def reserve():
+    """Every queued job, for a worker that has long been silent."""
+    long_ago = clock.after(-60)
+    worker = Worker.objects.create(name="gone:1", started_at=long_ago, heartbeat_at=long_ago)
+    cursor, claim = claims.QueueCursor(), reservations.new_reservation()
+    cursor.poll()
+    cursor.claim(10, claim, worker.pk)
+    return claim
+
+
+def rescue():
+    liveness.rescue(clock.after(-liveness.DEAD_AFTER))
+    return list(Job.objects.order_by("pk").values_list("state", "attempts"))
+
+
+def test_only_the_marked_jobs_of_a_dead_worker_fail():
+    marked, _ = jobs.quick_once.enqueue(), jobs.quick_once.enqueue()
+    assert reservations.mark([marked.pk], reserve()) == {marked.pk}
+    assert rescue() == [("failed", 1), ("queued", 0)]
+
+
+def test_a_job_with_more_attempts_needs_no_mark_so_it_may_have_started():
+    jobs.quick.enqueue()
+    reserve()
+    assert rescue()[0][1] == 1
+
+
+def test_an_earlier_claims_mark_says_nothing_of_this_one():
+    row = jobs.quick_once.enqueue()
+    reservations.mark([row.pk], reserve())
+    rescue()
+    row.retry()
+    reserve()
+    assert rescue() == [("queued", 0)]
+
+
+def test_a_worker_that_was_given_up_can_mark_nothing():
+    row, claim = jobs.quick_once.enqueue(), reserve()
+    rescue()
+    assert reservations.mark([row.pk], claim) == set()
+    reserve()
+    assert reservations.mark([row.pk], claim) == set()
+
+
+def test_a_cancelled_job_is_not_marked():
+    cancelled, wanted, claim = jobs.quick_once.enqueue(), jobs.quick_once.enqueue(), reserve()
+    cancelled.cancel()
+    assert reservations.mark([cancelled.pk, wanted.pk], claim) == {wanted.pk}
+
+
+def test_a_mark_does_not_wait_for_a_locked_row():
+    row, claim = jobs.quick_once.enqueue(), reserve()
+    other = connections.create_connection("default")
+    try:
+        other.cursor().execute("BEGIN; SELECT FROM django_jobs_job FOR UPDATE")
+        assert reservations.mark([row.pk], claim) == set()
+    finally:
+        other.close()
+    assert reservations.mark([row.pk], claim) == {row.pk}
