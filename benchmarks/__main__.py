@@ -36,12 +36,17 @@ CLIFFS = """usual two_million_done a_million_scheduled a_million_in_a_paused_que
 FEATURES = """results failing atomic unique_keys ordered_keys one_ordered_key a_limit chains a_batch
     threads async_jobs django_tasks redis_driver sqs_driver bulk_update bulk_delete retrying
     cancelling pruning"""
+ADDITIONS = """workflow_steps sleeps signals children fair_groups a_breaker a_rate one_attempt
+    on_end dataclasses queued_mail celery_tasks timers_set timers_moved timers_fired
+    stored_schedules"""
+
+CAPACITY = "a_job_in_bulk a_job_in_a_stream a_job_alone an_idle_workers_second"
 
 LIMITS = """two_places one_ordered_key one_attempt ten_groups ten_thousand_groups a_new_tenant
     keys_behind_a_snapshot"""
 
 TIMERS = """idle_with_stored_schedules schedules_due_at_once a_changed_schedule
-    catching_up_with_records writes_with_timers a_million_timers"""
+    writes_with_timers a_million_timers"""
 
 REDIS = {"BENCH_DJANGO_JOBS": json.dumps({"DRIVER": "redis"})}
 
@@ -104,6 +109,10 @@ def sections():
     return {
         "peers": {"Limit": ("side_by_side", "limits")}
         | {name: ("side_by_side", "peers", *peer) for name, peer in PEERS.items()},
+        "turns": {
+            "empty": ("turns", "empty", "ours", {"BENCH_BATCH": "300x1,1000x1,3000x1"}),
+            "query": ("turns", "query", "ours", {"BENCH_BATCH": "300x1,1000x1,1000x3"}),
+        },
         "delay": {
             f"batch {size}": (
                 "side_by_side",
@@ -144,6 +153,16 @@ def sections():
             case.replace("_", " "): ("features", case, "ours", REDIS if "redis" in case else {})
             for case in FEATURES.split()
         },
+        "additions": {
+            f"{case.replace('_', ' ')}, {database}": (
+                *("additions", case, "ours"),
+                {f"BENCH_{w.upper()}": "1" for w in ("celery", "mail", "timers") if w in case},
+                database,
+            )
+            for case in ADDITIONS.split()
+            for database in ("postgresql", "mariadb", "sqlite")
+        },
+        "capacity": {case.replace("_", " "): ("capacity", case) for case in CAPACITY.split()},
         "timers": {case.replace("_", " "): ("timers", case) for case in TIMERS.split()},
         "limits": {case.replace("_", " "): ("limits", case) for case in LIMITS.split()},
         "pages": {

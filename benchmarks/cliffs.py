@@ -1,11 +1,12 @@
 """Our drain of empty jobs under conditions that make queues fall off a cliff."""
 
 import json
+import os
 import statistics
 import time
 from functools import partial
 
-from django.db import connections
+from django.db import connection, connections
 
 from benchmarks.app import jobs
 from benchmarks.measuring import analyze, drain, slow_link, sql, wait_until, workers
@@ -31,6 +32,23 @@ def _rate(fill=None, commands=(WORKER,), rounds=3, **options):
     fill = fill or partial(ours.enqueue_many, "empty", range(SIZE))
     seconds = statistics.median(drain(ours, commands, fill, **options) for _ in range(rounds))
     return {"Jobs a second": SIZE / seconds}
+
+
+def beside_a_plain_database(prepare, rounds=7):
+    """The drain after `prepare`, in turns with the drain on a copy of the database from before."""
+    here = json.loads(os.environ["BENCH_DATABASE"])
+    plain = here | {"NAME": f"{here['NAME']}_plain"}
+    sql(f"CREATE DATABASE {plain['NAME']} TEMPLATE {here['NAME']}")
+    prepare()
+
+    def rate_on(database):
+        connection.close()
+        connection.settings_dict["NAME"] = database["NAME"]
+        return _rate(rounds=1, env={"BENCH_DATABASE": json.dumps(database)})["Jobs a second"]
+
+    pairs = [(rate_on(plain), rate_on(here)) for _ in range(rounds)]
+    without, rate = map(statistics.median, zip(*pairs, strict=True))
+    return {"Jobs a second": rate, "Without": without, "Share, %": 100 * rate / without}
 
 
 def usual():

@@ -10,7 +10,7 @@ from django.test import override_settings
 
 from benchmarks.app import jobs, models
 from benchmarks.cliffs import WORKER, ballast
-from benchmarks.measuring import analyze, sql, stamps, timed, wait_until, workers
+from benchmarks.measuring import analyze, sql, stamps, timed, truncate, wait_until, workers
 from django_jobs import batch, chain, enqueue_many
 from django_jobs.housekeeping import tasks
 from django_jobs.models import Job
@@ -31,7 +31,7 @@ def at_two_sizes(usual):
 
 
 def _drain(fill, *flags, env=None):
-    sql("TRUNCATE django_jobs_job, django_jobs_alert")
+    truncate("django_jobs_job", "django_jobs_alert")
     jobs.stamp.using(priority=1).enqueue(0)
     fill()
     analyze()

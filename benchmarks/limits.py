@@ -4,13 +4,12 @@ import statistics
 import time
 from itertools import repeat
 
-import psutil
 from django.db import connections
 
 from benchmarks.app import jobs
 from benchmarks.cliffs import WORKER
 from benchmarks.features import _drain, _many
-from benchmarks.measuring import analyze, sql, stamps, wait_until, workers
+from benchmarks.measuring import analyze, database_cpu, sql, stamps, wait_until, workers
 from django_jobs import enqueue_many
 
 NAP = 0.005
@@ -75,11 +74,6 @@ def a_new_tenant():
 
 def keys_behind_a_snapshot():
     """The database's CPU for unique jobs that come one by one, after 60,000 have run."""
-
-    def database_cpu():
-        [(pid,)] = sql("SELECT pg_backend_pid()")
-        server = psutil.Process(pid).parent()
-        return sum(sum(each.cpu_times()[:4]) for each in [server, *server.children()])
 
     def cpu_for_each_job(count=300):
         enqueue_many(map(jobs.unique.prepare, range(60_000)))

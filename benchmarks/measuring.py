@@ -9,11 +9,14 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 from django.db import connection
 
 from tests.support.processes import Process, free_port, is_listening
 
 STAMPS = Path(os.environ["BENCH_STAMPS"])
+
+_running = []
 
 
 def timed(function, *args):
@@ -32,9 +35,11 @@ def rate_of_loop(function, count, rounds=5):
     return count / statistics.median(timed(loop) for _ in range(rounds))
 
 
-def wait_until(condition, every=0.005, timeout=300):
+def wait_until(condition, every=0.005, timeout=120):
     deadline = time.monotonic() + timeout
     while not condition():
+        if any(process.returncode for process in _running):
+            raise RuntimeError("A worker has failed.")
         if time.monotonic() > deadline:
             raise TimeoutError("The queue did not finish.")
         time.sleep(every)
@@ -56,6 +61,18 @@ def analyze():
         sql("CHECKPOINT")
 
 
+def truncate(*tables):
+    for table in tables:
+        sql(f"{'DELETE FROM' if connection.vendor == 'sqlite' else 'TRUNCATE'} {table}")
+
+
+def database_cpu():
+    """The seconds that PostgreSQL's processes have used, including those that have ended."""
+    [(pid,)] = sql("SELECT pg_backend_pid()")
+    server = psutil.Process(pid).parent()
+    return sum(sum(each.cpu_times()[:4]) for each in [server, *server.children()])
+
+
 @contextmanager
 def workers(commands, env=None):
     STAMPS.write_text("")
@@ -64,6 +81,8 @@ def workers(commands, env=None):
             stack.enter_context(Process(command, env=os.environ | (env or {})))
             for command in commands
         ]
+        _running.extend(processes)
+        stack.callback(_running.__delitem__, slice(-len(processes), None))
         yield processes
 
 

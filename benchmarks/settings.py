@@ -36,6 +36,9 @@ if "BENCH_CELERY" in os.environ:
     CELERY_BROKER_URL = "django-jobs://"
 
 DJANGO_JOBS = json.loads(os.environ.get("BENCH_DJANGO_JOBS", "{}"))
+if "BENCH_MAIL" in os.environ:
+    MAILERS = {"default": {"BACKEND": "django_jobs.mail.EmailBackend"}}
+    DJANGO_JOBS["EMAIL_BACKEND"] = "django.core.mail.backends.dummy.EmailBackend"
 if DJANGO_JOBS.get("DRIVER") == "redis":
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS_URL}}
 

@@ -86,6 +86,13 @@ def drain_only():
     return {"Drain, empty": rate, "Best settings": best}
 
 
+def bare_queries():
+    """The rate of the query job in two plain loops, with no queue."""
+    connection.close()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return sum(pool.starmap(rate_of_loop, [(work.query, 2000)] * 2, chunksize=1))
+
+
 def limits():
     insert = (
         "INSERT INTO django_jobs_job (name, queue_name, payload, state, enqueued_at, run_after)"
@@ -98,11 +105,8 @@ def limits():
             cursor.fetchone()
 
     many = insert % "'[[' || n || '],{}]'" + " FROM generate_series(1, 200000) AS n"
-    connection.close()
-    with multiprocessing.get_context("fork").Pool(2) as pool:
-        in_two_processes = sum(pool.starmap(rate_of_loop, [(work.query, 2000)] * 2, chunksize=1))
     return {
-        "Drain, ORM query": in_two_processes,
+        "Drain, ORM query": bare_queries(),
         "Enqueue one": rate_of_loop(insert_one, 300, rounds=9),
         "Enqueue many": 200_000 / timed(sql, many),
     }

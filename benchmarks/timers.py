@@ -86,13 +86,13 @@ def a_changed_schedule():
         return {"Seconds": stamps()[1][1] - began}
 
 
-def catching_up_with_records():
+def _catching_up_with_records():
     _records(RECORDS)
     analyze()
     memory = psutil.Process().memory_info
     before, seconds = memory().rss, timed(_catch_up)
     assert Job.objects.count() == RECORDS
-    return {"Seconds": seconds, "Growth, MB": (memory().rss - before) / 2**20}
+    return {"Catching up, s": seconds, "Growth, MB": (memory().rss - before) / 2**20}
 
 
 def writes_with_timers():
@@ -104,9 +104,11 @@ def writes_with_timers():
 
 
 def a_million_timers():
-    """The plain drain, to set beside the cliffs' usual one."""
-    _records(RECORDS)
-    _catch_up()
-    # The worker does not have the declaration, and would remove its timers.
-    Schedule.objects.create(name="housekeeping.timers", next_run_at=clock.now(), paused=True)
-    return cliffs.usual()
+    figures = {}
+
+    def prepare():
+        figures.update(_catching_up_with_records())
+        # The worker does not have the declaration, and would remove its timers.
+        Schedule.objects.create(name="housekeeping.timers", next_run_at=clock.now(), paused=True)
+
+    return cliffs.beside_a_plain_database(prepare) | figures

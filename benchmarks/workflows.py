@@ -5,14 +5,13 @@ import random
 import statistics
 import threading
 import time
-from functools import partial
 from importlib import import_module
 
 from django.conf import settings
 from django.db import connection, transaction
 
 from benchmarks.app import models
-from benchmarks.measuring import STAMPS, analyze, drain, sql, wait_until, workers
+from benchmarks.measuring import STAMPS, analyze, sql, wait_until, workers
 
 # Less than 1 gives a quick look.
 SCALE = float(os.environ.get("BENCH_SCALE", 1))
@@ -95,26 +94,19 @@ def delays():
 
 
 def a_million_waiting():
-    """The plain drain, before and after a million workflows begin to wait for a signal."""
-    from benchmarks.cliffs import ballast
-    from benchmarks.queues import ours
+    """The plain drain, with and without a million workflows that wait for a signal."""
+    from benchmarks.cliffs import ballast, beside_a_plain_database
     from django_jobs.models.states import Reason
 
-    size = _scaled(100_000)
-    fill = partial(ours.enqueue_many, "empty", range(size))
+    def prepare():
+        ballast(_scaled(1_000_000), "scheduled")
+        sql(f"UPDATE django_jobs_job SET reason = {Reason.AWAITS_SIGNAL}")
+        sql(
+            "INSERT INTO django_jobs_step (job_id, name, name_hash, kind, state, result_json)"
+            " SELECT id, 'go', md5('go'), 'signal', 'waiting', 'null' FROM django_jobs_job"
+        )
 
-    def rate():
-        return size / statistics.median(drain(ours, USUAL_WORKERS, fill) for _ in range(3))
-
-    alone = rate()
-    sql("TRUNCATE django_jobs_job")
-    ballast(_scaled(1_000_000), "scheduled")
-    sql(f"UPDATE django_jobs_job SET reason = {Reason.AWAITS_SIGNAL}")
-    sql(
-        "INSERT INTO django_jobs_step (job_id, name, name_hash, kind, state, result_json)"
-        " SELECT id, 'go', md5('go'), 'signal', 'waiting', 'null' FROM django_jobs_job"
-    )
-    return {"Drain, alone": alone, "With a million waiting": rate()}
+    return beside_a_plain_database(prepare, rounds=5)
 
 
 def growth():

@@ -1,5 +1,7 @@
 import asyncio
 import time
+from dataclasses import dataclass
+from decimal import Decimal
 
 from benchmarks.app import work
 from django_jobs import Event, Limit, job
@@ -75,6 +77,32 @@ def ordered(key):
 @job(limit=Limit("wide", concurrency=100))
 def limited(number):
     pass
+
+
+@job(limit=Limit("guarded", breaker=10))
+def guarded(number):
+    pass
+
+
+@job(limit=Limit("rapid", rate="1000000/m"))
+def rated(number):
+    pass
+
+
+@job(max_attempts=1)
+def once(number):
+    pass
+
+
+@job(on_end=empty)
+def followed(number):
+    pass
+
+
+@dataclass
+class Order:
+    number: int
+    total: Decimal
 
 
 @job(limit=Limit("shut", rate="1/d"))

@@ -1,5 +1,10 @@
+import os
+
 from django.conf import settings
 from django.db import models
+
+if settings.QUEUE == "ours":
+    from django_jobs import At, Events
 
 
 class SixFields(models.Model):
@@ -20,9 +25,11 @@ class Plain(SixFields):
 class Dated(SixFields):
     due_at = models.DateTimeField()
 
+    if "BENCH_TIMERS" in os.environ:
+        events = Events(at=At("due_at", "benchmarks.app.jobs.handle"))
+
 
 if settings.QUEUE == "ours":
-    from django_jobs import Events
 
     class Watched(SixFields):
         events = Events(

@@ -13,6 +13,11 @@ def steps():
 
 
 @job
+def sleep():
+    current_job().sleep("nap", 0.01)
+
+
+@job
 def signal():
     note("start")
     current_job().wait_for("go")
