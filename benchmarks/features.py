@@ -10,7 +10,7 @@ from django.test import override_settings
 
 from benchmarks.app import jobs, models
 from benchmarks.cliffs import WORKER, ballast
-from benchmarks.measuring import analyze, sql, stamps, timed, truncate, wait_until, workers
+from benchmarks.measuring import STAMPS, analyze, sql, timed, truncate, wait_until, workers
 from django_jobs import batch, chain, enqueue_many
 from django_jobs.housekeeping import tasks
 from django_jobs.models import Job
@@ -38,10 +38,10 @@ def _drain(fill, *flags, env=None):
     # Only the state index can say this without reading every row.
     unfinished = Job.objects.filter(state__in=["blocked", "queued", "running", "scheduled"])
     with workers([[*WORKER, *flags]], env):
-        wait_until(stamps)
+        wait_until(STAMPS.read_text)
         wait_until(lambda: not unfinished.order_by("state", "queue_name")[:1], every=0.05)
         ended = Job.objects.latest("finished_at").finished_at
-        return ended.timestamp() - stamps()[0][1]
+        return ended.timestamp() - float(STAMPS.read_text().split()[1])
 
 
 def _many(job, values):

@@ -33,6 +33,7 @@ from django_jobs.models import Attempt
 from django_jobs.models.base import alias
 from django_jobs.models.fields import to_project
 from django_jobs.models.workers import INLINE
+from django_jobs.serialization import payload
 from django_jobs.store.outcomes import Kind, Outcome
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Run:
         self.job = cast(RunningJob, current_job.running.get())
 
     def call(self, args: Any, kwargs: Any) -> Any:
-        first = self._start(args, kwargs)
+        first = self._start()
         try:
             return self._succeed(self.function(*first, *args, **kwargs))
         except BaseException as error:
@@ -68,17 +69,17 @@ class Run:
             raise
 
     async def acall(self, args: Any, kwargs: Any) -> Any:
-        first = await sync_to_async(self._start)(args, kwargs)
+        first = await sync_to_async(self._start)()
         try:
             return await sync_to_async(self._succeed)(await self.function(*first, *args, **kwargs))
         except BaseException as error:
             await sync_to_async(self._fail)(error)
             raise
 
-    def _start(self, args: Any, kwargs: Any) -> list[TaskContext[..., Any]]:
+    def _start(self) -> list[TaskContext[..., Any]]:
         """Returns what the function takes before its arguments."""
         job = self.job
-        self.args, self.kwargs, self.started_at = args, kwargs, clock.now()
+        self.started_at = clock.now()
         self.history = list(Attempt.objects.filter(job=job.id)) if job.attempt > 1 else []
         if is_heard(task_started):
             self._send(task_started)
@@ -89,7 +90,9 @@ class Run:
         job = self.job
         task = as_enqueued(self.definition.task, job.envelope)
         enqueued_at = to_project(clock.read(job.claimed.enqueued_at))
-        result = ready(task, job.claimed.id, enqueued_at, self.args, self.kwargs)
+        # Read anew, since the task may have changed its own arguments by now.
+        args, kwargs, _ = payload.decode(job.claimed.payload)
+        result = ready(task, job.claimed.id, enqueued_at, args, kwargs)
         worker = INLINE if type(job) is RunningJob else _supervisor_name()
         add_attempts(result, self.history, job.attempt, to_project(self.started_at), worker)
         return update(result, status=TaskResultStatus.RUNNING)

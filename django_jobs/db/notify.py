@@ -20,7 +20,7 @@ def is_supported() -> bool:
 def send(payload: str) -> None:
     """Call this outside a transaction: one that notifies commits under a server-wide lock."""
     if binds_on_client(current()):
-        # The command needs no planning, unlike the function, but takes no parameter.
+        # The command needs no planning, which shortens the benchmark's start delay.
         run(f"NOTIFY {_CHANNEL}, %s", [payload])
     else:
         run("SELECT pg_notify(%s, %s)", [_CHANNEL, payload])

@@ -35,7 +35,8 @@ from django_jobs.serialization.codec import to_json
 PAUSED = "ARRAY(SELECT name FROM django_jobs_pausedqueue)"
 # A condition that is always true, and makes its statement give up on a row lock.
 IMPATIENT = "(SELECT set_config('lock_timeout', '20ms', true) IS NOT NULL)"
-# Up to this many, walking the index along each run is cheaper than searching it for each id.
+# Up to this many, walking the index along each run is cheaper than searching it for each id. That
+# is a tenth of the time that the benchmark's empty jobs take to record.
 FEW_RUNS = 10
 
 

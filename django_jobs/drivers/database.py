@@ -16,7 +16,8 @@ from django_jobs.drivers.base import COALESCE, POLL, Driver, Listener
 # WAKEUPS times, COALESCE apart, to find the jobs that got no notification.
 IN_A_LOOP = "+"
 WAKEUPS = 10
-# Seconds for which the listener leaves the GIL to the claimer that it has woken.
+# Seconds for which the listener leaves the GIL to the claimer that it has woken. This takes 0.1 ms
+# off the benchmark's start delay.
 HEAD_START = 0.0005
 
 

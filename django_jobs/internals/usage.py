@@ -26,8 +26,8 @@ _STATEFUL = {
     "postgresql": ("advisory_lock", "set_config", "into temp", ";"),
     "mysql": ("get_lock", "@", ";"),
 }
-# See `db/repeated.py`. These stay from job to job, and change nothing for any other statement.
-_OUR_PREPARED = tuple(f"{verb} django_jobs_" for verb in ("PREPARE", "EXECUTE", "DEALLOCATE"))
+# Our notifications and prepared statements, which change nothing for any other statement.
+_OURS = tuple(f"{verb} django_jobs" for verb in ("NOTIFY", "PREPARE", "EXECUTE", "DEALLOCATE"))
 # Jobs send the same statements again and again, so the verdicts on short ones are kept.
 _SHORT = 5000
 _FRAMEWORK = ("django.db.", "django_jobs.")
@@ -121,7 +121,7 @@ class _NotingErrors(DatabaseErrorWrapper):
 def _may_change_session(sql: object, vendor: str) -> bool:
     if not isinstance(sql, str):
         return True
-    if sql.startswith(_OUR_PREPARED):
+    if sql.startswith(_OURS):
         return False
     if not _DATA_STATEMENT.match(sql):
         # This is how `atomic()` begins on SQLite. A transaction that stays open is found anyway.

@@ -36,7 +36,7 @@ class ClaimedJob(NamedTuple):
     name: str
     payload: str
     attempt: int
-    # None for the usual job, which was due when it was enqueued.
+    # None for the usual job, which was due when it was enqueued. A moment is slow to send.
     enqueued_if_other: Any
     run_after: Any
     # The job's snoozes and refunds together.

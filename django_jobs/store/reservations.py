@@ -1,9 +1,12 @@
 """Prefetching jobs with one attempt, without their failing when the worker dies.
 
 Such a job must never start twice, so once its worker is lost it fails unless the table proves that
-it had not started. A reservation is a claim that gives this proof: under it, a job with one attempt
-may only start after a mark on its row has been committed. A child marks a few milliseconds of jobs
-at a time, just before it runs them, which takes far less than to claim so few.
+it had not started. A reservation is a claim that gives this proof: under it, a job may only start
+after a mark on its row has been committed. A child marks a few milliseconds of jobs at a time, just
+before it runs them, which takes far less than to claim so few.
+
+Every job of a reservation needs its mark, whatever its attempts. So the proof does not depend on a
+job's options, which may differ in the worker that rescues it.
 
 A claim with a negative number is a reservation, and the mark is that number in `Job.marked_claim`.
 Marks are fenced like outcomes, so a worker that was given up for dead can start no more jobs.
@@ -16,7 +19,6 @@ from collections.abc import Sequence
 
 from django.db import OperationalError
 
-from django_jobs.api import registry
 from django_jobs.db import repeated
 from django_jobs.db.base import commas
 from django_jobs.db.connection import JOBS, current
@@ -44,12 +46,10 @@ def is_reservation(claim: int) -> bool:
     return claim < 0
 
 
-def needs_mark(name: str) -> bool:
-    return registry.options_of(name).max_attempts == 1
-
-
 def mark(ids: Sequence[int], claim: int) -> set[int]:
     """Commit that these jobs may start, and return the ids of those for which that worked."""
+    db = current()
+    db.ensure_connection()
     try:
         return {job_id for (job_id,) in repeated.fetch(_MARK, [f"{{{commas(ids)}}}", claim])}
     except OperationalError as error:
@@ -57,13 +57,13 @@ def mark(ids: Sequence[int], claim: int) -> set[int]:
             raise
         return set()
     finally:
-        if not (db := current()).get_autocommit():
+        if db.connection and not db.get_autocommit():
             db.commit()
 
 
-def acquit(report: Report, row: Row) -> Report:
+def put_back_if_unmarked(report: Report, row: Row) -> Report:
     """For a lost worker's job that cannot have started, a report that puts it back."""
     is_unmarked = is_reservation(report.claim) and row.marked_claim != report.claim
-    if report.outcome.kind is Kind.LOST and is_unmarked and needs_mark(row.name):
+    if report.outcome.kind is Kind.LOST and is_unmarked:
         return report._replace(outcome=UNSTARTED)
     return report

@@ -25,7 +25,7 @@ def place(
     while placed < len(claimed_jobs) and (children := [c for c in children if c.accepts]):
         child = max(children, key=lambda child: (child.free_threads, rooms[child]))
         share = min(-(-len(claimed_jobs) // len(children)), BLOCK, child.quota)
-        end = placed + _fitting(costs[placed : placed + share], child.free_threads, rooms[child])
+        end = placed + fitting(costs[placed : placed + share], child.free_threads, rooms[child])
         if end == placed:
             break
         rooms[child] -= sum(costs[placed:end])
@@ -34,7 +34,7 @@ def place(
     return placed
 
 
-def _fitting(costs: list[int], free_threads: int, room: float) -> int:
+def fitting(costs: list[int], free_threads: int, room: float) -> int:
     """How many of these jobs a child can take: one for each free thread, and all that may wait."""
     if AT_ONCE in costs[free_threads:]:
         costs = costs[: costs.index(AT_ONCE, free_threads)]

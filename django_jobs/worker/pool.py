@@ -53,7 +53,7 @@ class Pool:
         self.children: list[Assignments] = []
         self._reports: list[Report] = []
         self._progress: ProgressById = {}
-        # A mark takes a connection, which each of many threads would then keep.
+        # With threads nothing is reserved, since each would keep a connection for its marks.
         self._prefetch = Prefetch(may_reserve=plan.threads == 1 and reservations.are_supported())
         self._heartbeat = self._outage = 0
         self._needs_spare = False
@@ -93,6 +93,18 @@ class Pool:
         with self._lock:
             least = min((child.ample_for for child in self._takers(spare=False)), default=0)
             return max(least / SECOND, 0.01) / self._prefetch.pace
+
+    def room_for(self, claimed_jobs: Sequence[ClaimedJob]) -> int:
+        """About how many of these unreserved jobs `assign` would find a place for."""
+        with self._lock:
+            children, costs = self._takers(spare=False), self._prefetch.costs(claimed_jobs, False)
+            free = sum(child.free_threads for child in children)
+            return placement.fitting(costs, free, sum(child.room for child in children))
+
+    def note_surplus(self, claimed_jobs: Sequence[ClaimedJob], kept: int) -> None:
+        """Of these jobs, all but the first `kept` were put back for lack of room."""
+        with self._lock:
+            self._prefetch.claimed(claimed_jobs, kept)
 
     def assign(self, claim: int, claimed_jobs: Sequence[ClaimedJob], start_by: int) -> None:
         """Hand claimed jobs to the children, and put back those that no child has room for."""
@@ -251,6 +263,8 @@ class Pool:
         child.progress.clear()
         runs = [report for report in reports if report.started]
         self._prefetch.observe(runs)
+        if len(runs) < len(reports):
+            self._prefetch.observe_unstarted(report for report in reports if not report.started)
         self.attempted += len(runs)
         self._reports += reports
 

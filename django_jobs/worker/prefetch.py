@@ -2,8 +2,9 @@
 
 A claim is a round trip, which takes far longer than a quick job. So a worker measures how long jobs
 of each name take, and keeps about BUDGET of such work waiting behind each thread. A job that takes
-longer than that, or has not been measured, is only claimed for a free thread. A prefetched job that
-has not started within its lease is put back, so a wrong estimate delays it by a moment at most.
+longer than that is only claimed for a free thread, and one that has not been measured counts for
+the whole budget. A prefetched job that has not started within its lease is put back, so a wrong
+estimate delays it by a moment at most.
 
 Each job has a cost, which is the share of the budget that it fills. Waiting in a worker harms two
 kinds of job, so they cost more than their time, and only AT_RISK of them wait behind a thread. One
@@ -17,12 +18,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby, repeat
 from operator import attrgetter
+from time import monotonic
 
 from django_jobs.api import registry
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
-from django_jobs.store.reservations import needs_mark
+from django_jobs.store.reservations import is_reservation
 
 # The work that may wait behind each thread, in nanoseconds.
 BUDGET = 100_000_000
@@ -36,11 +38,16 @@ FLOOR = BUDGET // 2000
 AT_ONCE = BUDGET + 1
 # The most unstarted work, for each thread, that a worker's death may fail. The manual promises it.
 AT_RISK = 5_000_000
+# A job that waiting harms costs this many times its duration, so AT_RISK of them fill the budget.
 SPARINGLY = BUDGET // AT_RISK
-# Durations count to the nearest millisecond, so that one job of 5 ms may wait by itself.
-ROUNDING = 500_000 * SPARINGLY
-# Reserving pays for jobs quicker than this. A child waits for each mark, but not for a claim.
+# Their durations count to the nearest millisecond, so that one job of 5 ms may wait by itself.
+ROUNDING = 500_000
+# A child waits for each mark, but not for a claim. So reserving only pays for jobs that are quicker
+# than this, and that come several at a time.
 QUICK = 2_000_000
+SEVERAL = 3
+# Seconds without reservations after one has lapsed, since its marks may be what takes too long.
+RESERVE_AGAIN_AFTER = 5
 # The cost of each character of a payload. Too many large jobs would outlast their lease in the
 # pipe.
 PER_CHARACTER = 8
@@ -48,7 +55,7 @@ PER_CHARACTER = 8
 
 class Prefetch:
     def __init__(self, may_reserve: bool) -> None:
-        self._may_reserve = may_reserve
+        self._reserve_from = 0 if may_reserve else float("inf")
         self._usual: dict[str, float] = {}
         # By name, how many jobs have ended since the last estimate, and in how much time.
         self._ended: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
@@ -59,6 +66,10 @@ class Prefetch:
         self.reserves = False
         # How much faster than real time the cost of the recent jobs is worked off.
         self.pace = 1
+
+    def observe_unstarted(self, reports: Iterable[Report]) -> None:
+        if any(is_reservation(report.claim) for report in reports):
+            self._reserve_from = monotonic() + RESERVE_AGAIN_AFTER
 
     def observe(self, runs: Iterable[Report]) -> None:
         for name, alike in groupby(runs, attrgetter("name")):
@@ -93,21 +104,20 @@ class Prefetch:
 
         Jobs that are prefetched sparingly get no more than the budget.
         """
-        return 1.5 if _heaviest(claimed_jobs, is_reserved) == 1 else 1
+        return 1 if _any_harmed(claimed_jobs, is_reserved) else 1.5
 
-    def start_sets(self, claimed_jobs: Sequence[ClaimedJob]) -> list[list[int] | None]:
-        """For each reserved job, the ids that are marked with it, or None if it needs no mark."""
-        durations = {n: self._duration(n) for n in _names(claimed_jobs) if needs_mark(n)}
-        sets: list[list[int] | None] = [None] * len(claimed_jobs)
+    def start_sets(self, claimed_jobs: Sequence[ClaimedJob]) -> list[list[int]]:
+        """For each reserved job, the ids of the jobs that are marked together with it."""
+        at_risk = {n: self._duration(n) if has_one_attempt(n) else 0 for n in _names(claimed_jobs)}
+        sets: list[list[int]] = []
         ids: list[int] = []
         work = 0
-        for index, job in enumerate(claimed_jobs if durations else ()):
-            if job.name in durations:
-                work += durations[job.name]
-                if work > AT_RISK:
-                    ids, work = [], durations[job.name]
-                ids.append(job.id)
-                sets[index] = ids
+        for job in claimed_jobs:
+            work += at_risk[job.name]
+            if work > AT_RISK:
+                ids, work = [], at_risk[job.name]
+            ids.append(job.id)
+            sets.append(ids)
         return sets
 
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
@@ -122,19 +132,19 @@ class Prefetch:
         for name, (count, took) in self._ended.items():
             self._usual[name] = (self._usual.get(name, took / count) + took) / (1 + count)
         self._ended.clear()
-        self.reserves = self._may_reserve and any(map(self._is_plentiful, _names(self._recent)))
-        self.pace = _heaviest(self._recent, self.reserves)
+        self.reserves = self._would_reserving_pay()
+        self.pace = SPARINGLY if _any_harmed(self._recent, self.reserves) else 1
         costs = self.costs(self._recent, self.reserves) or [BUDGET]
         if costs.count(AT_ONCE) == len(costs):
             return 0
         each = sum(costs) // len(costs)
         return min(sum(room // each for room in rooms), self._largest_claim)
 
-    def _is_plentiful(self, name: str) -> bool:
-        """Whether a claim that is sized for such jobs could bring more than AT_RISK of work."""
-        if registry.options_of(name).limit:
+    def _would_reserving_pay(self) -> bool:
+        if len(self._recent) < SEVERAL or monotonic() < self._reserve_from:
             return False
-        return self._duration(name) < (QUICK if needs_mark(name) else BUDGET)
+        unlimited = (name for name in _names(self._recent) if not registry.options_of(name).limit)
+        return any(has_one_attempt(name) and self._duration(name) < QUICK for name in unlimited)
 
     def _duration(self, name: str) -> int:
         return int(self._usual.get(name, BUDGET))
@@ -142,18 +152,24 @@ class Prefetch:
     def _cost(self, name: str, is_reserved: bool) -> int:
         if (limit := registry.options_of(name).limit) and limit.breaker:
             return AT_ONCE
-        cost = max(self._duration(name) * _weight(name, is_reserved), FLOOR)
-        return min(cost, BUDGET) if cost < BUDGET + ROUNDING else AT_ONCE
+        weight = SPARINGLY if _is_harmed(name, is_reserved) else 1
+        if (self._duration(name) - ROUNDING) * weight >= BUDGET:
+            return AT_ONCE
+        return min(max(self._duration(name) * weight, FLOOR), BUDGET)
 
 
 def _names(claimed_jobs: Sequence[ClaimedJob]) -> set[str]:
     return {job.name for job in claimed_jobs}
 
 
-def _weight(name: str, is_reserved: bool) -> int:
-    is_harmed = registry.options_of(name).limit or (needs_mark(name) and not is_reserved)
-    return SPARINGLY if is_harmed else 1
+def has_one_attempt(name: str) -> bool:
+    return registry.options_of(name).max_attempts == 1
 
 
-def _heaviest(claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> int:
-    return max((_weight(name, is_reserved) for name in _names(claimed_jobs)), default=1)
+def _is_harmed(name: str, is_reserved: bool) -> bool:
+    """Whether it harms such a job to wait in a worker."""
+    return bool(registry.options_of(name).limit) or (has_one_attempt(name) and not is_reserved)
+
+
+def _any_harmed(claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> bool:
+    return any(_is_harmed(name, is_reserved) for name in _names(claimed_jobs))

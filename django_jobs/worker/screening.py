@@ -23,6 +23,7 @@ from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.crashes import SUSPECT_FROM
 from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Kind, Outcome, Report
 from django_jobs.worker.pool import Pool
+from django_jobs.worker.prefetch import has_one_attempt
 from django_jobs.worker.shared_memory import SECOND
 from django_jobs.workflows import batches
 
@@ -85,9 +86,8 @@ class Screen:
         # Putting back a member of a failed batch cancels it.
         jobs = self._without(claim, jobs, dict.fromkeys(batches.must_not_start(jobs), UNSTARTED))
         # The supervisor needs a job's options, even if a child on newer code could run it.
-        if unknown := {
-            name for name in set(map(attrgetter("name"), jobs)) if not registry.find(name)
-        }:
+        names = set(map(attrgetter("name"), jobs))
+        if unknown := {name for name in names if not registry.find(name)}:
             refused = {
                 job.id: cannot_start.unknown(job.name) for job in jobs if job.name in unknown
             }
@@ -98,7 +98,19 @@ class Screen:
             start_by = min(start_by, monotonic_ns() + int(START_WITHIN.total_seconds() * SECOND))
             if not has_room:
                 jobs = self._without(claim, jobs, dict.fromkeys(starts.without_room(jobs), NO_ROOM))
-        self.pool.assign(claim, jobs, start_by)
+        kept = len(jobs)
+        if kept > 1 and any(map(has_one_attempt, names)) and not reservations.is_reservation(claim):
+            kept = self.pool.room_for(jobs)
+        # A claim that was sized for other jobs can bring hundreds with one attempt. All that are
+        # still claimed would fail if the first of them killed this worker.
+        self._put_back_now(claim, {job.id: UNSTARTED for job in jobs[kept:]})
+        self.pool.assign(claim, jobs[:kept], start_by)
+        if kept < len(jobs):
+            self.pool.note_surplus(jobs, kept)
+
+    def _put_back_now(self, claim: int, refused: Mapping[int, Outcome]) -> None:
+        if refused:
+            self.pool.report(record.record(_reports(claim, refused), self.worker.name).deferred)
 
     def _without(
         self, claim: int, jobs: Sequence[ClaimedJob], refused: Mapping[int, Outcome]
@@ -127,8 +139,7 @@ class Screen:
             else:
                 kept.append(job)
                 has_suspect = has_suspect or is_suspect
-        if refused:
-            self.pool.report(record.record(_reports(claim, refused), self.worker.name).deferred)
+        self._put_back_now(claim, refused)
         # Counted from after the write, like the delay itself, or a burst could end in between.
         if STANDS_BACK in refused.values():
             self.standing_back_until = monotonic_ns() + int(STANDS_BACK.delay * SECOND)

@@ -53,3 +53,22 @@ def test_a_receiver_of_the_end_alone_gets_the_whole_result(tasks, log):
     assert (result.id, result.args, result.kwargs) == (enqueued.id, [1], {"b": 2})
     assert (result.return_value, result.attempts) == (3, 1)
     assert enqueued.enqueued_at == result.enqueued_at <= result.started_at <= result.finished_at
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_a_task_may_change_its_own_arguments(tasks, log, fail):
+    from django.tasks.signals import task_finished
+
+    found = []
+
+    def note(task_result, **kwargs):
+        found.append(task_result.args)
+
+    task_finished.connect(note)
+    result = tasks.spoil.enqueue({}, fail=fail)
+    run_jobs(raise_errors=False)
+    task_finished.disconnect(note)
+
+    result.refresh()
+    assert [error.exception_class for error in result.errors] == ([KeyError] if fail else [])
+    assert found == [[{}]]

@@ -31,10 +31,10 @@ def test_only_the_marked_jobs_of_a_dead_worker_fail():
     assert rescue() == [("failed", 1), ("queued", 0)]
 
 
-def test_a_job_with_more_attempts_needs_no_mark_so_it_may_have_started():
-    jobs.quick.enqueue()
-    reserve()
-    assert rescue()[0][1] == 1
+def test_a_job_with_more_attempts_is_charged_one_only_if_it_was_marked():
+    marked, _ = jobs.quick.enqueue(), jobs.quick.enqueue()
+    reservations.mark([marked.pk], reserve())
+    assert [attempts for _, attempts in rescue()] == [1, 0]
 
 
 def test_an_earlier_claims_mark_says_nothing_of_this_one():

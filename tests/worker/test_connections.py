@@ -134,3 +134,11 @@ def test_a_project_without_time_zone_support(settings, start, points):
     start()
     run_one_of_everything(points)
     assert abs((datetime.now() - Worker.objects.get().heartbeat_at).total_seconds()) < 60
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_job_that_enqueues_another_does_not_have_its_session_reset(start):
+    for _ in range(5):
+        jobs.enqueue_another.enqueue()
+    assert start("--burst", "--queue", "default").wait(SLOW) == 0
+    assert [note.resets for note in notes("start")] == [0] * 5

@@ -62,15 +62,38 @@ def test_quick_jobs_are_reserved_and_marked_in_sets(start, database):
 
 
 @pytest.mark.only_db("postgresql")
-def test_no_job_starts_while_its_mark_is_refused(start):
-    enqueue_many(jobs.quick_once.prepare() for _ in range(COUNT))
+@pytest.mark.parametrize("trouble", ["RAISE 'No marks.'", "PERFORM pg_sleep(0.3)"])
+def test_jobs_go_on_while_their_marks_fail_or_outlast_the_lease(start, trouble):
+    enqueue_many(jobs.quick_once.prepare() for _ in range(300))
     with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE django_jobs_job ADD CONSTRAINT no CHECK (marked_claim IS NULL)")
+        cursor.execute(
+            f"""CREATE FUNCTION trouble() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN {trouble}; RETURN NULL; END $$;
+            CREATE TRIGGER trouble AFTER UPDATE OF marked_claim ON django_jobs_job
+                EXECUTE FUNCTION trouble()"""
+        )
         try:
-            process = start()
-            process.wait_for_output('constraint "no"', SLOW)
-            assert len(starts()) < COUNT
+            start()
+            all_end()
         finally:
-            cursor.execute("ALTER TABLE django_jobs_job DROP CONSTRAINT no")
-    all_end()
+            cursor.execute("DROP FUNCTION trouble CASCADE")
     assert_each_ran_once()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_claim_that_was_sized_for_other_jobs_does_not_put_them_all_at_risk(start, threads):
+    process = start("--threads", threads)
+    enqueue_many(jobs.nothing.prepare() for _ in range(2000))
+    all_end()
+    enqueue_many(jobs.quick_once.prepare(number == 0) for number in range(500))
+    assert process.wait(SLOW) == -signal.SIGKILL
+    liveness.rescue(clock.after(1))
+    failed = Job.objects.filter(state="failed").exclude(pk__in=list(starts()))
+    assert failed.count() <= 25 * threads
+
+
+@pytest.mark.only_db("postgresql")
+def test_each_job_of_a_set_is_sure_of_its_connection_before_it_starts(start):
+    enqueue_many(jobs.query_once.prepare(number % 25 == 0) for number in range(500))
+    assert start("--burst").wait(SLOW) == 0
+    assert [note.is_connected for note in notes("start")] == [True] * 500

@@ -43,6 +43,10 @@ class Connections:
     def _queue(self) -> Session:
         return self._sessions[self._queue_alias]
 
+    @property
+    def is_connected(self) -> bool:
+        return self._queue.db.connection is not None
+
     def connect(self) -> bool:
         """Between jobs: make sure of a connection to the queue's database, if it will give one."""
         session = self._queue
@@ -63,11 +67,13 @@ class Connections:
         try:
             with untraced():
                 return reservations.mark(ids, claim)
-        except Error as error:
+        except Exception as error:
             self.refusal = one_line(str(error), 300)
             self._queue.close()
             return set()
         finally:
+            # What a backend sends with each statement, such as a tenant's schema, may stay.
+            self._queue.usage.may_have_state = False
             self._queue.tidy()
 
     def disconnect(self) -> None:

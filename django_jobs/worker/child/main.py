@@ -34,7 +34,7 @@ from django_jobs.worker.child import leftovers
 from django_jobs.worker.child.connections import Connections
 from django_jobs.worker.child.job import ChildJob
 from django_jobs.worker.child.lifetime import IS_POSIX, die, run_vital, start_vital
-from django_jobs.worker.child.marks import Marks, StartSet
+from django_jobs.worker.child.marks import StartMarks, StartSet
 from django_jobs.worker.shared_memory import LATE, SECOND, SharedMemory
 
 logger = logging.getLogger("django_jobs")
@@ -43,7 +43,7 @@ logger = logging.getLogger("django_jobs")
 RECONNECT_EVERY = 0.5
 
 # A job's slot, its claim, the time by which it must start, its ClaimedJob as a plain tuple, and its
-# start set if it needs a mark.
+# start set if it is reserved.
 Item = tuple[int, int, int, tuple[Any, ...], StartSet | None]
 
 
@@ -81,7 +81,7 @@ class Child:
         is_paused, disconnected = shared.is_paused, shared.disconnected
         thread_id = threading.get_ident()
         databases = Connections(shared, lambda: self.supervisor.send("doubt"))
-        marks = Marks(databases)
+        marks = StartMarks(databases)
         # Made here, or each job's copy of the context would open its own cache connections.
         caches.all()
         clean = contextvars.copy_context()
@@ -89,15 +89,12 @@ class Child:
             slot, claim, start_by, values, start_set = item
             claimed = tuple.__new__(ClaimedJob, values)
             name = claimed.name
-            # A mark has needed the connection a moment ago.
-            connects_first = not start_set and (
-                disconnected[0] or self._connects_first.get(name, True)
-            )
-            if start_set:
-                may_start = marks.allow(claimed.id, start_set, claim, start_by)
-            else:
-                may_start = not connects_first or self._connect_for(name, databases)
-            if not may_start:
+            may_start = not start_set or marks.allow(claimed.id, start_set, claim, start_by)
+            connects_first = disconnected[0] or self._connects_first.get(name, True)
+            if start_set and databases.is_connected:
+                # The mark has tried this connection a moment ago.
+                connects_first = False
+            if not may_start or (connects_first and not self._connect_for(name, databases)):
                 ended[slot] = LATE
                 if databases.refusal:
                     self._await_database(databases)

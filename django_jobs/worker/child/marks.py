@@ -10,7 +10,7 @@ from django_jobs.worker.child.connections import Connections
 StartSet = list[int]
 
 
-class Marks:
+class StartMarks:
     def __init__(self, databases: Connections) -> None:
         self._databases = databases
         self._start_set: StartSet = []

@@ -70,3 +70,10 @@ def with_client(function):
 @with_client
 def decorated(client, text):
     return [client, text]
+
+
+@task
+def spoil(data, fail=False):
+    data["not JSON"] = object()
+    if fail:
+        raise KeyError("Its own error.")

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 
 from django.db import OperationalError, connection, transaction
+from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
 from django_jobs import current_job, job
@@ -38,6 +39,26 @@ def quick_once(kills_worker=False):
     if kills_worker:
         os.kill(os.getppid(), signal.SIGKILL)
         time.sleep(60)
+
+
+@job(max_attempts=1)
+def query_once(hangs_up=False):
+    note("start", is_connected=connection.connection is not None)
+    Tally.objects.count()
+    if hangs_up:
+        connection.close()
+
+
+@job
+def enqueue_another():
+    nothing.using(queue_name="elsewhere").enqueue()
+    time.sleep(0.06)
+    note("start", resets=len(kept))
+    connection_created.connect(_count_session)
+
+
+def _count_session(**kwargs):
+    kept.append(None)
 
 
 @job
