@@ -98,6 +98,7 @@ def count(attempts: Sequence[tuple[Row, Report]]) -> set[int]:
                 _log(
                     logging.INFO, f'The breaker of the limit "{state.name}" lets its jobs go again.'
                 )
+                Timer.objects.create(subject=state.pk, due_at=now)
             for field, value in _RESET.items():
                 setattr(state, field, value)
             continue

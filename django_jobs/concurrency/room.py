@@ -65,18 +65,26 @@ def usage(
     limit_hashes: Collection[str], now: datetime, without: Collection[int] = ()
 ) -> dict[str, Usage]:
     """How much of each limit is spent, leaving out the running jobs with these ids."""
-    found: dict[str, Usage] = defaultdict(Usage)
     if not limit_hashes:
-        return found
+        return defaultdict(Usage)
     sql, listed = dialect(), ", ".join(["%s"] * len(limit_hashes))
     # In this order, a job that ends between the two reads is counted twice and not missed.
-    for limit_hash, job_id, started_at in fetch(
+    running = fetch(
         f"""SELECT limit_hash, id, {sql.moment("started_at")} FROM {sql.by_index("djobs_limited")}
         WHERE limit_hash IN ({listed}) AND stage = {Stage.ADMITTED} AND claim IS NOT NULL""",
         list(limit_hashes),
-    ):
+    )
+    found = timed_usage(limit_hashes, now)
+    for limit_hash, job_id, started_at in running:
         if job_id not in without:
             found[limit_hash].running.append(clock.read(started_at))
+    return found
+
+
+def timed_usage(limit_hashes: Collection[str], now: datetime) -> dict[str, Usage]:
+    """The part of each limit's usage that timers hold: its ended starts, and any hold."""
+    found: dict[str, Usage] = defaultdict(Usage)
+    sql, listed = dialect(), ", ".join(["%s"] * len(limit_hashes))
     for limit_hash, kind, starts, timers, first, last in fetch(
         f"""SELECT gate_hash, kind, SUM(starts), COUNT(*),
             {sql.moment("MIN(due_at)")}, {sql.moment("MAX(due_at)")}

@@ -32,7 +32,10 @@ def without_room(claimed_jobs: Sequence[ClaimedJob], hurry: bool = False) -> set
         c.id for each, limit in limits.items() if limit and limit.rate for c in by_limit[each]
     ]:
         dialect().update(rated, {"started_at": [now] * len(rated)})
-    used = room.usage(limits, now, without={claimed.id for claimed in claimed_jobs})
+    # Finding the running jobs means passing over all the candidates, and a breaker has no need to.
+    counts_running = any(limit and (limit.concurrency or limit.rate) for limit in limits.values())
+    without = {claimed.id for claimed in claimed_jobs}
+    used = room.usage(limits, now, without) if counts_running else room.timed_usage(limits, now)
     tripped = breakers.tripped(limits)
 
     refused = set()

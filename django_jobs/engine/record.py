@@ -16,7 +16,7 @@ from operator import attrgetter
 from django.db import OperationalError
 
 from django_jobs.api import registry
-from django_jobs.concurrency import admission, breakers
+from django_jobs.concurrency import admission, breakers, topping_up
 from django_jobs.db import clock
 from django_jobs.db.base import Finished
 from django_jobs.db.connection import short_transaction
@@ -154,7 +154,7 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     Attempt.objects.bulk_create(history)
     failed = {attempt.job_id for attempt in history}
     reporting.after_commit(row for row in changed if row.id in failed and row.state not in ENDED)
-    admission.release(released, ran)
+    admission.release(topping_up.needing_a_pass(released), ran)
     notify_rows(r for r in changed if r.state not in ENDED and (r.wake_at or not r.is_waiting))
     finalize.follow_up([row for row in changed if row.state in ENDED])
     return recorded
