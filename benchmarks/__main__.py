@@ -19,7 +19,7 @@ PEERS = {
     "django_jobs": ("ours", {}),
     "django_jobs, default logging": ("ours", {"BENCH_LOGGING": "1"}),
     "django_jobs, @task": ("our_tasks", {}),
-    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300x6,1000x1,3000x2"}),
+    "PgQueuer, best batch": ("pgq", {"BENCH_BATCH": "300x1,1000x1"}),
     "PgQueuer, default batch": ("pgq", {}),
     "Dramatiq": ("dramatiq", {}),
     "Huey": ("huey", {}),
@@ -110,7 +110,7 @@ def sections():
         "peers": {"Limit": ("side_by_side", "limits")}
         | {name: ("side_by_side", "peers", *peer) for name, peer in PEERS.items()},
         "turns": {
-            "empty": ("turns", "empty", "ours", {"BENCH_BATCH": "300x1,1000x1,3000x1"}),
+            "empty": ("turns", "empty", "ours", {"BENCH_BATCH": "100x1,300x1,1000x1,3000x1"}),
             "query": ("turns", "query", "ours", {"BENCH_BATCH": "300x1,1000x1,1000x3"}),
         },
         "delay": {
