@@ -21,6 +21,7 @@ from django_jobs.concurrency.admission import Pass
 from django_jobs.concurrency.room import Room
 from django_jobs.db import clock
 from django_jobs.db.base import Line
+from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job, LimitState, Timer
 from django_jobs.models.states import Stage
@@ -76,6 +77,8 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
     limits = {leader.limit_hash: registry.options_of(leader.name).limit for leader in leaders}
     used, tripped = room.usage(limits, turn.now), breakers.tripped(limits)
     room.condense(limits, used, turn.now)
+    held = [each for each in limits if used[each].held_until and not turn.hurry]
+    _withdraw(turn, [*tripped, *held], [state.probe_job_id for state in tripped.values()])
 
     rooms, choices, probing = {}, {}, defaultdict(list)
     for leader in leaders:
@@ -104,6 +107,24 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
     for leader, ids in _of_groups_left_out({x: rooms[x].jobs for x in taken}).items():
         choices[leader] = choices[leader]._replace(ids=ids)
     _carry_out(turn, choices)
+
+
+def _withdraw(turn: Pass, closed: Collection[str], probes: Collection[int]) -> None:
+    """Take back the candidates of limits that let no job start.
+
+    Claims would otherwise refuse them a few at a time, and the jobs behind them would have to wait.
+    """
+    if not closed:
+        return
+    queued = Job.objects.filter(limit_hash__in=closed, stage=Stage.ADMITTED, claim=None)
+    ids = list(queued.exclude(pk__in=probes).values_list("id", flat=True)[:CHUNK_ROWS])
+    withdrawn = [row for row in rows.lock(ids, wait=False) if row.state == "queued"]
+    for row in withdrawn:
+        transitions.send_on(row, turn.now, turn.now, holds_key=True)
+        transitions.wake_at(row, None)
+    rows.save(withdrawn, *transitions.POSITION)
+    for limit_hash in closed if withdrawn else ():
+        turn.come_back(limit_hash, 0)
 
 
 def _leaders(limit_hashes: Collection[str]) -> list[Leader]:

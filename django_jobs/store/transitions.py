@@ -41,7 +41,7 @@ MOVES = {
     ("blocked", "failed"): "refused",
     ("blocked", "cancelled"): "cancelled or merged",
     ("queued", "running"): "claimed",
-    ("queued", "blocked"): "gives its key to another queue",
+    ("queued", "blocked"): "gives up its key, or its limit closes",
     ("queued", "failed"): "refused",
     ("queued", "cancelled"): "cancelled",
     ("running", "queued"): "put back, or crashed",
@@ -198,7 +198,7 @@ def apply(row: Row, outcome: Outcome, options: Options, now: datetime) -> bool:
         revive(row, now)
         return False
     if row.stop_request != StopRequest.NONE:
-        end(row, _STOPPED, now)
+        end(row, CANCELLED if kind in NOT_STARTED else _STOPPED, now)
         return False
     if kind is Kind.UNSTARTED and not delay:
         _move(row, "queued", row.stage, None)

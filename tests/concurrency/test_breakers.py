@@ -8,7 +8,7 @@ from django_jobs.monitoring import limits
 from django_jobs.store.queues import pause
 from django_jobs.testing import run_jobs
 from tests.apps.keys import jobs
-from tests.concurrency.support import ERROR, FATAL, end, start, states
+from tests.concurrency.support import ERROR, FATAL, admit_all, end, start, states
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -144,3 +144,20 @@ def test_a_backlog_behind_a_breaker_is_topped_up_by_few_passes(monkeypatch):
         passes += Timer.objects.filter(kind=Timer.Kind.WAKE).exists()
     assert Job.objects.filter(state="done").count() == 25
     assert passes <= 5
+
+
+@pytest.mark.parametrize("closing", ["trips", "is held"])
+def test_a_limit_that_closes_leaves_no_candidates_in_other_jobs_way(later, closing):
+    enqueue_many(jobs.guarded.prepare() for _ in range(200))
+    other = jobs.plain.enqueue()
+    if closing == "trips":
+        end(start(3), ERROR)
+    else:
+        admit_all()
+        jobs.guarded.options.limit.hold(5, key=1)
+    assert start(1) + start(1) == [other]
+    assert not Job.objects.filter(state="queued").exists()
+    later(3600)
+    while running := start():
+        end(running)
+    assert Job.objects.filter(state="done").count() == 200

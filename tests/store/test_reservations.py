@@ -2,9 +2,10 @@ import pytest
 from django.db import connections
 
 from django_jobs.db import clock
-from django_jobs.engine import liveness
+from django_jobs.engine import liveness, record
 from django_jobs.models import Job, Worker
 from django_jobs.store import claims, reservations
+from django_jobs.store.outcomes import UNSTARTED, Report
 from tests.apps.worker import jobs
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.only_db("postgresql")]
@@ -58,6 +59,15 @@ def test_a_cancelled_job_is_not_marked():
     cancelled, wanted, claim = jobs.quick_once.enqueue(), jobs.quick_once.enqueue(), reserve()
     cancelled.cancel()
     assert reservations.mark([cancelled.pk, wanted.pk], claim) == {wanted.pk}
+
+
+def test_a_job_that_was_cancelled_before_its_start_does_not_say_that_it_ran():
+    row, claim = jobs.quick_once.enqueue(), reserve()
+    row.cancel()
+    record.record([Report(row.pk, claim, 0, 0, UNSTARTED)], "test")
+    row.refresh_from_db()
+    assert (row.state, row.attempts, row.started_at) == ("cancelled", 0, None)
+    assert "running" not in row.last_error
 
 
 def test_a_mark_does_not_wait_for_a_locked_row():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.concurrency.support import ran  # noqa: F401
+from tests.concurrency.support import later, ran  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

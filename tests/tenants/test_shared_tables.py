@@ -1,5 +1,7 @@
 """All tenants' rows are in the same tables, so a primary key names one record for all of them."""
 
+from io import StringIO
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.management import call_command
@@ -7,12 +9,13 @@ from django.core.management import call_command
 from django_jobs import batch, enqueue_many
 from django_jobs.api import scopes
 from django_jobs.models import Job
+from django_jobs.store.outcomes import UNSTARTED
 from django_jobs.testing import run_jobs
 from tests.apps.core.jobs import echo
 from tests.apps.core.models import Note
 from tests.apps.keys import jobs
 from tests.apps.keys.models import Article, Deal
-from tests.concurrency.support import end, start
+from tests.concurrency.support import ERROR, end, start
 
 tenant = jobs.Tenant().restore
 
@@ -119,6 +122,25 @@ def test_events_that_wait_through_an_upgrade_stay_ahead_of_new_ones(monkeypatch)
         end(running)
         running = start()
     assert stages == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("have_failed", [False, True])
+def test_the_tenants_keys_of_one_record_become_one_with_one_holder(monkeypatch, later, have_failed):
+    deal, stages, out = Deal.objects.create(), [], StringIO()
+    with monkeypatch.context() as version_1:
+        version_1.setattr(scopes, "of_record", lambda scope, model, using: scope)
+        for stage, name in enumerate(["acme", "acme", "bolt", "acme", "cork"], 1):
+            with tenant(name):
+                Deal.objects.filter(pk=deal.pk).update(stage=stage)
+    end(start(), ERROR if have_failed else UNSTARTED)
+    Job.objects.update(scope_hash=None)
+    call_command("migrate", stdout=out)
+    later(3600)
+    while running := start():
+        stages.append([row.args[0].data["stage"] for row in running])
+        end(running)
+    assert stages == [[1], [2], [3], [4], [5]]
+    assert "new key: 5" in out.getvalue()
 
 
 def test_updates_merge_only_within_one_tenant():
