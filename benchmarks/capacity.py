@@ -4,7 +4,7 @@ import time
 
 from benchmarks.app import jobs, work
 from benchmarks.cliffs import WORKER
-from benchmarks.measuring import analyze, database_cpu, sql, stamps, wait_until, workers
+from benchmarks.measuring import database_cpu, sql, stamps, wait_until, workers
 from benchmarks.queues import ours
 
 
@@ -31,9 +31,11 @@ def _with_worker(measure):
 @_with_worker
 def a_job_in_bulk(count=500_000):
     figures = _cost_of(count, lambda: ours.enqueue_many("empty", range(count)))
-    analyze()
-    [(size,)] = sql("SELECT pg_total_relation_size('django_jobs_job')")
-    return figures | {"Table and indexes, bytes": size / count}
+    for title, command in {"Table, bytes": "VACUUM", "Compacted": "VACUUM FULL"}.items():
+        sql(f"{command} django_jobs_job")
+        [(size,)] = sql("SELECT pg_total_relation_size('django_jobs_job')")
+        figures[title] = size / count
+    return figures
 
 
 def _singly(count, pause):

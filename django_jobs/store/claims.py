@@ -108,6 +108,9 @@ class QueueCursor:
         """
         if len(self._seen) != 1 or self._has_seen_groups or not dialect().writes_alone:
             return False
+        if self.poller.floor:
+            # The claim would visit every dead row that the floor lets a poll pass over.
+            return False
         self.next_jobs = [NextJob(-LAST_RANK, 0, next(iter(self._seen)))]
         return True
 

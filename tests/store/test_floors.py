@@ -40,3 +40,11 @@ def test_an_old_job_that_another_process_queues_waits_for_a_full_poll(cursor):
     old = Job.objects.filter(state="cancelled").earliest("id")
     Job.objects.filter(pk=old.pk).update(state="queued")
     assert (found(cursor), found(cursor, is_full=True)) == ([], [old.pk])
+
+
+def test_no_claim_starts_below_the_floor_on_a_guess(cursor):
+    jobs.plain.enqueue()
+    found(cursor)
+    assert not cursor.guess()
+    found(cursor, is_full=True)
+    assert cursor.guess()
