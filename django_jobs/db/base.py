@@ -17,6 +17,9 @@ Columns = Mapping[str, Sequence[Any]]
 CLAIM = "state = 'running', attempts = attempts + 1, claim = %s, worker_id = %s, started_at = %s"
 FINISH = "state = 'done', claim = NULL, stage = 0"
 
+# So many of the newest jobs are quicker to read by id than to pick out of the index for claiming.
+NEAR = 2000
+
 
 class NextJob(NamedTuple):
     """The job that is next in a queue."""
@@ -33,6 +36,8 @@ class Floor(NamedTuple):
 
     id: int
     moment: datetime
+    # There are at most NEAR jobs from that id on.
+    is_near: bool = False
 
 
 class Marks(NamedTuple):

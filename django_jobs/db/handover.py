@@ -30,6 +30,14 @@ class Done(NamedTuple):
 _AT_LIMIT = f"""limit_hash = mine.limit_hash AND stage = {Stage.WAITS_FOR_LIMIT}
     AND queue_name = mine.queue_name"""
 
+
+def _rival(side: str) -> str:
+    """A job that waits for the same limit in a queue on that side of ours in the index."""
+    return f"""(SELECT id FROM {JOBS} WHERE limit_hash = mine.limit_hash
+        AND stage = {Stage.WAITS_FOR_LIMIT} AND queue_name {side} mine.queue_name
+        ORDER BY queue_name, priority_rank, group_hash, id LIMIT 1)"""
+
+
 # For each thing that can be handed over: the stage that waits for it, and how to find the job whose
 # turn it is. Each finds nothing where it takes admission to decide.
 _NEXT = {
@@ -56,14 +64,17 @@ _NEXT = {
         ) AND (
             SELECT id FROM {Timer._meta.db_table} WHERE gate_hash = mine.limit_hash
             AND kind = '{Timer.Kind.HOLD}' AND due_at > %s ORDER BY due_at LIMIT 1
-        ) IS NULL""",
+        ) IS NULL AND (%s OR COALESCE({_rival("<")}, {_rival(">")}) IS NULL)""",
     ),
 }
 
 
-def hand_over(done: Done, marks: Marks, places: int = 0) -> list[Any]:
-    """Pass on a key, or one of a limit's `places`. Returns the claimed row, if there is one."""
-    what, checks = ("place", [places, done.finished_at]) if places else ("key", [])
+def hand_over(done: Done, marks: Marks, places: int = 0, may_pass_over: bool = True) -> list[Any]:
+    """Pass on a key, or one of a limit's `places`. Returns the claimed row, if there is one.
+
+    Without `may_pass_over`, a place is kept for admission if another queue's job waits for it too.
+    """
+    what, checks = ("place", [places, done.finished_at, may_pass_over]) if places else ("key", [])
     stage, find_next = _NEXT[what]
     sql = dialect()
     # A job whose `wake_at` is set may be what brings admission to the others that wait.

@@ -16,6 +16,7 @@ from django_jobs.db import prepared, repeated
 from django_jobs.db.base import (
     CLAIM,
     FINISH,
+    NEAR,
     Columns,
     Dialect,
     Finished,
@@ -116,11 +117,17 @@ class PostgreSQL(Dialect):
         run(f"UPDATE {JOBS} AS job SET {', '.join(changes)} WHERE {self.has_id(ids)}", params)
 
     def poll(self, floor: Floor | None = None) -> tuple[list[NextJob], list[Any]]:
-        # An index entry that fails its own condition costs no visit to the table.
-        above = "AND id >= (SELECT %s::bigint)" if floor else ""
+        above = "id >= (SELECT %s::bigint)"
+        name, source = "poll", f"{JOBS} WHERE"
+        if floor and floor.is_near:
+            newest = f"SELECT * FROM {JOBS} WHERE {above} ORDER BY id {self.limit(NEAR)}"
+            name, source = "poll_near", f"({newest}) AS newest WHERE"
+        elif floor:
+            # An index entry that fails its own condition costs no visit to the table.
+            name, source = "poll_above", f"{JOBS} WHERE {above} AND"
         wakes = self.next_wakes(">= %s") if floor else self.next_wakes()
         first = (
-            f"SELECT priority_rank, id, queue_name FROM {JOBS} WHERE state = 'queued' {above} {{}}"
+            f"SELECT priority_rank, id, queue_name FROM {source} state = 'queued' {{}}"
             " ORDER BY queue_name, priority_rank, group_hash, id LIMIT 1"
         )
         sql = f"""
@@ -132,7 +139,7 @@ class PostgreSQL(Dialect):
             SELECT next_job.*, {self.last_group()}, {wakes} FROM (SELECT) AS always
             LEFT JOIN next_job ON queue_name <> ALL ({PAUSED})"""
         params = self.values([floor.id, floor.id, floor.moment, floor.moment]) if floor else []
-        rows = prepared.fetch("poll_above" if floor else "poll", sql, params)
+        rows = prepared.fetch(name, sql, params)
         return [NextJob(*row[:4]) for row in rows if row[1] is not None], rows[0][4:]
 
     def groups(self, line: Line, after: int, count: int) -> list[Group]:

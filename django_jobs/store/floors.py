@@ -17,7 +17,7 @@ from math import inf
 from typing import Any
 
 from django_jobs.db import clock
-from django_jobs.db.base import Floor, NextJob
+from django_jobs.db.base import NEAR, Floor, NextJob
 from django_jobs.db.dialects import dialect
 from django_jobs.store import rows
 
@@ -52,7 +52,8 @@ class Poller:
         global _lowest_queued
         began = time.monotonic()
         if self.floor and began < self._floor_until and not is_full:
-            self.floor = self.floor._replace(id=int(min(self.floor.id, _lowest_queued)))
+            lowest = int(min(self.floor.id, _lowest_queued))
+            self.floor = Floor(lowest, self.floor.moment, rows.highest_id() - lowest < NEAR)
             return dialect().poll(self.floor)
         self.floor, _lowest_queued, now = None, inf, clock.now()
         next_jobs, wakes = dialect().poll()

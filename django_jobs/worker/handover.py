@@ -22,7 +22,7 @@ from django_jobs.worker.screening import Screen
 
 # With more outcomes than this at once, recording them as a set is quicker.
 FEW = 4
-# Places go through admission once in so many seconds, so that other queues get their share.
+# Where other queues wait for a limit too, a place goes through admission once in so many seconds.
 ADMIT_EVERY = 0.25
 
 
@@ -45,10 +45,14 @@ class Handover:
 
         limit = registry.options_of(report.name).limit
         places = (limit and limit.concurrency) or 0
+        may_pass_over = time.monotonic() < self._admit_at
+        if places and not may_pass_over:
+            self._admit_at = time.monotonic() + ADMIT_EVERY
 
         def claim_next(claim: int) -> list[ClaimedJob]:
             marks = Marks(claim, self.screen.worker.pk, clock.now())
-            return list(map(ClaimedJob._make, handover.hand_over(done, marks, places)))
+            found = handover.hand_over(done, marks, places, may_pass_over)
+            return list(map(ClaimedJob._make, found))
 
         return bool(self.screen.claim(claim_next, has_room=True))
 
@@ -59,12 +63,7 @@ class Handover:
         options = registry.options_of(report.name)
         if not (limit := options.limit):
             return options.ordered
-        if limit.rate or limit.breaker or options.keyed or not limit.concurrency:
-            return False
-        if time.monotonic() > self._admit_at:
-            self._admit_at = time.monotonic() + ADMIT_EVERY
-            return False
-        return True
+        return bool(limit.concurrency) and not (limit.rate or limit.breaker or options.keyed)
 
     def _may_take_a_job(self) -> bool:
         # Queued jobs may have a better right to the free thread.

@@ -13,11 +13,12 @@ from tests.concurrency.support import admit_all, start, states
 pytestmark = [pytest.mark.only_db("postgresql"), pytest.mark.usefixtures("ran")]
 
 
-def hand_over(what, row, claim=None, places=2):
+def hand_over(what, row, claim=None, places=2, may_pass_over=False):
     """Returns the id of the job that was claimed, if any."""
     now = clock.now()
     done = handover.Done(row.pk, claim or row.claim, now, now, '"%s"')
-    claimed = handover.hand_over(done, Marks(7, None, now), places if what == "place" else 0)
+    places = places if what == "place" else 0
+    claimed = handover.hand_over(done, Marks(7, None, now), places, may_pass_over)
     return next((found[1] for found in claimed), None)
 
 
@@ -61,6 +62,16 @@ def test_no_place_is_passed_on_during_a_hold_or_over_a_lowered_limit(later):
     assert hand_over("place", first) == rows[2].pk
     jobs.pair.options.limit.hold(60, key=1)
     assert hand_over("place", second) is None
+
+
+@pytest.mark.parametrize("queue_name", ["a", "z"])
+def test_another_queue_that_waits_for_the_place_is_passed_over_only_if_allowed(queue_name):
+    rows = [jobs.pair.enqueue() for _ in range(3)]
+    first, _ = start()
+    jobs.pair.using(queue_name=queue_name).enqueue()
+    admit_all()
+    assert hand_over("place", first) is None
+    assert hand_over("place", first, may_pass_over=True) == rows[2].pk
 
 
 def test_a_place_that_groups_share_is_left_to_their_rotation():

@@ -9,10 +9,12 @@ from tests.apps.keys import jobs
 pytestmark = pytest.mark.only_db("postgresql")
 
 
-@pytest.fixture
-def cursor(db, monkeypatch):
+@pytest.fixture(params=["near", "far"])
+def cursor(db, monkeypatch, request):
     """Its polls start at a floor, above a hundred cancelled jobs and one that is scheduled."""
     monkeypatch.setattr(floors, "SLOW", 0)
+    if request.param == "far":
+        monkeypatch.setattr(floors, "NEAR", 0)
     jobs.plain.using(run_after=60).enqueue()
     enqueue_many(jobs.plain.prepare() for _ in range(floors.OPEN_IDS + 100))
     Job.objects.filter(state="queued").cancel()
