@@ -43,7 +43,8 @@ def after_migrate(using: str, apps: Any = None, **kwargs: Any) -> None:
                 _leave_one_holder(key)
         count += len(new_keys)
     if count and kwargs.get("verbosity"):
-        kwargs.get("stdout", sys.stdout).write(f"  Jobs from 1.0 that have a new key: {count}\n")
+        stdout = kwargs.get("stdout") or sys.stdout
+        stdout.write(f"  Jobs from 1.0 that have a new key: {count}\n")
 
 
 def _update(job_id: int) -> str | None:
@@ -66,7 +67,7 @@ def _leave_one_holder(key: str) -> None:
     line = Job.objects.filter(key_hash=key, stage__gt=Stage.OUTSIDE).order_by("id")
     ids = line.values_list("id", flat=True)
     holders = rows.lock(list(ids.filter(stage__lt=Stage.WAITS_FOR_KEY)), wait=True)
-    keeps = {row.id for row in holders if row.state == "running"} or {ids.first()}
+    keeps = {row.id for row in holders if row.state == "running"} or set(ids[:1])
     others, now = [row for row in holders if row.stage and row.id not in keeps], clock.now()
     for row in others:
         transitions.send_on(row, now, now)
