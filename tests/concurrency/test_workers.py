@@ -105,7 +105,10 @@ def test_a_thousand_jobs_ride_out_an_hours_outage_of_their_api(worker, tmp_path)
         wait_for(lambda: not Job.objects.filter(state__in=["queued", "running"]).exists())
         state, now = LimitState.objects.get(), clock.now()
         LimitState.objects.update(probe_at=now)
-        Job.objects.exclude(wake_at=None).update(wake_at=now)
+        # By id, as a worker locks them. Going through the index could deadlock with one on MariaDB.
+        waking = Job.objects.exclude(wake_at=None)
+        for job_id in list(waking.values_list("id", flat=True)):
+            waking.filter(pk=job_id).update(wake_at=now)
         wait_for(lambda: LimitState.objects.get().failures != state.failures)
         return (state.probe_at - now).total_seconds()
 
