@@ -3,11 +3,12 @@
 from itertools import pairwise
 
 import pytest
+from django.db.models import Q
 
 from django_jobs import batch, chain, enqueue_many
 from django_jobs.db import clock
 from django_jobs.engine import liveness
-from django_jobs.models import Alert, Job, LimitState
+from django_jobs.models import Alert, Job, LimitState, Timer
 from tests.apps.keys import jobs
 from tests.concurrency.support import counts, states
 from tests.support import wait_for
@@ -100,9 +101,15 @@ def test_a_tenants_first_job_passes_the_backlog_of_another(worker):
 def test_a_thousand_jobs_ride_out_an_hours_outage_of_their_api(worker, tmp_path):
     calls = tmp_path / "calls"
 
+    def is_at_rest():
+        """A pass that is still under way would plan the next probe by the old clock."""
+        is_busy = Q(state__in=["queued", "running"]) | Q(wake_at__lte=clock.now())
+        timers = Timer.objects.filter(due_at__lte=clock.after(1))
+        return not any(found.exists() for found in (Job.objects.filter(is_busy), timers))
+
     def let_the_next_probe_come():
         """Moves the breaker's clock, and returns by how many seconds."""
-        wait_for(lambda: not Job.objects.filter(state__in=["queued", "running"]).exists())
+        wait_for(is_at_rest)
         state, now = LimitState.objects.get(), clock.now()
         LimitState.objects.update(probe_at=now)
         # By id, as a worker locks them. Going through the index could deadlock with one on MariaDB.
