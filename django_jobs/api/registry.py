@@ -84,3 +84,7 @@ def is_foreign(name: str) -> bool:
     """Whether the name points at code that no deploy will turn into a job, like `os.system`."""
     module, _, attribute = name.rpartition(".")
     return attribute in globals_of(module) and not in_project(module)
+
+
+def has_one_attempt(name: str) -> bool:
+    return options_of(name).max_attempts == 1

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
 from django_jobs.api import registry
 from django_jobs.concurrency import admission, breakers, room
@@ -109,6 +109,11 @@ def admit(turn: Pass, limit_hashes: Collection[str]) -> None:
     _carry_out(turn, choices)
 
 
+def _candidates(limit_hashes: Collection[str]) -> QuerySet[Job]:
+    """The jobs of these limits that are queued, and not claimed yet."""
+    return Job.objects.filter(limit_hash__in=limit_hashes, stage=Stage.ADMITTED, claim=None)
+
+
 def _withdraw(turn: Pass, closed: Collection[str], probes: Collection[int]) -> None:
     """Take back the candidates of limits that let no job start.
 
@@ -116,8 +121,7 @@ def _withdraw(turn: Pass, closed: Collection[str], probes: Collection[int]) -> N
     """
     if not closed:
         return
-    queued = Job.objects.filter(limit_hash__in=closed, stage=Stage.ADMITTED, claim=None)
-    ids = list(queued.exclude(pk__in=probes).values_list("id", flat=True)[:CHUNK_ROWS])
+    ids = list(_candidates(closed).exclude(pk__in=probes).values_list("id", flat=True)[:CHUNK_ROWS])
     withdrawn = [row for row in rows.lock(ids, wait=False) if row.state == "queued"]
     for row in withdrawn:
         transitions.send_on(row, turn.now, turn.now, holds_key=True)
@@ -145,8 +149,7 @@ def _less_candidates(
     """The room that is left beside the candidates that would be claimed before each leader."""
     queued: dict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
     if with_room := {leader.limit_hash for leader, free in rooms.items() if free.jobs}:
-        admitted = Job.objects.filter(limit_hash__in=with_room, stage=Stage.ADMITTED, claim=None)
-        found = admitted.values_list("limit_hash", "queue_name", "priority_rank")
+        found = _candidates(with_room).values_list("limit_hash", "queue_name", "priority_rank")
         for limit_hash, queue_name, rank, count in found.annotate(Count("id")):
             queued[str(limit_hash)][queue_name, rank] = count
     left = {}
@@ -219,9 +222,7 @@ def _of_groups_left_out(rooms: Mapping[Leader, int]) -> dict[Leader, list[int]]:
     """The first job of each group that has no candidate, so that it has its turn at the claim."""
     if not rooms:
         return {}
-    admitted = Job.objects.filter(
-        limit_hash__in={leader.limit_hash for leader in rooms}, stage=Stage.ADMITTED, claim=None
-    )
+    admitted = _candidates({leader.limit_hash for leader in rooms})
     seated = defaultdict(set)
     for *line, group_hash in admitted.values_list(*Leader._fields[:4]).distinct():
         seated[tuple(line)].add(group_hash)

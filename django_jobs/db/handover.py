@@ -69,7 +69,7 @@ _NEXT = {
 }
 
 
-def hand_over(done: Done, marks: Marks, places: int = 0, may_pass_over: bool = True) -> list[Any]:
+def hand_over(done: Done, marks: Marks, places: int, may_pass_over: bool) -> list[Any]:
     """Pass on a key, or one of a limit's `places`. Returns the claimed row, if there is one.
 
     Without `may_pass_over`, a place is kept for admission if another queue's job waits for it too.

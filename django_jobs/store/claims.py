@@ -138,7 +138,7 @@ class QueueCursor:
         )
         each = count // len(queues)
         found = dialect().claim(queues, rank if needs_poll else LAST_RANK, each, marks)
-        claimed_jobs = _in_order(found)
+        claimed_jobs = in_order(found)
 
         self.next_jobs[: len(queues)] = [
             NextJob(taken[-1].priority_rank, taken[-1].id, name)
@@ -169,7 +169,7 @@ class QueueCursor:
         groups, each = rotation.next_turn(find, count, sql.most_groups)
         found = sql.claim_groups(queue_name, rank, groups, each, marks) if groups else []
         by_group: dict[int, list[ClaimedJob]] = {group.hash: [] for group in groups}
-        for claimed in _in_order(found):
+        for claimed in in_order(found):
             by_group[claimed.group_hash].append(claimed)
         return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
 
@@ -181,7 +181,8 @@ def by_queue(claimed_jobs: Iterable[ClaimedJob]) -> dict[str, list[ClaimedJob]]:
     return queues
 
 
-def _in_order(found: list[Any]) -> list[ClaimedJob]:
+def in_order(found: list[Any]) -> list[ClaimedJob]:
+    """The jobs of the rows that a claim has returned, by priority and then by id."""
     return list(map(partial(tuple.__new__, ClaimedJob), sorted(found)))
 
 

@@ -15,7 +15,7 @@ from django_jobs.api import registry
 from django_jobs.db import clock, handover
 from django_jobs.db.base import Marks
 from django_jobs.db.dialects import dialect
-from django_jobs.store.claims import ClaimedJob
+from django_jobs.store.claims import ClaimedJob, in_order
 from django_jobs.store.outcomes import Kind, Report
 from django_jobs.worker import logs
 from django_jobs.worker.screening import Screen
@@ -51,8 +51,7 @@ class Handover:
 
         def claim_next(claim: int) -> list[ClaimedJob]:
             marks = Marks(claim, self.screen.worker.pk, clock.now())
-            found = handover.hand_over(done, marks, places, may_pass_over)
-            return list(map(ClaimedJob._make, found))
+            return in_order(handover.hand_over(done, marks, places, may_pass_over))
 
         return bool(self.screen.claim(claim_next, has_room=True))
 

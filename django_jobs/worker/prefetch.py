@@ -20,7 +20,7 @@ from itertools import groupby, repeat
 from operator import attrgetter
 from time import monotonic
 
-from django_jobs.api import registry
+from django_jobs.api.registry import has_one_attempt, options_of
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
@@ -143,14 +143,14 @@ class Prefetch:
     def _would_reserving_pay(self) -> bool:
         if len(self._recent) < SEVERAL or monotonic() < self._reserve_from:
             return False
-        unlimited = (name for name in _names(self._recent) if not registry.options_of(name).limit)
+        unlimited = (name for name in _names(self._recent) if not options_of(name).limit)
         return any(has_one_attempt(name) and self._duration(name) < QUICK for name in unlimited)
 
     def _duration(self, name: str) -> int:
         return int(self._usual.get(name, BUDGET))
 
     def _cost(self, name: str, is_reserved: bool) -> int:
-        if (limit := registry.options_of(name).limit) and limit.breaker:
+        if (limit := options_of(name).limit) and limit.breaker:
             return AT_ONCE
         weight = SPARINGLY if _is_harmed(name, is_reserved) else 1
         if (self._duration(name) - ROUNDING) * weight >= BUDGET:
@@ -162,13 +162,9 @@ def _names(claimed_jobs: Sequence[ClaimedJob]) -> set[str]:
     return {job.name for job in claimed_jobs}
 
 
-def has_one_attempt(name: str) -> bool:
-    return registry.options_of(name).max_attempts == 1
-
-
 def _is_harmed(name: str, is_reserved: bool) -> bool:
     """Whether it harms such a job to wait in a worker."""
-    return bool(registry.options_of(name).limit) or (has_one_attempt(name) and not is_reserved)
+    return bool(options_of(name).limit) or (has_one_attempt(name) and not is_reserved)
 
 
 def _any_harmed(claimed_jobs: Sequence[ClaimedJob], is_reserved: bool) -> bool:

@@ -14,6 +14,7 @@ from operator import attrgetter
 from time import monotonic_ns
 
 from django_jobs.api import registry
+from django_jobs.api.registry import has_one_attempt
 from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import START_WITHIN
 from django_jobs.engine import cannot_start, record
@@ -23,7 +24,6 @@ from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.crashes import SUSPECT_FROM
 from django_jobs.store.outcomes import NO_ROOM, UNSTARTED, Kind, Outcome, Report
 from django_jobs.worker.pool import Pool
-from django_jobs.worker.prefetch import has_one_attempt
 from django_jobs.worker.shared_memory import SECOND
 from django_jobs.workflows import batches
 

@@ -3,22 +3,17 @@ from django.db import connections
 
 from django_jobs.db import clock
 from django_jobs.engine import liveness, record
-from django_jobs.models import Job, Worker
-from django_jobs.store import claims, reservations
+from django_jobs.models import Job
+from django_jobs.store import reservations
 from django_jobs.store.outcomes import UNSTARTED, Report
 from tests.apps.worker import jobs
+from tests.worker.watching import claimed_by_the_dead
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.only_db("postgresql")]
 
 
 def reserve():
-    """Every queued job, for a worker that has long been silent."""
-    long_ago = clock.after(-60)
-    worker = Worker.objects.create(name="gone:1", started_at=long_ago, heartbeat_at=long_ago)
-    cursor, claim = claims.QueueCursor(), reservations.new_reservation()
-    cursor.poll()
-    cursor.claim(10, claim, worker.pk)
-    return claim
+    return claimed_by_the_dead(reservations.new_reservation)
 
 
 def rescue():

@@ -10,12 +10,11 @@ from django.utils import timezone
 from django_jobs.db import clock
 from django_jobs.engine import liveness, record
 from django_jobs.models import Job, Worker
-from django_jobs.store import claims
 from django_jobs.store.outcomes import DONE, Kind, Outcome, Report
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import cue, notes
 from tests.support import wait_for
-from tests.worker.watching import ODD, SLOW, fresh, let_pass, reaches, started
+from tests.worker.watching import ODD, SLOW, claimed_by_the_dead, fresh, let_pass, reaches, started
 
 
 @pytest.mark.only_db("postgresql")
@@ -84,15 +83,6 @@ def test_an_atomic_job_whose_own_lock_keeps_out_the_heartbeat_is_left_to_finish(
     let_pass(liveness.DEAD_AFTER + 1, started(row).at)
     cue()
     assert (reaches("done", row).attempts, len(notes("start")), points()) == (1, 1, 1)
-
-
-def claimed_by_the_dead():
-    long_ago = clock.after(-60)
-    dead = Worker.objects.create(name="gone:1", started_at=long_ago, heartbeat_at=long_ago)
-    cursor, claim = claims.QueueCursor(), claims.new_claim()
-    cursor.poll()
-    cursor.claim(10, claim, dead.pk)
-    return claim
 
 
 def test_a_burst_rescues_the_jobs_of_a_dead_worker(start):

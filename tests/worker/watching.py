@@ -5,7 +5,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from django_jobs.db import clock
 from django_jobs.models import Job, Worker
+from django_jobs.store import claims
 from tests.apps.worker.stage import notes
 from tests.support import wait_for
 
@@ -52,3 +54,13 @@ def all_end():
 def enqueue_as(name, age=timedelta(0), **fields):
     then = timezone.now() - age
     return Job.objects.create(name=name, enqueued_at=then, run_after=then, **fields)
+
+
+def claimed_by_the_dead(new_claim=claims.new_claim):
+    """Give the queued jobs to a worker that has long been silent, and return its claim."""
+    long_ago = clock.after(-60)
+    dead = Worker.objects.create(name="gone:1", started_at=long_ago, heartbeat_at=long_ago)
+    cursor, claim = claims.QueueCursor(), new_claim()
+    cursor.poll()
+    cursor.claim(10, claim, dead.pk)
+    return claim

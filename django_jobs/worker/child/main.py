@@ -137,14 +137,14 @@ class Child:
     def _connect_for(self, name: str, databases: Connections) -> bool:
         """Connect ahead where a refusal is likely, or would cost the job its only attempt."""
         if name not in self._connects_first:
-            self._connects_first[name] = registry.options_of(name).max_attempts == 1
+            self._connects_first[name] = registry.has_one_attempt(name)
         is_needed = self.shared.disconnected[0] or self._connects_first[name]
         return not is_needed or databases.connect()
 
     def _note_querier(self, name: str) -> None:
         """A job that has queried once may do so again, however many of its runs do not."""
         self._queriers.add(name)
-        self._connects_first[name] = registry.options_of(name).max_attempts == 1
+        self._connects_first[name] = registry.has_one_attempt(name)
 
     def _await_database(self, databases: Connections) -> None:
         """Take no job until the database gives this thread a connection."""
