@@ -39,7 +39,10 @@ def outcome(result):
     return type(value).__name__ if isinstance(value, Exception) else value
 
 
-seen = {name: outcome(result) for name, result in sent.items()}
+seen = {}
+for name, result in sent.items():
+    print("Waiting for", name, flush=True)
+    seen[name] = outcome(result)
 # These go last, when the worker is idle and nothing else could delay them.
 sent_at = time.time()
 delayed, limited = tasks.now.apply_async(countdown=1), [tasks.limited.delay() for _ in range(2)]

@@ -12,7 +12,12 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DIRECTORY / "shop.sqlite3",
-        "OPTIONS": {"init_command": "PRAGMA journal_mode=WAL", "timeout": 30},
+        "OPTIONS": {
+            "init_command": "PRAGMA journal_mode=WAL",
+            "timeout": 30,
+            # The result backend counts a chord's parts by reading and then writing.
+            "transaction_mode": "IMMEDIATE",
+        },
     }
 }
 

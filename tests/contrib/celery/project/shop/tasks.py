@@ -47,6 +47,10 @@ def heard(signal, sender, **kwargs):
 
 class Observed(Task):
     def __call__(self, *args, **kwargs):
+        # Celery sends a retry before it stores the state RETRY. If the retry ended first, that
+        # state would overwrite its result.
+        while sum(seen.startswith("on_retry") for seen in notes(self.name)) < self.request.retries:
+            time.sleep(0.01)
         note(self.name, f"call {self.request.retries}")
         return super().__call__(*args, **kwargs)
 
