@@ -23,7 +23,7 @@ from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 from django_jobs.worker.screening import Screen
 
-# While jobs keep coming, one poll serves for this long. A more urgent job may wait as much.
+# A busy worker polls at most this often for notifications. A more urgent job may wait as much.
 FRESH = 0.05
 
 
@@ -106,9 +106,9 @@ class Claimer(Service):
             soonest = 0
         elif self._polled_at < self._notified_at + COALESCE:
             soonest = min(soonest, self._notified_at + COALESCE)
-        if count and self.cursor.next_jobs:
-            return min(self._polled_at + FRESH, self._poll_by)
-        return soonest if count else min(max(soonest, self._polled_at + FRESH), self._poll_by)
+        if count and not self.cursor.next_jobs:
+            return soonest
+        return min(max(soonest, self._polled_at + FRESH), self._poll_by)
 
     def _poll(self, is_full: bool) -> bool:
         """Poll, and promote whatever is due. Returns whether more is due."""
