@@ -69,19 +69,20 @@ class Failure:
 
 class Integrations:
     def __init__(self, names: Iterable[str]) -> None:
-        self._paths: dict[str, str] = {}
-        for name in names:
+        self._paths: list[tuple[str, str]] = []
+        for name in dict.fromkeys(names):
             if name not in INTEGRATIONS:
                 near = did_you_mean(name, INTEGRATIONS)
                 raise ValueError(f"There are {' and '.join(INTEGRATIONS)}, not {name!r}.{near}")
-            self._paths.update([INTEGRATIONS[name]])
+            self._paths.append(INTEGRATIONS[name])
 
     def active(self) -> Sequence[Any]:
         """Asked each time, since a project may set up an SDK after its first job was enqueued."""
-        if sys.modules.keys().isdisjoint(self._paths):
-            return ()
-        imported = [_integration(path) for sdk, path in self._paths.items() if sys.modules.get(sdk)]
-        return [integration for integration in imported if integration.is_set_up()]
+        active = []
+        for sdk, path in self._paths:
+            if sys.modules.get(sdk) and (integration := _integration(path)).is_set_up():
+                active.append(integration)
+        return active
 
 
 @cache

@@ -28,10 +28,10 @@ def unknown_arguments(error: TypeError) -> Outcome:
 def out_of_time(job: RunningJob, options: Options) -> Outcome | None:
     """The outcome of a job that has no attempts left or has expired, and None for any other."""
     claimed = job.claimed
-    if claimed.attempt > options.max_attempts:
+    if job.attempt > options.max_attempts:
         message = f"It had already used its {options.max_attempts} attempts."
         return Outcome(Kind.EXHAUSTED, "No attempts left", message)
-    if options.expires and claimed.attempt == 1 and not claimed.uncharged_starts:
+    if options.expires and job.attempt == 1 and not claimed.uncharged_starts:
         late = (clock.now() - clock.read(claimed.run_after)).total_seconds()
         if late > options.expires:
             message = f"Expired: it had not started {spell(options.expires)} after it fell due."

@@ -12,7 +12,7 @@ import asyncio
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
@@ -75,8 +75,10 @@ def start() -> None:
 class Execution:
     """One attempt. Its methods stand in the order in which they call each other."""
 
-    args: list[Any]
-    kwargs: dict[str, Any]
+    # Replaced when the payload is read.
+    args: Sequence[Any] = ()
+    kwargs: dict[str, Any] = {}
+    has_records = False
     # Once an atomic job has committed it is done, whatever is raised later.
     has_committed = False
     # The context variables as the job left them when it raised, with all that middleware bound.
@@ -86,13 +88,13 @@ class Execution:
         self, job: RunningJob, definition: JobDefinition[..., Any], options: Options
     ) -> None:
         self.job, self.definition, self.options = job, definition, options
-        self.args, self.kwargs = [], {}
 
     def refusal(self) -> Outcome | None:
         """Read the arguments, and return the outcome of a job that must not start."""
-        job = self.job
+        job, text = self.job, self.job.claimed.payload
+        self.has_records = payload.has_records(text)
         try:
-            self.args, self.kwargs, job.envelope = payload.decode(job.claimed.payload)
+            self.args, self.kwargs, job.envelope = payload.decode(text)
             self.definition.check_arguments(self.args, self.kwargs)
         except PayloadError as error:
             raise Unrunnable("Unreadable payload") from error
@@ -113,7 +115,7 @@ class Execution:
     def in_contexts(self) -> Outcome:
         try:
             captured = self.job.envelope.get("context", {})
-            if payload.has_records(self.job.claimed.payload):
+            if self.has_records:
                 captured = _load(contexts.loaded, captured)
             return middleware.within(
                 contexts.layers(conf.get().contexts, captured), self.in_middleware
@@ -125,7 +127,7 @@ class Execution:
     def in_middleware(self) -> Outcome:
         job = self.job
         try:
-            if "meta" in job.envelope and payload.has_records(job.claimed.payload):
+            if "meta" in job.envelope and self.has_records:
                 job.meta = codec.loads(codec.dumps(job.meta), codec.Reference.load_if_present)
             layers = middleware.layers(conf.get().middleware, job)
             return middleware.within(layers, self.in_transaction)
@@ -147,10 +149,10 @@ class Execution:
 
     def call(self) -> Outcome:
         job, definition = self.job, self.definition
-        if payload.has_records(job.claimed.payload):
+        if self.has_records:
             self.args, self.kwargs = _load(_arguments, job, self.args, self.kwargs)
         if job.envelope:
-            self.args = start_guards.apply(job, self.args)
+            self.args = start_guards.apply(job, list(self.args))
         depth = forks.depth
         try:
             if definition.is_async:
@@ -200,7 +202,7 @@ class Execution:
             return job.outcome
         error = middleware.as_raised(error)
         arguments = [*self.args, *self.kwargs.values()]
-        if payload.has_records(job.claimed.payload):
+        if self.has_records:
             # The payload has only the keys of records, and an error may quote their fields.
             job.redactor.learn(arguments)
         variables = self.variables or copy_context()
@@ -234,7 +236,7 @@ def _run_async(job: RunningJob, start: Callable[[], Any]) -> Any:
     return async_to_sync(main)()
 
 
-def _arguments(job: RunningJob, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _arguments(job: RunningJob, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Load the records among the arguments, but not those in the envelope, which are loaded."""
     text = codec.dumps([args, kwargs]) if job.envelope else job.claimed.payload
     return codec.loads(text, codec.Reference.load)[:2]

@@ -36,6 +36,8 @@ R = TypeVar("R")
 
 
 class RunningJob(CurrentJob):
+    # Replaced when the payload is read.
+    envelope: dict[str, Any] = {}
     atomic = False
     # Retries that the job has counted itself, as a Celery task does, and that `attempt` leaves out.
     own_retries = 0
@@ -60,7 +62,6 @@ class RunningJob(CurrentJob):
         self.id = claimed.id
         self.attempt = claimed.attempt
         self.started = time.monotonic_ns()
-        self.envelope: dict[str, Any] = {}
 
     @property
     def name(self) -> str:

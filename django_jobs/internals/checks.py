@@ -22,7 +22,6 @@ METHODS: dict[type, dict[str, str]] = {
     BaseDatabaseWrapper: {
         "_close": "",
         "close_if_health_check_failed": "",
-        "close_if_unusable_or_obsolete": "",
         "connect": "",
         "create_cursor": "name",
         "cursor": "",

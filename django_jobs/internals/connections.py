@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
-
-# These three are asked for every job, and an `attrgetter` costs no Python frame.
-# Whether Django has checked the connection's health, which it does at a job's first query.
-was_checked: Callable[[Any], bool] = attrgetter("health_check_done")
-# When the connection is too old, by `monotonic()`. That is at once for one from a pool.
-expiry: Callable[[Any], float | None] = attrgetter("close_at")
-# The statements that Django keeps under DEBUG.
-query_log: Callable[[Any], deque[Any]] = attrgetter("queries_log")
 
 
 def had_errors(db: Any) -> bool:

@@ -10,7 +10,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from operator import attrgetter
 from time import monotonic_ns
 from typing import Any
 
@@ -30,6 +30,8 @@ _STATEFUL = {
 _OURS = tuple(f"{verb} django_jobs" for verb in ("NOTIFY", "PREPARE", "EXECUTE", "DEALLOCATE"))
 # Jobs send the same statements again and again, so the verdicts on short ones are kept.
 _SHORT = 5000
+_MOST_KEPT = 500
+_NEVER = 2**62
 _FRAMEWORK = ("django.db.", "django_jobs.")
 _ORM = ("django.db.models.sql.compiler", "django.db.backends.", "django_jobs.")
 
@@ -38,59 +40,81 @@ class Usage:
     def __init__(
         self, db: Any, is_usable: Callable[[], bool], on_connect: Callable[[Any], None]
     ) -> None:
-        """`is_usable` takes the place of Django's health check, which stays at hand as `ping`."""
-        self.db, self._on_connect = db, on_connect
+        """`is_usable` takes the place of Django's health check at a job's first query."""
+        self.db, self._is_usable, self._on_connect = db, is_usable, on_connect
+        # The job has connected or has had the connection checked, as its first query does.
+        self.was_used = False
         # The errors that the driver has raised during this job, and whether a connect was one.
         self.errors: deque[BaseException] = deque(maxlen=8)
         self.was_refused = False
-        # The job has used the connection and then called `close_old_connections()`.
-        self.was_set_aside = False
         # The job may have left a setting, a lock or a temporary table in the session.
         self.may_have_state = False
-        self.connected_at = 0
-        # Clears Django's own notes. It is called for every job, and costs no Python frame.
-        self.clear_flags = partial(vars(db).update, health_check_done=False, errors_occurred=False)
+        # By `monotonic_ns()`. A connection from a pool is too old at once.
+        self.connected_at, self.expires_at = 0, _NEVER
+        # The driver's transaction status, which is false for a connection that is idle and sound.
+        self.status = _status_reader(db)
+        self._stateless: set[str] = set()
 
-        self.ping, db.is_usable = db.is_usable, is_usable
+        self.ping, db.is_usable = db.is_usable, self._check_health
         self._connect, db.connect = db.connect, self._connect_and_note
         self._ensure_connection, db.ensure_connection = db.ensure_connection, self._note_direct_use
-        self._close_if_old = db.close_if_unusable_or_obsolete
-        db.close_if_unusable_or_obsolete = self._note_setting_aside
         db.wrap_database_errors = _NotingErrors(db, self.errors)
         db.execute_wrappers.insert(0, self._note_statement)
         if db.vendor == "postgresql":
             self._cursor, db.cursor = db.cursor, self._note_cursor
 
+    def clear(self) -> None:
+        """Forget the last job, and have Django forget it too."""
+        self.db.health_check_done = self.db.errors_occurred = False
+        self.db.queries_log.clear()
+        self.errors.clear()
+        self.was_used = self.was_refused = self.may_have_state = False
+
+    def clear_if_ordinary(self, now: int) -> bool:
+        """`clear`, if the job has left nothing to see to. Returns whether that was so."""
+        db = self.db
+        if self.may_have_state or self.errors or db.queries_log or not db.autocommit:
+            return False
+        if db.connection is None or self.status(db.connection) or now >= self.expires_at:
+            return False
+        self.was_used = db.health_check_done = False
+        return True
+
+    def _check_health(self) -> bool:
+        check = self.ping if self.was_used else self._is_usable
+        self.was_used = True
+        return bool(check())
+
     def _connect_and_note(self) -> None:
-        self.connected_at = monotonic_ns()
+        self.was_used, self.connected_at = True, monotonic_ns()
         try:
             self._connect()
         except self.db.Database.OperationalError:
             self.was_refused = True
             raise
+        finally:
+            self.expires_at = int(self.db.close_at * 1e9) if self.db.close_at else _NEVER
         self._on_connect(self.db)
         # What the project sets on each new connection is meant to stay.
         self.may_have_state = False
 
-    def _note_setting_aside(self) -> None:
-        """Django clears `health_check_done` here, which is how we know of a connection's use."""
-        self.was_set_aside |= self.db.health_check_done
-        self._close_if_old()
-
     def _note_statement(self, execute: Callable[..., Any], sql: Any, *details: Any) -> Any:
-        if not self.may_have_state:
-            is_short = type(sql) is str and len(sql) < _SHORT
-            judge = _remembered if is_short else _may_change_session
-            self.may_have_state = judge(sql, self.db.vendor)
+        if not (self.may_have_state or (type(sql) is str and sql in self._stateless)):
+            self.may_have_state = _may_change_session(sql, self.db.vendor)
+            if not self.may_have_state and len(sql) < _SHORT:
+                if len(self._stateless) >= _MOST_KEPT:
+                    self._stateless.clear()
+                self._stateless.add(sql)
         return execute(sql, *details)
 
     def _note_direct_use(self) -> None:
         """A job asks for the connection itself in order to use the driver, where we see nothing."""
-        is_direct = not sys._getframe(1).f_globals.get("__name__", "").startswith(_FRAMEWORK)
-        if is_direct:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_FRAMEWORK):
+            self._ensure_connection()
+        else:
             self.db.close_if_health_check_failed()
-        self._ensure_connection()
-        self.may_have_state |= is_direct
+            self._ensure_connection()
+            self.may_have_state = True
 
     def _note_cursor(self) -> Any:
         """On PostgreSQL any function may change the session, so hand-written SQL always counts."""
@@ -118,6 +142,13 @@ class _NotingErrors(DatabaseErrorWrapper):
             raise
 
 
+def _status_reader(db: Any) -> Callable[[Any], int]:
+    if db.vendor != "postgresql":
+        return lambda raw: getattr(raw, "in_transaction", False)
+    is_psycopg2 = db.Database.__name__ == "psycopg2"
+    return attrgetter(f"{'info' if is_psycopg2 else 'pgconn'}.transaction_status")
+
+
 def _may_change_session(sql: object, vendor: str) -> bool:
     if not isinstance(sql, str):
         return True
@@ -129,6 +160,3 @@ def _may_change_session(sql: object, vendor: str) -> bool:
     text = sql.lower().rstrip("; \n")
     # Our own statements set things only for their transaction.
     return any(word in text for word in _STATEFUL.get(vendor, ())) and "django_jobs_" not in text
-
-
-_remembered = lru_cache(500)(_may_change_session)

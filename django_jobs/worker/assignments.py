@@ -21,6 +21,7 @@ from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, UNSTARTED, Kind, Outcome, Report
 from django_jobs.store.reservations import is_reservation
 from django_jobs.store.steps import ProgressById
+from django_jobs.worker import columns
 from django_jobs.worker.prefetch import BUDGET, LOW, Prefetch
 from django_jobs.worker.process import Process
 from django_jobs.worker.shared_memory import BLOCK, SECOND
@@ -43,8 +44,9 @@ class Dispatch:
     claimed_jobs: Sequence[ClaimedJob]
     costs: Sequence[int]
     start_by: int
-    # The indexes of the jobs that have not ended or been taken back.
+    # The indexes of the jobs that have not ended or been taken back, and the sum of their costs.
     open: list[int]
+    load: int
 
 
 class Running(NamedTuple):
@@ -124,14 +126,13 @@ class Assignments:
         size = sum(map(len, map(attrgetter("payload"), claimed_jobs)))
         lease = LEASE + min(max(size - LARGE, 0) * 1000, 2 * SECOND)
         first_slot, start_by = self._free_blocks.pop(), min(self.last_busy + lease, start_by)
-        # As columns they cross the pipe 4 µs faster each, a third of the benchmark's empty job.
-        columns = list(zip(*claimed_jobs, strict=True))
         sets = self._prefetch.start_sets(claimed_jobs) if is_reservation(claim) else None
-        self.process.send("run", first_slot, claim, start_by, columns, sets)
+        self.process.send("run", first_slot, claim, start_by, columns.pack(claimed_jobs), sets)
         indexes = list(range(len(claimed_jobs)))
-        self.dispatches.append(Dispatch(first_slot, claim, claimed_jobs, costs, start_by, indexes))
+        dispatch = Dispatch(first_slot, claim, claimed_jobs, costs, start_by, indexes, sum(costs))
+        self.dispatches.append(dispatch)
         self.open += len(claimed_jobs)
-        self.load += sum(costs)
+        self.load += dispatch.load
         self.has_worked = True
 
     def overdue(self, now: int) -> Iterator[tuple[Running, float]]:
@@ -174,7 +175,11 @@ class Assignments:
         now, reports = monotonic_ns(), []
         self.running, self.open, self.load, self.is_behind = [], 0, 0, False
         for dispatch in self.dispatches[:]:
-            reports += self._collect(dispatch, now, is_dead or now > dispatch.start_by + MARGIN)
+            has_lapsed = is_dead or now > dispatch.start_by + MARGIN
+            if has_lapsed or self._is_reached(dispatch):
+                reports += self._collect(dispatch, now, has_lapsed)
+            self.open += len(dispatch.open)
+            self.load += dispatch.load
         if self.open:
             self.last_busy = now
         return reports
@@ -211,6 +216,11 @@ class Assignments:
             return Outcome(Kind.CRASH, f"Process {how.partition(',')[0]}", f"Its process {how}.")
         error = f"Its process {how}. It was running {len(self.running)} jobs."
         return Outcome(Kind.SUSPECT, f"Process {how.partition(',')[0]}", error)
+
+    def _is_reached(self, dispatch: Dispatch) -> bool:
+        """Whether the child has started or let go any of its jobs."""
+        span = slice(dispatch.first_slot, dispatch.first_slot + len(dispatch.claimed_jobs))
+        return any(self.shared.started[span]) or any(self.shared.ended[span])
 
     def _collect(self, dispatch: Dispatch, now: int, has_lapsed: bool) -> list[Report]:
         first, claim, claimed_jobs = dispatch.first_slot, dispatch.claim, dispatch.claimed_jobs
@@ -256,8 +266,7 @@ class Assignments:
                     )
         dispatch.open = still_open
         self.jobs_left -= were_open - len(still_open) - unstarted
-        self.open += len(still_open)
-        self.load += sum(map(dispatch.costs.__getitem__, still_open))
+        dispatch.load = sum(map(dispatch.costs.__getitem__, still_open))
         # The child writes to every slot in the end, even to one that was taken back.
         if all(ended):
             self.dispatches.remove(dispatch)

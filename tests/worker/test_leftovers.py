@@ -75,6 +75,28 @@ def test_what_is_cheap_to_restore_is_restored_but_not_what_an_import_set(start, 
 
 
 @pytest.mark.once
+@pytest.mark.posix
+def test_the_first_change_that_a_quick_job_makes_is_undone(start):
+    harmless = [mischief.make_change.prepare()] * 10
+    calls = []
+    for change in mischief.CHANGES:
+        calls += [mischief.check_the_process.prepare(), *harmless]
+        calls += [mischief.make_change.prepare(change), mischief.check_the_process.prepare()]
+    enqueue_many(calls)
+    # Each change is the first in its process.
+    burst(start, "--max-jobs-per-child", "13")
+    assert set(Job.objects.values_list("state", flat=True)) == {"done"}
+
+
+@pytest.mark.once
+@pytest.mark.posix
+def test_the_functions_that_are_watched_can_still_be_pickled(start):
+    row = mischief.pickle_what_changes_the_process.enqueue()
+    burst(start)
+    assert fresh(row).state == "done"
+
+
+@pytest.mark.once
 def test_max_jobs_per_child_is_exact(start):
     enqueue_many(jobs.quick.prepare() for _ in range(45))
     burst(start, "--max-jobs-per-child", "20", "--threads", "2")

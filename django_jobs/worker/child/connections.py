@@ -18,7 +18,7 @@ from django_jobs import logs
 from django_jobs.api.current_job import CurrentJob
 from django_jobs.db.errors import is_busy, is_lock_error, refuses_writes
 from django_jobs.engine.untraced import untraced
-from django_jobs.internals.connections import close_if_unhealthy, was_checked
+from django_jobs.internals.connections import close_if_unhealthy
 from django_jobs.models.base import alias
 from django_jobs.store import reservations
 from django_jobs.utils.text import one_line
@@ -105,13 +105,12 @@ class Connections:
         for session in list(self._sessions.values()):
             session.cancel_query()
 
-    def tidy(self, job: CurrentJob) -> bool:
+    def tidy(self, job: CurrentJob, now: int) -> bool:
         """Prepare for the next job, and say whether this one has used the queue's database."""
-        was_used = False
+        was_used = self._sessions[self._queue_alias].usage.was_used
         for name, session in self._sessions.items():
-            if not (was_checked(session.db) or session.usage.was_set_aside):
+            if not session.usage.was_used or session.usage.clear_if_ordinary(now):
                 continue
-            was_used |= name == self._queue_alias
             if session.is_in_transaction():
                 message = "%s left a transaction open, which is rolled back."
                 logger.warning(message, job.name, extra=logs.about_running(job))

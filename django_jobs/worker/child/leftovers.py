@@ -1,7 +1,8 @@
 """Undoing what a job has changed in its process, where that is cheap.
 
-The check takes a few system calls, which is half the time of an empty job. So it is left out after
-a job that returned at once, if jobs of its name have never changed anything.
+The check takes three system calls, and longer than a whole empty job of the benchmark. So a quick
+job is not checked if it has called none of the functions that make such changes, and jobs of its
+name have never made one. That misses only the first change that a C library makes by itself.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import signal
 import socket
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -20,40 +20,66 @@ from importlib import import_module
 from operator import call
 from typing import Any
 
+from django_jobs.worker.child import interception
 from django_jobs.worker.signals import STOP_SIGNALS
 
-# In nanoseconds: a job that takes longer is always followed by the check.
-AT_ONCE = 100_000
+# In nanoseconds: a job that takes longer is always checked.
+QUICK = 1_000_000
 
-# `signal.getsignal` is this and a conversion to an enum, which takes longer than the whole check.
-_getsignal = import_module("_signal").getsignal
+# The functions of `signal` call these, and convert to enums, which takes longer than the check.
+_signal = import_module("_signal")
+# By module, the built-in functions that change what we restore. Windows lacks some.
+_SETTERS = {
+    os: ("chdir", "fchdir", "umask"),
+    _signal: ("alarm", "setitimer", "signal"),
+    socket: ("setdefaulttimeout",),
+    sys: ("setrecursionlimit",),
+}
 
 
 class Leftovers:
     def __init__(self) -> None:
-        # The names of the jobs that have been checked, and have never changed anything.
-        self.harmless: set[str] = set()
+        # The names of the jobs that need no check, and of those that have ever changed anything.
+        self._harmless: set[str] = set()
         self._harmful: set[str] = set()
         self._readers, self._writers = zip(*_settings(), strict=True)
         self._usual = list(map(call, self._readers))
+        self._stdout, self._stderr = sys.stdout, sys.stderr
+        self._logging = logging.root.manager
+        self._disabled = self._logging.disable
         self._umask = os.umask(0o077)
         os.umask(self._umask)
-        self._has_timer = not hasattr(signal, "getitimer") or any(signal.getitimer(0))
+        # These two are kept from before they are watched, so that the check does not set it off.
+        self._set_umask = os.umask
+        # A timer that runs already is the project's own, such as a profiler's.
+        may_cancel = hasattr(signal, "alarm") and not any(signal.getitimer(signal.ITIMER_REAL))
+        self._set_alarm = signal.alarm if may_cancel else None
         # By name, what the environment variables that a job has changed were before.
         self._environment: dict[str, str | None] = {}
-        os.environ.__class__ = _watching(self._environment, on_change=self.harmless.clear)
+        interception.watch_environment(self._environment, on_change=self._harmless.clear)
+        setters = [vars(module).get(name) for module, names in _SETTERS.items() for name in names]
+        interception.watch_calls(filter(None, setters), on_call=self._harmless.clear)
+
+    def are_possible(self, job_name: str, took: int) -> bool:
+        return (
+            took > QUICK
+            or job_name not in self._harmless
+            or sys.stdout is not self._stdout
+            or sys.stderr is not self._stderr
+            or self._logging.disable != self._disabled
+        )
 
     def undo(self, job_name: str) -> None:
         """Call this only while no job runs, since they may rely on a change for the moment."""
         values = list(map(call, self._readers))
         if has_changed := values != self._usual or bool(self._environment):
             self._restore(values)
-        had_alarm = not self._has_timer and any(signal.setitimer(signal.ITIMER_REAL, 0))
-        if os.umask(self._umask) != self._umask or had_alarm or has_changed:
+        had_alarm = self._set_alarm and self._set_alarm(0)
+        if self._set_umask(self._umask) != self._umask or had_alarm or has_changed:
             self._harmful.add(job_name)
-            self.harmless.discard(job_name)
+            self._harmless.discard(job_name)
         elif job_name not in self._harmful:
-            self.harmless.add(job_name)
+            self._harmless.add(job_name)
 
     def _restore(self, values: list[Any]) -> None:
         for write, value, usual in zip(self._writers, values, self._usual, strict=True):
@@ -75,7 +101,7 @@ def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
         (sys.getrecursionlimit, sys.setrecursionlimit),
         (partial(getattr, logging.root.manager, "disable"), logging.disable),
         *((partial(getattr, sys, n), partial(setattr, sys, n)) for n in ("stdout", "stderr")),
-        *((partial(_getsignal, n), partial(signal.signal, n)) for n in signals),
+        *((partial(_signal.getsignal, n), partial(signal.signal, n)) for n in signals),
     ]
 
 
@@ -93,30 +119,3 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
     if name == "TZ" and hasattr(time, "tzset"):
         time.tzset()
-
-
-def _watching(before: dict[str, str | None], on_change: Callable[[], None]) -> Any:
-    """A class for `os.environ` that notes the old value of each variable that a job changes.
-
-    What a module sets while it is imported must stay, since it will not be imported again.
-    """
-    base: Any = type(os.environ)
-
-    def note(name: str) -> None:
-        frames = traceback.walk_stack(sys._getframe())
-        if any(frame.f_code.co_name == "_find_and_load" for frame, _ in frames):
-            before.pop(name, None)
-        else:
-            before.setdefault(name, os.environ.get(name))
-            on_change()
-
-    class Environ(base):  # type: ignore[misc]
-        def __setitem__(self, name: str, value: str) -> None:
-            note(name)
-            super().__setitem__(name, value)
-
-        def __delitem__(self, name: str) -> None:
-            note(name)
-            super().__delitem__(name)
-
-    return Environ

@@ -18,7 +18,6 @@ from contextlib import suppress
 from itertools import count, repeat
 from queue import Empty, SimpleQueue
 from time import monotonic_ns
-from typing import Any
 
 from django.core.cache import caches
 
@@ -29,10 +28,11 @@ from django_jobs.engine.liveness import CHILD_WATCHDOG_AFTER, WATCHDOG_EVERY, ne
 from django_jobs.exceptions import Stopped
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, Outcome
+from django_jobs.worker import columns
 from django_jobs.worker.channel import READY, Parent
-from django_jobs.worker.child import leftovers
 from django_jobs.worker.child.connections import Connections
 from django_jobs.worker.child.job import ChildJob
+from django_jobs.worker.child.leftovers import Leftovers
 from django_jobs.worker.child.lifetime import IS_POSIX, die, run_vital, start_vital
 from django_jobs.worker.child.marks import StartMarks, StartSet
 from django_jobs.worker.shared_memory import LATE, SECOND, SharedMemory
@@ -42,9 +42,9 @@ logger = logging.getLogger("django_jobs")
 # Seconds between a thread's attempts to connect, while the database refuses it.
 RECONNECT_EVERY = 0.5
 
-# A job's slot, its claim, the time by which it must start, its ClaimedJob as a plain tuple, and its
-# start set if it is reserved.
-Item = tuple[int, int, int, tuple[Any, ...], StartSet | None]
+# A job's slot, its claim, the time by which it must start, the job, and its start set if it is
+# reserved.
+Item = tuple[int, int, int, ClaimedJob, StartSet | None]
 
 
 class Child:
@@ -68,7 +68,7 @@ class Child:
         execute.start()
         # Each thread needs these. If they raise, the child must not have passed for loaded.
         caches.all()
-        self._threads, self._leftovers = threads, leftovers.Leftovers()
+        self._threads, self._leftovers = threads, Leftovers()
         self.supervisor.send(READY)
         for target in (self._listen, self._watch, *[self._work] * (threads - 1)):
             start_vital(target)
@@ -76,7 +76,7 @@ class Child:
         run_vital(self._work)
 
     def _work(self) -> None:
-        shared, waiting, harmless = self.shared, self.waiting, self._leftovers.harmless
+        shared, waiting, leftovers = self.shared, self.waiting, self._leftovers
         started, ended = shared.started, shared.ended
         is_paused, disconnected = shared.is_paused, shared.disconnected
         thread_id = threading.get_ident()
@@ -86,8 +86,7 @@ class Child:
         caches.all()
         clean = contextvars.copy_context()
         while item := (self._await_job(databases) if waiting.empty() else waiting.get()):
-            slot, claim, start_by, values, start_set = item
-            claimed = tuple.__new__(ClaimedJob, values)
+            slot, claim, start_by, claimed, start_set = item
             name = claimed.name
             may_start = not start_set or marks.allow(claimed.id, start_set, claim, start_by)
             connects_first = disconnected[0] or self._connects_first.get(name, True)
@@ -111,9 +110,9 @@ class Child:
             outcome = clean.copy().run(execute.run, job)
             del self.running[slot]
             now = monotonic_ns()
-            if outcome is not DONE or now - job.started > leftovers.AT_ONCE or name not in harmless:
+            if outcome is not DONE or leftovers.are_possible(name, now - job.started):
                 self._clean_up_after(job)
-            if databases.tidy(job):
+            if databases.tidy(job, now):
                 if name not in self._queriers:
                     self._note_querier(name)
             elif connects_first and self._connects_first.get(name) and name not in self._queriers:
@@ -178,8 +177,8 @@ class Child:
     def _listen(self) -> None:
         while message := self.supervisor.receive():
             match message:
-                case ("run", first_slot, claim, start_by, columns, sets):
-                    jobs, sets = zip(*columns, strict=True), sets or repeat(None)
+                case ("run", first_slot, claim, start_by, packed, sets):
+                    jobs, sets = columns.unpack(packed), sets or repeat(None)
                     for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs, sets):
                         self.waiting.put(item)
                 case ("stop", slot, reason):

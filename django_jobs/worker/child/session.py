@@ -10,8 +10,7 @@ from __future__ import annotations
 import select
 import threading
 from contextlib import suppress
-from operator import attrgetter
-from time import monotonic
+from time import monotonic_ns
 from typing import Any
 
 from django.db import Error, connections
@@ -19,19 +18,12 @@ from django.db import Error, connections
 from django_jobs.db import sockets
 from django_jobs.db.errors import refuses_writes
 from django_jobs.db.sharing import MAX_AGE
-from django_jobs.internals.connections import (
-    discard_session,
-    expiry,
-    has_own_close,
-    query_log,
-    roll_back_driver,
-    was_checked,
-)
+from django_jobs.internals.connections import discard_session, has_own_close, roll_back_driver
 from django_jobs.internals.usage import Usage
-from django_jobs.worker.shared_memory import SharedMemory
+from django_jobs.worker.shared_memory import SECOND, SharedMemory
 
-# Seconds. A hang-up this recent could still be on its way to us, so no check would be sure of it.
-IN_FLIGHT = 0.001
+# A hang-up this recent could still be on its way to us, so no check would be sure of it.
+IN_FLIGHT = SECOND // 1000
 # libpq's transaction statuses.
 QUERY_IS_ACTIVE = 1
 _IN_TRANSACTION = (2, 3)
@@ -40,11 +32,8 @@ _IN_TRANSACTION = (2, 3)
 class Session:
     def __init__(self, alias: str, shared: SharedMemory) -> None:
         db: Any = connections[alias]
-        self.db, self._shared = db, shared
-        self._pinged_at = self._checked_at = 0.0
-        # libpq's transaction status, which is 0 for a connection that is idle and sound.
-        is_psycopg2 = db.Database.__name__ == "psycopg2"
-        self._status = attrgetter(f"{'info' if is_psycopg2 else 'pgconn'}.transaction_status")
+        self.db, self._outage = db, shared.outage
+        self._pinged_at = self._checked_at = 0
 
         is_pooled, max_age = (
             db.settings_dict["OPTIONS"].get("pool"),
@@ -65,24 +54,18 @@ class Session:
         if db.in_atomic_block or db.connection is None:
             return bool(db.in_atomic_block)
         # Under autocommit, only the driver knows of a transaction that raw SQL began.
-        if db.vendor == "postgresql":
-            is_begun = self._status(db.connection) in _IN_TRANSACTION
-        else:
-            is_begun = getattr(db.connection, "in_transaction", False)
+        status = self.usage.status(db.connection)
+        is_begun = status in _IN_TRANSACTION if db.vendor == "postgresql" else bool(status)
         return is_begun or not db.autocommit
 
     def tidy(self) -> None:
         """Prepare for the next job, after one that used the connection and left no transaction."""
-        db, usage = self.db, self.usage
-        query_log(db).clear()
         try:
-            if db.connection is not None and not self._reset():
-                db.close()
+            if self.db.connection is not None and not self._reset():
+                self.db.close()
         except Error:
             self.close()
-        usage.errors.clear()
-        usage.clear_flags()
-        usage.was_refused = usage.may_have_state = usage.was_set_aside = False
+        self.usage.clear()
 
     def close_if_stale(self) -> None:
         """While idle. Behind a full connection limit, the supervisor may need the place."""
@@ -94,7 +77,7 @@ class Session:
 
         def cancel(raw: Any) -> None:
             with suppress(Exception):
-                if self._status(raw) == QUERY_IS_ACTIVE:
+                if self.usage.status(raw) == QUERY_IS_ACTIVE:
                     raw.cancel()
 
         if self.db.vendor == "postgresql" and self.db.connection:
@@ -116,7 +99,7 @@ class Session:
             if usage.may_have_state or usage.errors:
                 roll_back_driver(db)
             return not (usage.may_have_state and self._must_be_fresh)
-        if self._status(db.connection):
+        if usage.status(db.connection):
             return False
         if usage.may_have_state and self._must_be_fresh:
             # A backend with a `close` of its own, such as a tenant's, remembers what it has set.
@@ -126,25 +109,23 @@ class Session:
         return True
 
     def _is_stale(self) -> bool:
-        is_old = (expires_at := expiry(self.db)) is not None and monotonic() >= expires_at
-        return is_old or self.usage.connected_at < self._shared.outage[0]
+        usage = self.usage
+        return monotonic_ns() >= usage.expires_at or usage.connected_at < self._outage[0]
 
     def _is_usable(self) -> bool:
         """Django asks this at a job's first query. A ping each time would double a quick job."""
-        db, now = self.db, monotonic()
-        if was_checked(db):
-            return bool(self.usage.ping())
+        db, usage, now = self.db, self.usage, monotonic_ns()
         # A transaction that an earlier job began behind our back would swallow this one's writes.
-        if self.usage.connected_at < self._shared.outage[0] or self.is_in_transaction():
+        if usage.connected_at < self._outage[0] or usage.status(db.connection):
             return False
-        if now - self._checked_at < IN_FLIGHT and now - self._pinged_at < 1:
+        if now - self._checked_at < IN_FLIGHT:
             return True
-        if db.vendor == "postgresql" and now - self._pinged_at < 1:
+        if db.vendor == "postgresql" and now - self._pinged_at < SECOND:
             self._checked_at = now
             # A server that hangs up makes the socket readable.
             with suppress(Exception):
                 if not select.select([db.connection.fileno()], [], [], 0)[0]:
                     return True
-        if is_usable := bool(self.usage.ping()):
-            self._pinged_at = self._checked_at = monotonic()
+        if is_usable := bool(usage.ping()):
+            self._pinged_at = self._checked_at = monotonic_ns()
         return is_usable

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import os
+import pickle
+import signal
 import socket
 import sys
 import time
 from dataclasses import dataclass
+from os import chdir as change_directory
 
 import psutil
 from django.db import close_old_connections, connection, transaction
@@ -80,6 +83,45 @@ def set_variable(value):
     if value:
         os.environ["LEFT_BEHIND"] = value
     return found
+
+
+CHANGES = {
+    "directory": lambda: os.chdir(os.pardir),
+    "directory, by an imported name": lambda: change_directory(os.pardir),
+    "umask": lambda: os.umask(0o777),
+    "socket timeout": lambda: socket.setdefaulttimeout(1),
+    "recursion limit": lambda: sys.setrecursionlimit(5000),
+    "logging": logging.disable,
+    "stdout": lambda: setattr(sys, "stdout", None),
+    "stderr": lambda: setattr(sys, "stderr", None),
+    "handler": lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
+    "alarm": lambda: signal.alarm(100),
+    "timer": lambda: signal.setitimer(signal.ITIMER_REAL, 100),
+}
+
+
+@job
+def make_change(change=None):
+    if change:
+        CHANGES[change]()
+
+
+@job(max_attempts=1)
+def check_the_process(seen=[]):  # noqa: B006
+    """Raises if the process is not as it was the first time."""
+    settings = [os.getcwd(), socket.getdefaulttimeout(), sys.getrecursionlimit()]
+    settings += [sys.stdout, sys.stderr, logging.root.manager.disable]
+    settings += [signal.getsignal(signal.SIGTERM), signal.getitimer(signal.ITIMER_REAL)]
+    os.umask(umask := os.umask(0))
+    seen.append([*settings, umask])
+    assert seen[-1] == seen[0]
+
+
+@job(max_attempts=1)
+def pickle_what_changes_the_process():
+    """As `multiprocessing` does with a pool's initializer."""
+    for function in (os.chdir, change_directory, signal.signal, signal.alarm):
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 @job
