@@ -24,13 +24,12 @@ from django_jobs.worker.prefetch import Prefetch
 from django_jobs.worker.process import Callbacks
 from django_jobs.worker.shared_memory import SECOND
 from django_jobs.worker.starter import Starter
+from django_jobs.worker.unrecorded import Unrecorded
 
 logger = logging.getLogger("django_jobs")
 
-# No job is claimed while this many outcomes wait for the recorder, and none starts while the
-# results and tracebacks that wait have this many characters.
+# No job is claimed while this many outcomes wait for the recorder.
 MAX_UNRECORDED = 4000
-MAX_UNRECORDED_SIZE = 16 * 2**20
 # Seconds until a child is replaced that is still loading the project, and until an idle one is
 # retired that is a spare or does not answer.
 LOAD_WITHIN = 300
@@ -43,7 +42,8 @@ class Pool:
     ) -> None:
         """`on_free` is called when there may be room for a job, or an outcome to record."""
         self.plan, self._on_free = plan, on_free
-        self.starter = Starter(plan, Callbacks(on_free, self._note_outcome, on_doubt))
+        self.unrecorded = Unrecorded(on_change=self._pause)
+        self.starter = Starter(plan, Callbacks(on_free, self.unrecorded.add, on_doubt))
         self.is_draining = False
         # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
         self.attempted = self.held = 0
@@ -57,9 +57,8 @@ class Pool:
         self._prefetch = Prefetch(may_reserve=plan.threads == 1 and reservations.are_supported())
         self._heartbeat = self._outage = 0
         self._needs_spare = False
-        # The threads that read the children's pipes take only this lock, and nobody waits for them.
-        self._size_lock = threading.Lock()
-        self.unrecorded_size = 0
+        # Apart from the other lock, so that a heartbeat waits for no claim.
+        self._telling = threading.Lock()
 
     # The claimer's side.
 
@@ -69,7 +68,8 @@ class Pool:
             self._collect()
             children = self._takers(spare=False)
             assigned = sum(child.open + len(child.withheld) for child in self.children)
-            if self.is_draining or self._is_full or self.held - assigned > MAX_UNRECORDED:
+            is_behind = self.unrecorded.is_full or self.held - assigned > MAX_UNRECORDED
+            if self.is_draining or is_behind:
                 return 0
             count = sum(child.free_threads for child in children)
             if count or not all(child.ample_for for child in children):
@@ -157,11 +157,7 @@ class Pool:
         """Of the reports that the recorder had `taken`, all are stored but those `left`."""
         with self._lock:
             self.held -= len(taken) - len(left)
-        if self.unrecorded_size:
-            was_full = self._is_full
-            self._add_size(sum(map(size_of, left)) - sum(map(size_of, taken)))
-            if was_full and not self._is_full:
-                self._on_free()
+        self.unrecorded.remove(taken, left)
 
     def running(self) -> list[Running]:
         with self._lock:
@@ -175,21 +171,6 @@ class Pool:
             for child in self.children:
                 for job in filter(which, child.running):
                     child.stop(job, reason, patience)
-
-    @property
-    def _is_full(self) -> bool:
-        return self.unrecorded_size > MAX_UNRECORDED_SIZE
-
-    def _note_outcome(self, outcome: Outcome) -> None:
-        self._add_size(len(outcome.result_json or outcome.traceback))
-
-    def _add_size(self, size: int) -> None:
-        with self._size_lock:
-            was_full = self._is_full
-            self.unrecorded_size = max(self.unrecorded_size + size, 0)
-            if self._is_full != was_full:
-                for child in self.children:
-                    child.shared.is_paused[0] = self._is_full
 
     # What the children are told through shared memory.
 
@@ -214,8 +195,14 @@ class Pool:
     def in_touch_until(self) -> int:
         return self._heartbeat + int(OUT_OF_TOUCH_AFTER * SECOND)
 
+    def _pause(self, is_paused: bool) -> None:
+        for child in self.children:
+            child.shared.is_paused[0] = is_paused
+        if not is_paused:
+            self._on_free()
+
     def _tell_children(self) -> None:
-        with self._size_lock:
+        with self._telling:
             for shared in [child.shared for child in self.children]:
                 # The outage is written first. A child that sees a new heartbeat and no outage
                 # concludes that the database was never away.
@@ -315,7 +302,3 @@ class Pool:
             )
             self.children = [*self.children, child]
             self._tell_children()
-
-
-def size_of(report: Report) -> int:
-    return len(report.outcome.result_json or report.outcome.traceback)

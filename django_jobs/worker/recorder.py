@@ -25,8 +25,8 @@ from django_jobs.store.tally import Tally
 from django_jobs.worker import outcome_log
 from django_jobs.worker.handover import FEW, Handover
 from django_jobs.worker.heartbeat import Heartbeat
-from django_jobs.worker.pool import size_of
 from django_jobs.worker.screening import Screen
+from django_jobs.worker.unrecorded import size_of
 
 logger = logging.getLogger("django_jobs")
 
@@ -154,7 +154,7 @@ class Recorder(Service):
             filter(is_plain, self._pending) if others else self._pending, key=attrgetter("id")
         )
         sets = [
-            *connection.chunks(plain, size_of if self.pool.unrecorded_size else None),
+            *connection.chunks(plain, size_of if self.pool.unrecorded.size else None),
             *connection.chunks(others, size_of),
         ]
         left: list[Report] = []

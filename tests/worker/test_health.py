@@ -8,7 +8,7 @@ from django.db import connection
 
 from django_jobs import enqueue_many
 from django_jobs.models import Job
-from django_jobs.worker import pool
+from django_jobs.worker import unrecorded
 from tests.apps.ops.helpers import jobs as command
 from tests.apps.worker import jobs, mischief
 from tests.apps.worker.stage import cue, directory, notes
@@ -98,7 +98,7 @@ def test_no_job_starts_while_large_outcomes_wait_to_be_recorded(start):
     start(settings=ODD)
     wait_for(lambda: notes("start"), SLOW)
     let_pass(1, time.monotonic())
-    assert len(notes("start")) <= pool.MAX_UNRECORDED_SIZE // 900_000 + 3
+    assert len(notes("start")) <= unrecorded.MAX_SIZE // 900_000 + 3
     cue("free the recorder")
     all_end()
     assert Job.objects.filter(state="done", attempts=1).count() == len(notes("start")) == 40
