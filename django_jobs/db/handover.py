@@ -64,23 +64,26 @@ _NEXT = {
         ) AND (
             SELECT id FROM {Timer._meta.db_table} WHERE gate_hash = mine.limit_hash
             AND kind = '{Timer.Kind.HOLD}' AND due_at > %s ORDER BY due_at LIMIT 1
-        ) IS NULL AND (%s OR COALESCE({_rival("<")}, {_rival(">")}) IS NULL)""",
+        ) IS NULL AND (
+            mine.started_at >= %s OR COALESCE({_rival("<")}, {_rival(">")}) IS NULL
+        )""",
     ),
 }
 
 
-def hand_over(done: Done, marks: Marks, places: int, may_pass_over: bool) -> list[Any]:
+def hand_over(done: Done, marks: Marks, places: int, round_began: datetime) -> list[Any]:
     """Pass on a key, or one of a limit's `places`. Returns the claimed row, if there is one.
 
-    Without `may_pass_over`, a place is kept for admission if another queue's job waits for it too.
+    A place that was claimed before `round_began` is kept for admission, if another queue's job
+    waits for it too.
     """
-    what, checks = ("place", [places, done.finished_at, may_pass_over]) if places else ("key", [])
+    what, checks = ("place", [places, done.finished_at, round_began]) if places else ("key", [])
     stage, find_next = _NEXT[what]
     sql = dialect()
     # A job whose `wake_at` is set may be what brings admission to the others that wait.
     statement = f"""
         WITH mine AS (
-            SELECT id, queue_name, key_hash, limit_hash FROM {JOBS}
+            SELECT id, queue_name, key_hash, limit_hash, started_at FROM {JOBS}
             WHERE id = %s AND claim = %s AND stop_request = 0
             AND batch_id IS NULL AND chain_id IS NULL AND queue_name <> ALL ({PAUSED})
             FOR UPDATE SKIP LOCKED

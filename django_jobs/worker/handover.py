@@ -7,7 +7,6 @@ their rate. It is taken only where admission would plainly choose the same job.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -22,14 +21,14 @@ from django_jobs.worker.screening import Screen
 
 # With more outcomes than this at once, recording them as a set is quicker.
 FEW = 4
-# Where other queues wait for a limit too, a place goes through admission once in so many seconds.
-ADMIT_EVERY = 0.25
+# Where other queues wait for a limit too, each place goes through admission once in a round of so
+# many seconds.
+ROUND = 0.25
 
 
 class Handover:
     def __init__(self, screen: Screen, has_backlog: Callable[[], bool]) -> None:
         self.screen, self._has_backlog = screen, has_backlog
-        self._admit_at = 0.0
 
     def record(self, report: Report) -> bool:
         """Record the outcome and start the next job, or return False having done neither."""
@@ -45,13 +44,12 @@ class Handover:
 
         limit = registry.options_of(report.name).limit
         places = (limit and limit.concurrency) or 0
-        may_pass_over = time.monotonic() < self._admit_at
-        if places and not may_pass_over:
-            self._admit_at = time.monotonic() + ADMIT_EVERY
 
         def claim_next(claim: int) -> list[ClaimedJob]:
-            marks = Marks(claim, self.screen.worker.pk, clock.now())
-            return in_order(handover.hand_over(done, marks, places, may_pass_over))
+            now = clock.now()
+            marks = Marks(claim, self.screen.worker.pk, now)
+            round_began = datetime.fromtimestamp(now.timestamp() // ROUND * ROUND, UTC)
+            return in_order(handover.hand_over(done, marks, places, round_began))
 
         return bool(self.screen.claim(claim_next, has_room=True))
 
