@@ -23,8 +23,9 @@ from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 from django_jobs.worker.screening import Screen
 
-# A busy worker polls at most this often for notifications. A more urgent job may wait as much.
-FRESH = 0.05
+# During a backlog, a poll serves for at least the first of these times in seconds, and at most the
+# second. A more urgent job may wait for the first, or for the second if no notification comes.
+FRESH, STALE = 0.05, 0.25
 
 
 class Claimer(Service):
@@ -106,7 +107,9 @@ class Claimer(Service):
             soonest = 0
         elif self._polled_at < self._notified_at + COALESCE:
             soonest = min(soonest, self._notified_at + COALESCE)
-        if count and not self.cursor.next_jobs:
+        if self.cursor.next_jobs:
+            soonest = min(soonest, self._polled_at + STALE)
+        elif count:
             return soonest
         return min(max(soonest, self._polled_at + FRESH), self._poll_by)
 

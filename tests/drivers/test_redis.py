@@ -4,7 +4,7 @@ import time
 import pytest
 from django.core.cache import cache
 
-from django_jobs import drivers
+from django_jobs import drivers, enqueue_many
 from django_jobs.drivers.base import POLL
 from django_jobs.drivers.redis import SWEEP
 from django_jobs.models import Job
@@ -47,6 +47,15 @@ def test_an_idle_worker_leaves_the_job_table_alone_until_it_is_rung(redis, worke
 
     wait_for(is_quiet_for_five_seconds)
     reaches(jobs.mark.enqueue("second"), "done", timeout=SWEEP / 2)
+
+
+@pytest.mark.once
+def test_a_busy_worker_finds_an_urgent_job_whose_notification_is_lost(redis, worker, monkeypatch):
+    enqueue_many(jobs.nap.prepare(0.02) for _ in range(3000))
+    worker(*SMALL, "--queue", "urgent,default")
+    wait_for(lambda: Job.objects.filter(state="done").count() > 50, 90)
+    monkeypatch.setattr(drivers.get("redis"), "notify", lambda *args: None)
+    reaches(jobs.mark.using(queue_name="urgent").enqueue("now"), "done", timeout=SWEEP / 2)
 
 
 @pytest.mark.once

@@ -53,6 +53,11 @@ def waits_for(path):
         time.sleep(0.02)
 
 
+@job
+def nap(seconds):
+    time.sleep(seconds)
+
+
 @job(external=True)
 def offered(value=None, password=None):
     return value
