@@ -12,6 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django_tenants.utils import get_tenant_model, schema_context
 
+from django_jobs import enqueue_many
 from django_jobs.events import catching_up
 from django_jobs.events.suppression import unwatched
 from django_jobs.models import Job
@@ -42,6 +43,14 @@ def orders(transactional_db):
 
 def job_of(tenant):
     return Job.objects.in_scope(Tenant=tenant).get()
+
+
+def run_worker():
+    env = {
+        "DJANGO_SETTINGS_MODULE": "tests.libraries.settings",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    manage("runworker", "--burst", "--processes=1", "--no-scheduler", env=env)
 
 
 def link_to(row):
@@ -122,11 +131,16 @@ def test_one_worker_runs_each_job_in_its_tenants_schema():
     for tenant in TENANTS:
         with schema_context(tenant):
             jobs.name_now.enqueue(job_of(tenant).args[0])
-    env = {
-        "DJANGO_SETTINGS_MODULE": "tests.libraries.settings",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
-    manage("runworker", "--burst", "--processes=1", "--no-scheduler", env=env)
+    run_worker()
     assert [
         row.result for row in Job.objects.filter(name=jobs.name_now.name).order_by("pk")
     ] == TENANTS
+
+
+def test_marking_the_starts_of_jobs_with_one_attempt_costs_no_new_connection():
+    enqueue_many(jobs.session_number.prepare() for _ in range(2000))
+    run_worker()
+    marked = Job.objects.filter(marked_claim__lt=0)
+    assert marked.values("marked_claim").distinct().count() > 1
+    # The thread hangs up once, on finding that the job makes no query.
+    assert len({row.result for row in marked} - {None}) == 1

@@ -1,3 +1,5 @@
+from django.db import connection
+
 from django_jobs import job
 
 # What the jobs below saw, in the order in which they ran.
@@ -23,6 +25,12 @@ def status_of(record):
 @job
 def name_now(event):
     return event.instance.name
+
+
+@job(max_attempts=1)
+def session_number():
+    """Tells the session that the job was given, without using it."""
+    return connection.connection and connection.connection.info.backend_pid
 
 
 @job(ordered=True, max_attempts=2, backoff=3600)
