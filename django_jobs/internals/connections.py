@@ -30,6 +30,17 @@ def replace_close(db: Any, close: Callable[[], None]) -> None:
     db._close = close
 
 
+def before_close(db: Any, prepare: Callable[[], None]) -> None:
+    """Have Django call `prepare` before it closes the driver's connection or returns it."""
+    close = db._close
+
+    def prepare_and_close() -> None:
+        prepare()
+        close()
+
+    replace_close(db, prepare_and_close)
+
+
 def attach(db: Any, raw: Any) -> None:
     """Give `db` a driver's connection that is set up already, and has no transaction open."""
     db.connection, db.autocommit = raw, True
@@ -54,7 +65,12 @@ def roll_back_driver(db: Any) -> None:
 
 def discard_session(db: Any) -> None:
     """Reset a PostgreSQL session, and set it up as Django does a new one."""
-    with db.wrap_database_errors, db.connection.cursor() as cursor:
-        cursor.execute("DISCARD ALL")
-    db.init_connection_state()
-    connection_created.send(sender=type(db), connection=db)
+    with db.wrap_database_errors:
+        with db.connection.cursor() as cursor:
+            cursor.execute("DISCARD ALL")
+        if db.pool:
+            # The rest is done whenever a connection is taken from the pool.
+            db._configure_connection(db.connection)
+        else:
+            db.init_connection_state()
+            connection_created.send(sender=type(db), connection=db)

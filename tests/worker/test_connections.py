@@ -117,6 +117,20 @@ def test_connection_options(start, points, options):
 
 
 @on_postgresql
+def test_connection_options_with_a_pool_work_goes_on_soon_after_a_restart(private_db, start):
+    Tally.objects.create(name="points")
+    process = start(settings={"DATABASES": {"default": {"OPTIONS": {"pool": {"min_size": 6}}}}})
+    reaches("done", jobs.count.enqueue())
+    private_db.stop()
+    process.wait_for_output("will keep trying the database")
+    private_db.start()
+    connection.close()
+    row, back = jobs.count.enqueue(), time.monotonic()
+    # By itself, the pool would take 31 seconds to find that its six connections are dead.
+    assert started(row).at - back < 10
+
+
+@on_postgresql
 def test_pgbouncer_in_transaction_mode(pgbouncer, start, points):
     process = start("--threads", "3", settings=pgbouncer.settings)
     run_one_of_everything(points)

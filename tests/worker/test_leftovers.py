@@ -34,6 +34,7 @@ LEFT_ON_CONNECTION = {
         ("PRAGMA query_only = 1", "PRAGMA query_only"),
     ],
 }
+ONE_POOLED = {"DATABASES": {"default": {"OPTIONS": {"pool": {"min_size": 1, "max_size": 1}}}}}
 
 
 def burst(start, *args, **options):
@@ -42,7 +43,14 @@ def burst(start, *args, **options):
     return process.output
 
 
-def test_a_job_gets_a_session_as_good_as_new(start, points):
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(None, id="default"),
+        pytest.param(ONE_POOLED, id="connection_options", marks=pytest.mark.only_db("postgresql")),
+    ],
+)
+def test_a_job_gets_a_session_as_good_as_new(start, points, options):
     probes = []
     for statement, probe in LEFT_ON_CONNECTION[connection.vendor]:
         for then_close_old in (False, True):
@@ -50,10 +58,26 @@ def test_a_job_gets_a_session_as_good_as_new(start, points):
             probes.append(mischief.read.enqueue(probe))
     abandoned = mischief.run_sql.enqueue("BEGIN", then_raise=True)
     mischief.add_once.enqueue()
-    burst(start)
+    burst(start, settings=options)
     assert Job.objects.exclude(state="done").get() == abandoned
     assert not any(fresh(probe).result for probe in probes)
     assert points() == 1
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_session_that_cannot_be_reset_is_closed(start):
+    mischief.fail_at_the_next_reset.enqueue()
+    probe = mischief.read.enqueue("SHOW work_mem")
+    burst(start)
+    assert list(Job.objects.values_list("state", "attempts")) == [("done", 1)] * 2
+    assert fresh(probe).result != "77MB"
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_job_may_ask_whether_a_closed_connection_is_usable(start):
+    row = mischief.ask_if_usable.enqueue()
+    burst(start)
+    assert (fresh(row).state, row.result) == ("done", False)
 
 
 def test_jobs_that_use_the_orm_share_one_session(start):
@@ -90,10 +114,19 @@ def test_the_first_change_that_a_quick_job_makes_is_undone(start):
 
 @pytest.mark.once
 @pytest.mark.posix
-def test_the_functions_that_are_watched_can_still_be_pickled(start):
+def test_the_functions_that_are_watched_still_pass_for_the_originals(start):
     row = mischief.pickle_what_changes_the_process.enqueue()
     burst(start)
     assert fresh(row).state == "done"
+
+
+@pytest.mark.once
+def test_output_still_works_after_a_job_has_wrapped_it_anew(start):
+    for text, rewrap in [("one", True), ("two", False), ("three", True), ("four", False)]:
+        mischief.say.enqueue(f"Said {text}.", rewrap=rewrap)
+    output = burst(start)
+    assert set(Job.objects.values_list("state", flat=True)) == {"done"}
+    assert output.count("Said ") == 4
 
 
 @pytest.mark.once

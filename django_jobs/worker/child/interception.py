@@ -36,6 +36,7 @@ def watch_calls(functions: Iterable[Callable[..., Any]], on_call: Callable[[], N
         for name, value in list(vars(module).items()):
             if id(value) in stand_ins:
                 setattr(module, name, stand_ins[id(value)])
+    os.supports_fd.update([stand_ins[id(each)] for each in os.supports_fd if id(each) in stand_ins])
 
 
 def watch_environment(before: dict[str, str | None], on_change: Callable[[], None]) -> None:

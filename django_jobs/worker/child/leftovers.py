@@ -2,11 +2,14 @@
 
 The check takes three system calls, and longer than a whole empty job of the benchmark. So a quick
 job is not checked if it has called none of the functions that make such changes, and jobs of its
-name have never made one. That misses only the first change that a C library makes by itself.
+name have never made one. That misses a first change that a C library makes by itself, or that goes
+through a reference which `interception` cannot replace, such as a `partial` made at import.
 """
 
 from __future__ import annotations
 
+import asyncio
+import io
 import logging
 import os
 import signal
@@ -44,7 +47,9 @@ class Leftovers:
         self._harmful: set[str] = set()
         self._readers, self._writers = zip(*_settings(), strict=True)
         self._usual = list(map(call, self._readers))
-        self._stdout, self._stderr = sys.stdout, sys.stderr
+        self._streams = sys.stdin, sys.stdout, sys.stderr
+        # Dropping a stream would close the file that it shares with the one that has replaced it.
+        self._former_streams: list[object] = []
         self._logging = logging.root.manager
         self._disabled = self._logging.disable
         self._umask = os.umask(0o077)
@@ -64,13 +69,15 @@ class Leftovers:
         return (
             took > QUICK
             or job_name not in self._harmless
-            or sys.stdout is not self._stdout
-            or sys.stderr is not self._stderr
+            or (sys.stdin, sys.stdout, sys.stderr) != self._streams
             or self._logging.disable != self._disabled
+            or asyncio._get_running_loop() is not None
         )
 
     def undo(self, job_name: str) -> None:
         """Call this only while no job runs, since they may rely on a change for the moment."""
+        if (sys.stdin, sys.stdout, sys.stderr) != self._streams:
+            self._restore_streams()
         values = list(map(call, self._readers))
         if has_changed := values != self._usual or bool(self._environment):
             self._restore(values)
@@ -80,6 +87,16 @@ class Leftovers:
             self._harmless.discard(job_name)
         elif job_name not in self._harmful:
             self._harmless.add(job_name)
+
+    def _restore_streams(self) -> None:
+        """A new stream on the same file stays, as when a module sets the encoding of its output."""
+        for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+            stream, usual = getattr(sys, name), self._streams[descriptor]
+            if stream is not usual and _descriptor_of(stream) == descriptor:
+                self._former_streams.append(usual)
+            else:
+                setattr(sys, name, usual)
+        self._streams = sys.stdin, sys.stdout, sys.stderr
 
     def _restore(self, values: list[Any]) -> None:
         for write, value, usual in zip(self._writers, values, self._usual, strict=True):
@@ -100,9 +117,16 @@ def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
         (socket.getdefaulttimeout, socket.setdefaulttimeout),
         (sys.getrecursionlimit, sys.setrecursionlimit),
         (partial(getattr, logging.root.manager, "disable"), logging.disable),
-        *((partial(getattr, sys, n), partial(setattr, sys, n)) for n in ("stdout", "stderr")),
         *((partial(_signal.getsignal, n), partial(signal.signal, n)) for n in signals),
     ]
+
+
+def _descriptor_of(stream: object) -> int | None:
+    """The number of the file under a plain text stream."""
+    with suppress(OSError, ValueError):
+        if isinstance(stream, io.TextIOWrapper):
+            return stream.fileno()
+    return None
 
 
 def _directory() -> str:

@@ -20,6 +20,7 @@ from django_jobs.db.errors import refuses_writes
 from django_jobs.db.sharing import MAX_AGE
 from django_jobs.internals.connections import discard_session, has_own_close, roll_back_driver
 from django_jobs.internals.usage import Usage
+from django_jobs.worker.child import pools
 from django_jobs.worker.shared_memory import SECOND, SharedMemory
 
 # A hang-up this recent could still be on its way to us, so no check would be sure of it.
@@ -48,6 +49,8 @@ class Session:
         # Loading the project may have connected under the old settings.
         db.close()
         self.usage = Usage(db, self._is_usable, on_connect=sockets.keep_alive)
+        if is_pooled:
+            pools.adapt(db, self.usage, shared)
 
     def is_in_transaction(self) -> bool:
         db = self.db
@@ -63,7 +66,8 @@ class Session:
         try:
             if self.db.connection is not None and not self._reset():
                 self.db.close()
-        except Error:
+        except Exception:
+            # Not only the database's errors: a reset runs the receivers of `connection_created`.
             self.close()
         self.usage.clear()
 
@@ -116,7 +120,9 @@ class Session:
         """Django asks this at a job's first query. A ping each time would double a quick job."""
         db, usage, now = self.db, self.usage, monotonic_ns()
         # A transaction that an earlier job began behind our back would swallow this one's writes.
-        if usage.connected_at < self._outage[0] or usage.status(db.connection):
+        if db.connection is None or usage.status(db.connection):
+            return False
+        if usage.connected_at < self._outage[0]:
             return False
         if now - self._checked_at < IN_FLIGHT:
             return True

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from os import chdir
 
 from django.db import OperationalError, connection, transaction
 from django.db.backends.signals import connection_created
@@ -19,6 +20,8 @@ from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import await_cue, is_cued, note, notes
 
 kept = []
+# For `mischief`. This module is loaded before a child begins to watch the function.
+change_directory = chdir
 
 
 @job

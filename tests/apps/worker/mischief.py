@@ -1,6 +1,7 @@
 """Jobs that leave something behind, or take something down with them."""
 
 import asyncio
+import io
 import logging
 import os
 import pickle
@@ -9,13 +10,13 @@ import socket
 import sys
 import time
 from dataclasses import dataclass
-from os import chdir as change_directory
 
 import psutil
 from django.db import close_old_connections, connection, transaction
 from django.db.backends.signals import connection_created
 
 from django_jobs import job
+from tests.apps.worker import jobs
 from tests.apps.worker.models import Tally
 from tests.apps.worker.stage import cue, note
 
@@ -87,11 +88,12 @@ def set_variable(value):
 
 CHANGES = {
     "directory": lambda: os.chdir(os.pardir),
-    "directory, by an imported name": lambda: change_directory(os.pardir),
+    "directory, by an imported name": lambda: jobs.change_directory(os.pardir),
     "umask": lambda: os.umask(0o777),
     "socket timeout": lambda: socket.setdefaulttimeout(1),
     "recursion limit": lambda: sys.setrecursionlimit(5000),
     "logging": logging.disable,
+    "stdin": lambda: setattr(sys, "stdin", io.StringIO()),
     "stdout": lambda: setattr(sys, "stdout", None),
     "stderr": lambda: setattr(sys, "stderr", None),
     "handler": lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
@@ -110,7 +112,7 @@ def make_change(change=None):
 def check_the_process(seen=[]):  # noqa: B006
     """Raises if the process is not as it was the first time."""
     settings = [os.getcwd(), socket.getdefaulttimeout(), sys.getrecursionlimit()]
-    settings += [sys.stdout, sys.stderr, logging.root.manager.disable]
+    settings += [sys.stdin, sys.stdout, sys.stderr, logging.root.manager.disable]
     settings += [signal.getsignal(signal.SIGTERM), signal.getitimer(signal.ITIMER_REAL)]
     os.umask(umask := os.umask(0))
     seen.append([*settings, umask])
@@ -120,8 +122,32 @@ def check_the_process(seen=[]):  # noqa: B006
 @job(max_attempts=1)
 def pickle_what_changes_the_process():
     """As `multiprocessing` does with a pool's initializer."""
-    for function in (os.chdir, change_directory, signal.signal, signal.alarm):
+    for function in (os.chdir, jobs.change_directory, signal.signal, signal.alarm):
         assert pickle.loads(pickle.dumps(function)) is function
+    assert os.chdir in os.supports_fd
+
+
+@job(max_attempts=1)
+def say(text, rewrap=False):
+    if rewrap:
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+    print(text, flush=True)
+
+
+@job(max_attempts=1)
+def ask_if_usable():
+    connection.close()
+    return connection.is_usable()
+
+
+@job(max_attempts=1)
+def fail_at_the_next_reset():
+    def refuse(**kwargs):
+        connection_created.disconnect(refuse)
+        raise RuntimeError("Not now.")
+
+    ask("SET work_mem = '77MB'")
+    connection_created.connect(refuse, weak=False)
 
 
 @job
