@@ -26,7 +26,11 @@ LEFT_ON_CONNECTION = {
     ],
     "mysql": [
         ("SET @left_behind = 1", "SELECT @left_behind"),
-        ("SELECT GET_LOCK('left_behind', 0)", "SELECT IS_USED_LOCK('left_behind')"),
+        (
+            "SELECT GET_LOCK('left', 5)",
+            # The server frees the lock of a closed session a moment after the client has gone on.
+            "SELECT IF(IS_USED_LOCK('left') = CONNECTION_ID(), 1, NOT GET_LOCK('left', 5))",
+        ),
         ("SET SESSION max_error_count = 7", "SELECT @@max_error_count = 7"),
     ],
     "sqlite": [
@@ -60,7 +64,7 @@ def test_a_job_gets_a_session_as_good_as_new(start, points, options):
     mischief.add_once.enqueue()
     burst(start, settings=options)
     assert Job.objects.exclude(state="done").get() == abandoned
-    assert not any(fresh(probe).result for probe in probes)
+    assert [probe.args for probe in map(fresh, probes) if probe.result] == []
     assert points() == 1
 
 
