@@ -110,8 +110,8 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     by_id, now, offset = {row.id: row for row in locked}, clock.now(), clock.monotonic_offset()
     recorded = Recorded(deferred=_still_claimed([r for r in reports if r.id not in by_id]))
     attempts = [
-        (row, reservations.put_back_if_unmarked(report, row))
-        for report in reports
+        (row, report)
+        for report in reservations.put_back_unmarked(reports)
         if (row := by_id.get(report.id)) and row.claim == report.claim
     ]
     unstarted = (row for row, report in attempts if report.outcome.kind is Kind.UNSTARTED)

@@ -19,9 +19,10 @@ from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS, drop_if_broken
 from django_jobs.events import catching_up
 from django_jobs.housekeeping import ended, failure_hashes, pruning, rollup
-from django_jobs.models import Job, LimitState, Schedule, Statistic, Worker
+from django_jobs.models import Job, LimitState, Schedule, StartMark, Statistic, Worker
 from django_jobs.models.states import Stage
 from django_jobs.scheduler import declarations, maintenance
+from django_jobs.store import reservations
 
 WORKERS_KEPT_FOR = 3600
 # This process may lack a schedule that others have, so only one that nobody moves on is removed.
@@ -54,6 +55,8 @@ def prune() -> bool:
     for period, kept_for in rollup.KEPT_FOR.items():
         old = Statistic.objects.filter(period=period, start__lt=clock.after(-kept_for))
         has_more |= _delete(old)
+    if StartMark.objects.exists():
+        has_more |= _delete(reservations.spent_marks())
     unused = LimitState.objects.filter(used_at__lt=clock.after(-LIMITS_KEPT_FOR))
     if unused.exists():
         jobs = Job.objects.filter(limit_hash=OuterRef("pk"), stage__gt=Stage.OUTSIDE)

@@ -112,6 +112,20 @@ class Migration(migrations.Migration):
             options={"abstract": False, "default_permissions": (), "base_manager_name": "objects"},
         ),
         migrations.CreateModel(
+            name="StartMark",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("claim", models.BigIntegerField(db_index=True)),
+                ("job_ids", models.TextField()),
+            ],
+            options={"abstract": False, "default_permissions": (), "base_manager_name": "objects"},
+        ),
+        migrations.CreateModel(
             name="Signal",
             fields=[
                 (
@@ -224,11 +238,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job", name="scope_hash", field=models.BigIntegerField(null=True)
-        ),
-        migrations.AddField(
-            model_name="job",
-            name="marked_claim",
-            field=models.BigIntegerField(null=True),
         ),
         migrations.AddField(
             model_name="job",

@@ -6,6 +6,7 @@ from django_jobs.models.limits import LimitState
 from django_jobs.models.mail import MailChunk
 from django_jobs.models.receipts import Receipt
 from django_jobs.models.schedules import Schedule
+from django_jobs.models.start_marks import StartMark
 from django_jobs.models.states import State
 from django_jobs.models.statistics import Statistic, Watermark
 from django_jobs.models.timer_scans import TimerRules, TimerScan
@@ -25,6 +26,7 @@ __all__ = [
     "Receipt",
     "Schedule",
     "Signal",
+    "StartMark",
     "State",
     "Statistic",
     "Step",

@@ -74,8 +74,6 @@ class Job(QueueModel):
     was_started = models.BooleanField(default=False, db_default=False)
     # Set only while the job runs. An outcome counts only if it comes with this number.
     claim = models.BigIntegerField(null=True)
-    # The reservation under which it may have started. See `store/reservations.py`.
-    marked_claim = models.BigIntegerField(null=True)
     worker = LooseForeignKey("Worker", null=True, related_name="jobs", **LOOSE)
     stop_request = models.SmallIntegerField(default=0, db_default=0)
     # A process has crashed while running it, so it gets a process to itself.

@@ -46,7 +46,6 @@ class Row:
     snoozes: int
     refunds: int
     claim: int | None
-    marked_claim: int | None
     stop_request: int
     solo: bool
     last_error: str

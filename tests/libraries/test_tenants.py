@@ -15,7 +15,7 @@ from django_tenants.utils import get_tenant_model, schema_context
 from django_jobs import enqueue_many
 from django_jobs.events import catching_up
 from django_jobs.events.suppression import unwatched
-from django_jobs.models import Job
+from django_jobs.models import Job, StartMark
 from django_jobs.testing import run_jobs
 from tests.libraries.orders.models import Order
 from tests.libraries.shop import jobs
@@ -140,7 +140,8 @@ def test_one_worker_runs_each_job_in_its_tenants_schema():
 def test_marking_the_starts_of_jobs_with_one_attempt_costs_no_new_connection():
     enqueue_many(jobs.session_number.prepare() for _ in range(2000))
     run_worker()
-    marked = Job.objects.filter(marked_claim__lt=0)
-    assert marked.values("marked_claim").distinct().count() > 1
+    sets = [mark.job_ids.split(",") for mark in StartMark.objects.all()]
+    assert len(sets) > 1
+    marked = Job.objects.filter(pk__in=[job_id for ids in sets for job_id in ids])
     # The thread hangs up once, on finding that the job makes no query.
     assert len({row.result for row in marked} - {None}) == 1

@@ -3,9 +3,10 @@ from django.db import connections
 
 from django_jobs.db import clock
 from django_jobs.engine import liveness, record
-from django_jobs.models import Job
+from django_jobs.housekeeping import tasks
+from django_jobs.models import Job, StartMark
 from django_jobs.store import reservations
-from django_jobs.store.outcomes import UNSTARTED, Report
+from django_jobs.store.outcomes import DONE, UNSTARTED, Report
 from tests.apps.worker import jobs
 from tests.worker.watching import claimed_by_the_dead
 
@@ -74,3 +75,26 @@ def test_a_mark_does_not_wait_for_a_locked_row():
     finally:
         other.close()
     assert reservations.mark([row.pk], claim) == {row.pk}
+
+
+def test_a_job_is_not_rescued_while_its_mark_is_being_committed():
+    row, claim = jobs.quick_once.enqueue(), reserve()
+    other = connections.create_connection("default")
+    try:
+        other.set_autocommit(False)
+        other.cursor().execute(reservations._MARK, [[row.pk], claim])
+        assert rescue() == [("running", 1)]
+        other.commit()
+    finally:
+        other.close()
+    assert rescue() == [("failed", 1)]
+
+
+def test_housekeeping_keeps_a_mark_until_no_job_has_its_claim():
+    first, second, claim = jobs.quick_once.enqueue(), jobs.quick_once.enqueue(), reserve()
+    reservations.mark([first.pk, second.pk], claim)
+    record.record([Report(first.pk, claim, 1, 1, DONE)], "test")
+    tasks.prune()
+    assert rescue() == [("done", 1), ("failed", 1)]
+    tasks.prune()
+    assert not StartMark.objects.exists()

@@ -9,7 +9,7 @@ from django.db import connection
 from django_jobs import enqueue_many
 from django_jobs.db import clock
 from django_jobs.engine import liveness
-from django_jobs.models import Job, Worker
+from django_jobs.models import Job, StartMark, Worker
 from tests.apps.worker import jobs
 from tests.apps.worker.stage import notes
 from tests.support import wait_for
@@ -58,7 +58,7 @@ def test_quick_jobs_are_reserved_and_marked_in_sets(start, database):
     enqueue_many(jobs.quick_once.prepare() for _ in range(COUNT))
     assert start("--burst", settings={"DATABASES": {"default": database}}).wait(SLOW) == 0
     assert_each_ran_once()
-    assert Job.objects.filter(marked_claim__lt=0).exists()
+    assert StartMark.objects.exists()
 
 
 @pytest.mark.only_db("postgresql")
@@ -69,7 +69,7 @@ def test_jobs_go_on_while_their_marks_fail_or_outlast_the_lease(start, trouble):
         cursor.execute(
             f"""CREATE FUNCTION trouble() RETURNS trigger LANGUAGE plpgsql
                 AS $$ BEGIN {trouble}; RETURN NULL; END $$;
-            CREATE TRIGGER trouble AFTER UPDATE OF marked_claim ON django_jobs_job
+            CREATE TRIGGER trouble AFTER INSERT ON django_jobs_startmark
                 EXECUTE FUNCTION trouble()"""
         )
         try:
