@@ -129,8 +129,8 @@ def sections():
             "django-lifecycle with django-ox, 2 ms away": ("side_by_side", "distant_events", "ox"),
         },
         "celery": {
-            "runworker": ("celery_tasks", "drains", "ours", {"BENCH_CELERY": "1"}),
-            "Celery on Redis": ("celery_tasks", "drains", "celery"),
+            kind: ("celery_tasks", kind, "ours", {"BENCH_CELERY": "1"})
+            for kind in ("empty", "query")
         },
         "workflows": {
             name: ("workflows", "peers", engine)

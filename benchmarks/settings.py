@@ -32,7 +32,7 @@ if QUEUE == "djqueue":
     _threads = int(os.environ.get("BENCH_THREADS", "3"))
     TASKS["default"]["OPTIONS"]["workers"] = [{"processes": 2, "threads": _threads}]
 
-if "BENCH_CELERY" in os.environ:
+if os.environ.get("BENCH_CELERY"):
     CELERY_BROKER_URL = "django-jobs://"
 
 DJANGO_JOBS = json.loads(os.environ.get("BENCH_DJANGO_JOBS", "{}"))

@@ -25,8 +25,9 @@ def enqueue(kind, value):
     JOBS[kind].delay(*work.arguments(kind, value))
 
 
-def enqueue_many(kind, values):
-    with app.producer_or_acquire() as producer:
+def enqueue_many(kind, values, broker=None):
+    with app.connection_for_write(broker) as connection:
+        producer = app.amqp.Producer(connection, auto_declare=False)
         for value in values:
             JOBS[kind].apply_async(work.arguments(kind, value), producer=producer)
 
