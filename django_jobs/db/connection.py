@@ -69,9 +69,13 @@ def dedicate(role: Role = Role.SLOW) -> None:
     db: Any = current()
     options = dict(db.settings_dict["OPTIONS"])
     if db.vendor == "postgresql":
+        # This module needs PostgreSQL's driver.
+        from django.db.backends.postgresql.psycopg_any import IsolationLevel
+
         # Our threads keep their connections, so they would drain the project's pool.
         options.pop("pool", None)
-        options.pop("isolation_level", None)
+        # What we read after taking a lock must be current, whatever the server's default level.
+        options["isolation_level"] = IsolationLevel.READ_COMMITTED
     elif db.vendor == "mysql":
         options["isolation_level"] = "read committed"
     if db.vendor != "sqlite":

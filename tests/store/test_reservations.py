@@ -1,11 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import pytest
 from django.db import connections
 
-from django_jobs.db import clock
+from django_jobs.db import clock, connection
 from django_jobs.engine import liveness, record
 from django_jobs.housekeeping import tasks
 from django_jobs.models import Job, StartMark
-from django_jobs.store import reservations
+from django_jobs.store import reservations, rows
 from django_jobs.store.outcomes import DONE, UNSTARTED, Report
 from tests.apps.worker import jobs
 from tests.worker.watching import claimed_by_the_dead
@@ -88,6 +91,27 @@ def test_a_job_is_not_rescued_while_its_mark_is_being_committed():
     finally:
         other.close()
     assert rescue() == [("failed", 1)]
+
+
+def test_a_rescue_sees_a_late_mark_whatever_the_servers_isolation_level(monkeypatch):
+    row, claim = jobs.quick_once.enqueue(), reserve()
+    lock = rows.lock_with_batches
+
+    def mark_first(*args, **kwargs):
+        other = connections.create_connection("default")
+        with closing(other):
+            other.cursor().execute(reservations._MARK, [[row.pk], claim])
+        return lock(*args, **kwargs)
+
+    def rescue_as_a_worker():
+        connection.dedicate()
+        with closing(connection.current()):
+            return rescue()
+
+    monkeypatch.setattr(rows, "lock_with_batches", mark_first)
+    monkeypatch.setenv("PGOPTIONS", r"-c default_transaction_isolation=repeatable\ read")
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(rescue_as_a_worker).result() == [("failed", 1)]
 
 
 def test_housekeeping_keeps_a_mark_until_no_job_has_its_claim():
