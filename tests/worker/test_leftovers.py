@@ -1,5 +1,7 @@
 """What one job leaves in its process or on its connection must not reach the next."""
 
+from collections import Counter
+
 import pytest
 from django.db import connection
 from django.utils import translation
@@ -7,6 +9,7 @@ from django.utils import translation
 from django_jobs import enqueue_many
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
+from django_jobs.worker.child import streams
 from tests.apps.worker import jobs, mischief
 from tests.apps.worker.stage import notes
 from tests.support import ROOT
@@ -125,12 +128,23 @@ def test_the_functions_that_are_watched_still_pass_for_the_originals(start):
 
 
 @pytest.mark.once
-def test_output_still_works_after_a_job_has_wrapped_it_anew(start):
-    for text, rewrap in [("one", True), ("two", False), ("three", True), ("four", False)]:
-        mischief.say.enqueue(f"Said {text}.", rewrap=rewrap)
+def test_output_still_works_whatever_an_earlier_job_did_to_it(start):
+    deeds = [{"then_close": True}, *({"new_output": name} for name in mischief.NEW_OUTPUTS)]
+    for deed in deeds:
+        mischief.say.enqueue("Said hello.", **deed)
+        mischief.say.enqueue("Said adiós.")
     output = burst(start)
     assert set(Job.objects.values_list("state", flat=True)) == {"done"}
-    assert output.count("Said ") == 4
+    assert (output.count("Said hello."), output.count("Said adiós.")) == (4, 4)
+    assert output.count("so its process is replaced") == 2
+
+
+@pytest.mark.once
+def test_a_child_keeps_only_so_many_streams_of_its_jobs(start):
+    enqueue_many(mischief.say.prepare("", "wrapped") for _ in range(streams.MOST_KEPT + 1))
+    burst(start)
+    pids = Counter(row.result for row in Job.objects.all())
+    assert sorted(pids.values()) == [1, streams.MOST_KEPT]
 
 
 @pytest.mark.once

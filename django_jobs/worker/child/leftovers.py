@@ -9,7 +9,6 @@ through a reference which `interception` cannot replace, such as a `partial` mad
 from __future__ import annotations
 
 import asyncio
-import io
 import logging
 import os
 import signal
@@ -24,6 +23,7 @@ from operator import call
 from typing import Any
 
 from django_jobs.worker.child import interception
+from django_jobs.worker.child.streams import Streams
 from django_jobs.worker.signals import STOP_SIGNALS
 
 # In nanoseconds: a job that takes longer is always checked.
@@ -47,9 +47,7 @@ class Leftovers:
         self._harmful: set[str] = set()
         self._readers, self._writers = zip(*_settings(), strict=True)
         self._usual = list(map(call, self._readers))
-        self._streams = sys.stdin, sys.stdout, sys.stderr
-        # Dropping a stream would close the file that it shares with the one that has replaced it.
-        self._former_streams: list[object] = []
+        self.streams = Streams()
         self._logging = logging.root.manager
         self._disabled = self._logging.disable
         self._umask = os.umask(0o077)
@@ -69,15 +67,13 @@ class Leftovers:
         return (
             took > QUICK
             or job_name not in self._harmless
-            or (sys.stdin, sys.stdout, sys.stderr) != self._streams
+            or (sys.stdin, sys.stdout, sys.stderr) != self.streams.usual
             or self._logging.disable != self._disabled
             or asyncio._get_running_loop() is not None
         )
 
     def undo(self, job_name: str) -> None:
         """Call this only while no job runs, since they may rely on a change for the moment."""
-        if (sys.stdin, sys.stdout, sys.stderr) != self._streams:
-            self._restore_streams()
         values = list(map(call, self._readers))
         if has_changed := values != self._usual or bool(self._environment):
             self._restore(values)
@@ -87,16 +83,6 @@ class Leftovers:
             self._harmless.discard(job_name)
         elif job_name not in self._harmful:
             self._harmless.add(job_name)
-
-    def _restore_streams(self) -> None:
-        """A new stream on the same file stays, as when a module sets the encoding of its output."""
-        for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
-            stream, usual = getattr(sys, name), self._streams[descriptor]
-            if stream is not usual and _descriptor_of(stream) == descriptor:
-                self._former_streams.append(usual)
-            else:
-                setattr(sys, name, usual)
-        self._streams = sys.stdin, sys.stdout, sys.stderr
 
     def _restore(self, values: list[Any]) -> None:
         for write, value, usual in zip(self._writers, values, self._usual, strict=True):
@@ -119,14 +105,6 @@ def _settings() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
         (partial(getattr, logging.root.manager, "disable"), logging.disable),
         *((partial(_signal.getsignal, n), partial(signal.signal, n)) for n in signals),
     ]
-
-
-def _descriptor_of(stream: object) -> int | None:
-    """The number of the file under a plain text stream."""
-    with suppress(OSError, ValueError):
-        if isinstance(stream, io.TextIOWrapper):
-            return stream.fileno()
-    return None
 
 
 def _directory() -> str:

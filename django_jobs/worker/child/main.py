@@ -167,12 +167,17 @@ class Child:
         if asyncio._get_running_loop():
             # As Playwright's sync API leaves it. Django would refuse every query in this thread.
             asyncio._set_running_loop(None)
-            message = "%s left an event loop running, so its process is replaced."
-            logger.warning(message, job.name, extra=logs.about_running(job))
-            self.is_tainted = True
-            self.supervisor.send("spoiled")
+            self._spoil(job, "left an event loop running")
         if not self.running:
+            if not self._leftovers.streams.restore():
+                self._spoil(job, "closed or reopened a standard stream")
             self._leftovers.undo(job.claimed.name)
+
+    def _spoil(self, job: ChildJob, deed: str) -> None:
+        message = "%s %s, so its process is replaced."
+        logger.warning(message, job.name, deed, extra=logs.about_running(job))
+        self.is_tainted = True
+        self.supervisor.send("spoiled")
 
     def _listen(self) -> None:
         while message := self.supervisor.receive():

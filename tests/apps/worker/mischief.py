@@ -1,6 +1,7 @@
 """Jobs that leave something behind, or take something down with them."""
 
 import asyncio
+import codecs
 import io
 import logging
 import os
@@ -127,11 +128,21 @@ def pickle_what_changes_the_process():
     assert os.chdir in os.supports_fd
 
 
+NEW_OUTPUTS = {
+    "wrapped": lambda: io.TextIOWrapper(sys.stdout.buffer, encoding="ascii"),
+    "reopened": lambda: open(1, "w", encoding="ascii"),  # noqa: SIM115
+    "detached": lambda: codecs.getwriter("ascii")(sys.stdout.detach()),
+}
+
+
 @job(max_attempts=1)
-def say(text, rewrap=False):
-    if rewrap:
-        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
-    print(text, flush=True)
+def say(text, new_output=None, then_close=False):
+    if new_output:
+        sys.stdout = NEW_OUTPUTS[new_output]()
+    print(text)
+    if then_close:
+        sys.stdout.close()
+    return os.getpid()
 
 
 @job(max_attempts=1)
