@@ -9,11 +9,13 @@ from typing import Any
 
 from celery.utils.time import rate
 
-from django_jobs.api import registry
+from django_jobs.api import conf, registry
+from django_jobs.api.calls import Call
 from django_jobs.api.definitions import JobDefinition, signature_of
 from django_jobs.api.limits import Limit
-from django_jobs.api.options import GivenOptions, Options
+from django_jobs.api.options import GivenOptions, Options, clean_queue_name
 from django_jobs.contrib.celery import running
+from django_jobs.contrib.celery.messages import ENTRY
 
 _defining = threading.Lock()
 
@@ -26,12 +28,31 @@ class CeleryDefinition(JobDefinition[..., Any]):
             return running.run(task, args, kwargs)
 
         super().__init__(run, _options(task))
-        self.loaded_at_startup = True
+        self.task, self.loaded_at_startup = task, True
         with suppress(TypeError, ValueError):
             self.signature = signature_of(task.run)
 
+    def build(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        captured: dict[str, Any],
+        trail: tuple[str, ...] = (),
+        *,
+        entries: dict[str, Any] | None = None,
+    ) -> Call:
+        """A call by name, such as a schedule's, is checked and routed as `delay()` would do it."""
+        call = super().build(args, kwargs, captured, trail, entries=entries)
+        if ENTRY in (entries or {}):
+            return call
+        if self.task.typing:
+            super().check_arguments(args, kwargs)
+        if not ("queue_name" in self._overrides or conf.get().route(self.name)):
+            call.queue_name = _queue_of(self.task, args, kwargs)
+        return call
+
     def check_arguments(self, args: Any, kwargs: dict[str, Any]) -> None:
-        """Celery does that, unless the task has `typing=False` or a `__call__` of its own."""
+        """For a message, Celery does that, unless the task has `typing=False`."""
 
     def named(self, args: Any, kwargs: dict[str, Any], *, defaults: bool = False) -> dict[str, Any]:
         # Defaults are asked for to fill a template, and a task's limit has a fixed name.
@@ -42,6 +63,13 @@ def define(task: Any) -> None:
     with _defining:
         if task.name not in registry.definitions:
             CeleryDefinition(task)
+
+
+def _queue_of(task: Any, args: Any, kwargs: dict[str, Any]) -> str:
+    own = {"queue": getattr(task, "queue", None)}
+    queue = task.app.amqp.router.route(own, task.name, args, kwargs, task).get("queue")
+    name = queue.name if queue else task.app.conf.task_default_queue
+    return clean_queue_name(name, "A Celery queue's name")
 
 
 def _options(task: Any) -> GivenOptions:

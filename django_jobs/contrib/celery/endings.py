@@ -2,12 +2,12 @@
 
 A crash, a time limit, an expiry, a cancellation or an unknown name ends the job from outside. The
 transaction that ends it enqueues `report`, which informs the result backend, errbacks, chord and
-signals. `revoke()` is such a cancellation, whose id is remembered in case it is yet to be sent.
+signals.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -19,16 +19,13 @@ from celery.exceptions import NotRegistered, TimeLimitExceeded, WorkerLostError
 from kombu.exceptions import ContentDisallowed, DecodeError
 from kombu.serialization import prepare_accept_content
 
-from django_jobs.alerts import leases
 from django_jobs.api import current_job
 from django_jobs.api.calls import Call
 from django_jobs.api.definitions import job
 from django_jobs.contrib.celery import apps, process
-from django_jobs.contrib.celery.messages import ENTRY, Message, task_hash
-from django_jobs.db import clock
-from django_jobs.db.connection import chunks
+from django_jobs.contrib.celery.messages import ENTRY, Message
 from django_jobs.engine.running_job import RunningJob
-from django_jobs.models import Job, Lease
+from django_jobs.models import Job
 from django_jobs.models.states import Reason
 from django_jobs.serialization import payload
 
@@ -36,8 +33,6 @@ from django_jobs.serialization import payload
 REPORTED = "celery_reported"
 # The cause of a job that ran out of time.
 TIMED_OUT = "Timed out"
-# Seconds for which a revoked id is remembered, as by Celery's own workers.
-REMEMBER_FOR = 3 * 3600
 
 
 def keeps_results(app_or_task: Any) -> bool:
@@ -116,26 +111,3 @@ def _stores_errors(task: Any, request: dict[str, Any]) -> bool:
     is_ignored = request.get("ignore_result")
     is_ignored = task.ignore_result if is_ignored is None else is_ignored
     return not is_ignored or task.store_errors_even_if_ignored
-
-
-def revoke(task_ids: Iterable[str], terminate: bool) -> None:
-    """A task that is running goes on, unless it is to be terminated."""
-    for chunk in chunks(map(str, task_ids)):
-        leases.renew(map(_revoked_key, chunk), REMEMBER_FOR)
-        jobs = Job.objects.filter(record_hash__in=map(task_hash, chunk))
-        (jobs if terminate else jobs.exclude(state="running")).cancel()
-        # Whoever waits for a result must hear of it now, even if no worker is running.
-        spared = set(jobs.exclude(state="cancelled").values_list("record_hash", flat=True))
-        for app in filter(keeps_results, apps.ours()):
-            for task_id in chunk:
-                is_stopped = terminate or task_hash(task_id) not in spared
-                if is_stopped and app.backend.get_state(task_id) not in states.READY_STATES:
-                    app.backend.mark_as_revoked(task_id, "revoked")
-
-
-def is_revoked(task_id: str) -> bool:
-    return Lease.objects.filter(key=_revoked_key(task_id), until__gt=clock.now()).exists()
-
-
-def _revoked_key(task_id: str) -> str:
-    return f"revoked:{task_hash(task_id)}"

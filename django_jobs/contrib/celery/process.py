@@ -149,3 +149,6 @@ def _unused(app: Any) -> Iterator[str]:
     for name in ("worker_max_tasks_per_child", "worker_max_memory_per_child", "worker_concurrency"):
         if app.conf.get(name):
             yield f"Celery's setting {name}, for which the command has an option,"
+    for name in ("worker_send_task_events", "task_send_sent_event"):
+        if app.conf.get(name):
+            yield f"Celery's setting {name}"

@@ -16,7 +16,7 @@ from django.db import InterfaceError, OperationalError
 from django_jobs.api import conf, contexts, current_job, registry
 from django_jobs.api.calls import Call
 from django_jobs.api.options import clean_queue_name
-from django_jobs.contrib.celery import endings, migrating, running
+from django_jobs.contrib.celery import migrating, revoking, running
 from django_jobs.contrib.celery.definitions import CeleryDefinition
 from django_jobs.contrib.celery.messages import ENTRY, Message, task_hash
 from django_jobs.db.connection import current, drop_if_broken, write_transaction
@@ -26,20 +26,15 @@ from django_jobs.serialization import payload
 
 def publish(message: Message, queue: str, priority: int) -> None:
     task_id, attempt = message.headers["id"], running.current.get()
-    # A task can be revoked before it is sent, if it is a retry or a later part of a chain.
-    is_revoked = attempt is not None and endings.is_revoked(task_id)
-    if attempt and attempt.is_retried_by(message) and not is_revoked:
+    if attempt and attempt.is_retried_by(message) and not revoking.is_revoked(task_id):
         # Celery does not carry these over, and the values that they hide must stay hidden.
         earlier = attempt.message.properties
         message.properties |= {n: earlier[n] for n in ("argsrepr", "kwargsrepr") if n in earlier}
         attempt.retries.append(_call(message, queue, priority))
         return
     call = _call(message, queue, priority)
-    if is_revoked:
-        with write_transaction():
-            call.enqueue().cancel()
-    elif not migrating.defer(call):
-        _enqueue(call)
+    if not migrating.defer(call):
+        _enqueue(call, task_id)
         _note_uncommitted(task_id)
 
 
@@ -69,14 +64,28 @@ def _call(message: Message, queue: str, priority: int) -> Call:
     return call
 
 
-def _enqueue(call: Call) -> None:
+def _enqueue(call: Call, task_id: str) -> None:
     """`celery beat` keeps one connection for months, so one that has died is replaced."""
     db = current()
     try:
-        call.enqueue()
+        _store(call, task_id)
     except (InterfaceError, OperationalError):
         if db.in_atomic_block or not db.autocommit or not drop_if_broken(db):
             raise
+        _store(call, task_id)
+
+
+def _store(call: Call, task_id: str) -> None:
+    """The job of a task that was revoked before it was sent is cancelled before it can start."""
+    if current().in_atomic_block:
+        # On SQLite, a transaction that reads before it writes fails if it meets another writer.
+        row = call.enqueue()
+        if revoking.is_revoked(task_id):
+            row.cancel()
+    elif revoking.is_revoked(task_id):
+        with write_transaction():
+            call.enqueue().cancel()
+    else:
         call.enqueue()
 
 

@@ -12,7 +12,7 @@ from kombu import serialization
 from kombu.transport import virtual
 from kombu.utils.encoding import str_to_bytes
 
-from django_jobs.contrib.celery import SCHEME, apps, endings, publishing
+from django_jobs.contrib.celery import SCHEME, apps, publishing, revoking
 from django_jobs.contrib.celery.messages import Message
 from django_jobs.contrib.celery.startup import NO_CELERY_WORKER, NO_RPC
 from django_jobs.engine.async_callers import off_the_event_loop
@@ -22,6 +22,9 @@ from django_jobs.models import Job
 _CONTROL = ".pidbox"
 # Only Redis reads these transport options, and there 0 is the highest priority.
 _REDIS_PRIORITIES = {"priority_steps", "queue_order_strategy"}
+
+# By queue, what a `revoke(reply=True)` is about to read in place of the answers of workers.
+_replies: dict[str, dict[str, Any]] = {}
 
 _BaseChannel: Any = virtual.Channel
 _BaseTransport: Any = virtual.Transport
@@ -33,7 +36,7 @@ class Channel(_BaseChannel):  # type: ignore[misc]
 
     def basic_publish(self, message: Any, exchange: str, routing_key: str, **kwargs: Any) -> None:
         if exchange and exchange.endswith(_CONTROL):
-            _control(message)
+            self._control(message)
         elif "task" not in message["headers"]:
             _refuse("carry events, messages of protocol 1, or any other that is not a task's")
         else:
@@ -50,15 +53,34 @@ class Channel(_BaseChannel):  # type: ignore[misc]
         return answer._replace(message_count=queued.count())
 
     def basic_consume(self, queue: str, *args: Any, **kwargs: Any) -> None:
-        # `revoke(reply=True)` listens for the answers of workers, and hears none.
         if not queue.endswith(_CONTROL):
             raise NotImplementedError(NO_CELERY_WORKER)
         super().basic_consume(queue, *args, **kwargs)
 
-    def _get(self, queue: str, timeout: float | None = None) -> NoReturn:
+    def _get(self, queue: str, timeout: float | None = None) -> dict[str, Any]:
         if not queue.endswith(_CONTROL):
             raise NotImplementedError(NO_CELERY_WORKER)
-        raise Empty
+        if queue not in _replies:
+            raise Empty
+        return _replies.pop(queue)
+
+    def _control(self, raw: dict[str, Any]) -> None:
+        kind = raw["content-type"]
+        command = serialization.loads(raw["body"], kind, raw["content-encoding"], accept={kind})
+        if command["method"] != "revoke":
+            _refuse(
+                f'answer "{command["method"]}": of inspect and control, only revoke works. '
+                'Use the admin, or "manage.py jobs status"'
+            )
+        given, terminate = command["arguments"]["task_id"], command["arguments"].get("terminate")
+        ids = [given] if isinstance(given, str) else given
+        off_the_event_loop(partial(revoking.revoke, ids, bool(terminate)))
+        if reply_to := command.get("reply_to"):
+            serializer = serialization.registry.type_to_name[kind]
+            kind, encoding, body = serialization.dumps({SCHEME: {"ok": "revoked"}}, serializer)
+            reply = self.prepare_message(body, 0, kind, encoding, {"ticket": command["ticket"]})
+            self._inplace_augment_message(reply, "", "")
+            _replies["{routing_key}.{exchange}".format_map(reply_to)] = reply
 
     def _purge(self, queue: str) -> int:
         if not queue.endswith(_CONTROL):
@@ -108,18 +130,7 @@ class Transport(_BaseTransport):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         publishing.guard_waits()
-
-
-def _control(raw: dict[str, Any]) -> None:
-    kind = raw["content-type"]
-    command = serialization.loads(raw["body"], kind, raw["content-encoding"], accept={kind})
-    if command["method"] != "revoke":
-        _refuse(
-            f'answer "{command["method"]}": of inspect and control, only revoke works. '
-            'Use the admin, or "manage.py jobs status"'
-        )
-    ids, terminate = command["arguments"]["task_id"], command["arguments"].get("terminate", False)
-    off_the_event_loop(partial(endings.revoke, [ids] if isinstance(ids, str) else ids, terminate))
+        revoking.notice_new_ids()
 
 
 def _refuse(what: str) -> NoReturn:

@@ -146,9 +146,11 @@ def test_the_celery_command_can_send_a_task_and_says_what_it_cannot_do(new_shop)
     (metadata / "entry_points.txt").write_text(f"[celery.commands]\n{name} = {target}\n")
 
     shop.run(*CELERY, "call", "shop.tasks.total", "--args", "[[1]]")
+    revoked = shop.run(*CELERY, "control", "revoke", "some-id")
     refused = shop.run(*CELERY, "inspect", "ping", check=False)
 
     assert shop.query("SELECT 1 FROM django_jobs_job WHERE name = 'shop.tasks.total'")
+    assert "revoked" in revoked.stdout
     assert refused.returncode and "only revoke works" in refused.stderr
 
 

@@ -2,22 +2,26 @@ import asyncio
 import logging
 import threading
 import time
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
 from celery import Celery, _state, group
+from celery.app.routes import MapRoute
 from celery.exceptions import NotRegistered, Reject, SoftTimeLimitExceeded, TimeLimitExceeded
 from celery.result import allow_join_result, assert_will_not_block, denied_join_result
 from django.core import checks
-from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone, translation
 from kombu.exceptions import ContentDisallowed
 
 from django_jobs import PayloadError, enqueue
 from django_jobs.api import registry
 from django_jobs.contrib.celery.running import soft_limit
-from django_jobs.models import Alert, Job
+from django_jobs.models import Alert, Job, Schedule
+from django_jobs.scheduler import controls
 from django_jobs.testing import run_jobs
 from tests.apps.ops.jobs import succeed
 from tests.contrib.celery import tasks
@@ -187,6 +191,27 @@ def test_revoke_stops_a_running_task_only_if_told_to_terminate(terminate):
     assert result.state == ("REVOKED" if terminate else "PENDING")
 
 
+@pytest.mark.parametrize("around", [nullcontext, transaction.atomic])
+def test_a_task_that_was_revoked_before_it_was_sent_never_runs(transactional_db, around):
+    signature = echo.s(1)
+    result = signature.freeze()
+    result.revoke()
+
+    with around():
+        signature.delay()
+    run_jobs()
+
+    assert Job.objects.get(name=echo.name).state == "cancelled" and result.state == "REVOKED"
+
+
+def test_a_plain_delay_takes_no_more_queries_than_a_job(django_assert_num_queries):
+    echo.delay()
+    with CaptureQueriesContext(connection) as of_a_job:
+        succeed.enqueue()
+    with django_assert_num_queries(len(of_a_job)):
+        echo.delay()
+
+
 def test_a_later_link_that_was_revoked_never_runs():
     result = (echo.s(1) | echo.s()).delay()
 
@@ -264,6 +289,18 @@ def test_a_task_can_be_enqueued_by_name_like_any_job():
     row = enqueue("celery_tests.flaky", countdown=0)
 
     assert run_jobs(raise_errors=False) == 3 == row.history.count()
+
+
+@pytest.mark.once
+def test_a_schedule_routes_a_task_and_checks_its_arguments(app, monkeypatch):
+    assert enqueue(echo.name).queue_name == "celery"
+    monkeypatch.setattr(app.amqp.router, "routes", [MapRoute({echo.name: "feeds"})])
+
+    Schedule.objects.set("echo", echo.name, every=60)
+
+    assert controls.run_now("echo").queue_name == "feeds"
+    with pytest.raises(ValidationError, match="missing a required argument: 'login'"):
+        Schedule.objects.set("sign-in", tasks.sign_in.name, every=60)
 
 
 @pytest.mark.once
