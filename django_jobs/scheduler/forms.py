@@ -17,13 +17,23 @@ from django_jobs.db import clock
 from django_jobs.models import Schedule
 from django_jobs.scheduler import stored, timing
 
-_NAMED = ("hourly", "daily", "weekly", "monthly", "yearly")
+# These follow the calendar, where "every 24 hours" would move when the clocks change.
+_NAMED = {
+    **{name: f"@{name}" for name in ("hourly", "daily", "weekly", "monthly", "yearly")},
+    "every day": "@daily",
+    **{f"every {unit}": f"@{unit}ly" for unit in ("week", "month", "year")},
+}
 _DAYS = {
     **dict.fromkeys(["day", "daily"], "*"),
     "weekday": "mon-fri",
     "weekend": "sat,sun",
     **{day[:end]: day[:3] for day in timing.WEEKDAYS for end in range(3, len(day) + 1)},
 }
+# As in "monthly", "the 15th of each month", "monthly on the 2nd" and "last day of the month".
+_DAY_OF_MONTH = r"(?:on )?(?:the )?(\d\d?(?:st|nd|rd|th)|first|last)(?: day)?"
+_MONTHLY = re.compile(
+    rf"{_DAY_OF_MONTH} of (?:the|every) month|(?:monthly|every month)(?: {_DAY_OF_MONTH})?"
+)
 _CLOCK = r"\d\d?(?:[:.h]\d\d)*(?: ?[ap]\.?m\.?)?|noon|midnight"
 
 
@@ -70,18 +80,19 @@ class TimesForm(forms.Form):
 
 def read_when(typed: str) -> dict[str, Any]:
     """The one of cron, daily_at and every that the text stands for."""
-    text = " ".join(typed.lower().split())
+    text = re.sub(r"\beach\b", "every", " ".join(typed.lower().split()))
+    text = re.sub(r"(?<=\d) ?o['’]?clock", ":00", text)  # noqa: RUF001
     if text in _NAMED:
-        return {"cron": f"@{text}"}
-    if (interval := timing.interval(text)) is not None:
-        return {"every": interval}
-    if times := _days_and_time(text):
+        return {"cron": _NAMED[text]}
+    if timing.interval(text) is not None:
+        return {"every": text}
+    if times := _monthly(text) or _days_and_time(text):
         return times
     if text.startswith("@") or "*" in text or re.match(r"\d[\d,/-]* \d[\d,/-]* ", text):
         return {"cron": text}
     message = gettext(
         "This is not a time that can be read. Write it like 08:00, Monday at 8am, weekdays at "
-        "17:30, every 15 minutes, or as a cron expression."
+        "17:30, the 1st of the month at 9:00, every 15 minutes, or as a cron expression."
     )
     raise ValidationError(message, code="when")
 
@@ -89,6 +100,8 @@ def read_when(typed: str) -> dict[str, Any]:
 def write_when(row: Schedule) -> str:
     """Text that `read_when` reads back as the row's times."""
     if row.every:
+        if row.every == 86400:
+            return "every 24 hours"
         units = (("days", 86400), ("hours", 3600), ("minutes", 60))
         unit, size = next((u for u in units if row.every % u[1] == 0), ("seconds", 1))
         return f"every {row.every / size:.15g} {unit}".replace(f" 1 {unit}", f" {unit[:-1]}")
@@ -98,21 +111,33 @@ def write_when(row: Schedule) -> str:
     return str(row.daily_at or row.cron)
 
 
+def _monthly(text: str) -> dict[str, Any] | None:
+    if not (found := _MONTHLY.search(text)):
+        return None
+    ordinal = found[1] or found[2] or "first"
+    day = {"first": "1", "last": "l"}.get(ordinal, ordinal[:-2])
+    rest = f"{text[: found.start()]} {text[found.end() :]}".strip(" ,")
+    # Without "at", a bare number might be the day.
+    hour = re.sub(r"^at (\d\d?)$", r"\1:00", rest).removeprefix("at ")
+    with suppress(ValueError):
+        at = timing.time_of_day(hour, "when")
+        return {"cron": f"{at.minute} {at.hour} {day} * *"}
+    return None
+
+
 def _days_and_time(text: str) -> dict[str, Any] | None:
     if not (clock_time := re.search(rf"(?<![\w:.])(?:{_CLOCK})(?![\w:.])", text)):
         return None
     before, hour, after = text[: clock_time.start()], clock_time[0], text[clock_time.end() :]
     # In "every 2 Mondays" and "every 1h30", the number is no time of day.
-    if before.strip() in ("every", "each") and re.fullmatch(r"[\d:.h]+", hour):
+    if before.strip() == "every" and re.fullmatch(r"[\d:.h]+", hour):
         return None
     # "Monday 8", "at 8" and "8 on Monday" have a time of day, where "8 Mondays" has none.
     if hour.isdigit() and (before or after.startswith(" on ")):
         hour += ":00"
     rest = f"{before} {after}"
     rest = re.sub(r" ?(?:-|–|\bto\b) ?", "-", rest)  # noqa: RUF001
-    words = [
-        w for w in re.split(r"[ ,.&]+", rest) if w not in ("", "every", "each", "on", "at", "and")
-    ]
+    words = [w for w in re.split(r"[ ,.&]+", rest) if w not in ("", "every", "on", "at", "and")]
     with suppress(KeyError, ValueError):
         days = ["-".join(_DAYS[day.removesuffix("s")] for day in w.split("-")) for w in words]
         at = timing.time_of_day(hour, "when")

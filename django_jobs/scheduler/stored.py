@@ -215,10 +215,9 @@ def _policy_columns(catch_up: object, overlap: object) -> dict[str, Any]:
     with _refusing("catch_up", _("“%s” is not one of once, skip and all."), catch_up):
         policy = declarations.clean_catch_up(catch_up if _is_given(catch_up) else "once")
     with _refusing("overlap", _("“%s” is neither true nor false."), overlap):
-        return {
-            "catch_up": policy,
-            "overlap": _is_given(overlap) and declarations.clean_overlap(overlap),
-        }
+        # A browser sends "on" for a ticked checkbox.
+        is_on = overlap == "on" or (_is_given(overlap) and declarations.clean_overlap(overlap))
+    return {"catch_up": policy, "overlap": is_on}
 
 
 @lru_cache(1000)

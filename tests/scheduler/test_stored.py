@@ -155,6 +155,7 @@ def test_it_takes_a_forms_text(db, every):
     empty = dict.fromkeys(["cron", "daily_at", "timezone", "catch_up", "overlap"], "")
     row = Schedule.objects.set("report", report, every=every, **empty)
     assert (row.every, row.catch_up, row.overlap) == (900, "once", False)
+    assert Schedule.objects.set("report", report, every=every, overlap="on").overlap is True
 
 
 def test_its_runs_follow_the_jobs_options_except_what_using_set(time, settings):
