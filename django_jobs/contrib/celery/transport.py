@@ -76,7 +76,7 @@ class Channel(_BaseChannel):  # type: ignore[misc]
         ids = [given] if isinstance(given, str) else given
         off_the_event_loop(partial(revoking.revoke, ids, bool(terminate)))
         if reply_to := command.get("reply_to"):
-            serializer = serialization.registry.type_to_name[kind]
+            serializer = serialization.registry.type_to_name[kind]  # type: ignore[attr-defined]
             kind, encoding, body = serialization.dumps({SCHEME: {"ok": "revoked"}}, serializer)
             reply = self.prepare_message(body, 0, kind, encoding, {"ticket": command["ticket"]})
             self._inplace_augment_message(reply, "", "")
