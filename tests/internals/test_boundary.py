@@ -24,7 +24,7 @@ OF_PYTHON = {
 }
 OF_CELERY_AND_SENTRY = {"_fixups", "_get_active_apps", "_sentry_is_patched"}
 OF_KOMBU = {"_inplace_augment_message", "_lookup"}
-OF_OUR_BASE_CLASSES = {"_hidden_references", "_masked"}
+OF_OUR_BASE_CLASSES = {"_hidden_references", "_masked", "_overrides"}
 BOOKKEEPING = {*checks.BOOKKEEPING.split(), "savepoint_ids", "transaction_mode"}
 # These may be used anywhere, but not replaced.
 METHODS = {name for methods in checks.METHODS.values() for name in methods}
