@@ -1,7 +1,8 @@
 """Taking queued jobs.
 
 A poll finds the next job of each queue, and claims then walk the index from there. Where groups
-share a queue and a priority, a claim takes a share from each of them instead.
+share a queue and a priority, a claim takes a share from each of them instead. If one claim has room
+for all of them, the next continues from where each has got to.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django_jobs.db import clock
-from django_jobs.db.base import Line, Marks, NextJob
+from django_jobs.db.base import Group, Line, Marks, NextJob
 from django_jobs.db.connection import CHUNK_BYTES
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
@@ -83,6 +84,8 @@ class QueueCursor:
         self._seen = set(order)
         self._has_seen_groups = False
         self._rotations: dict[tuple[str, int], Rotation] = {}
+        # All the groups of the first queue, if the last claim has left each of them with more jobs.
+        self._busy_groups: list[Group] = []
 
     def poll(self, is_full: bool = True) -> None:
         """Find each queue's next job. Unless `is_full`, an old job may be missed: see `floors`."""
@@ -91,6 +94,7 @@ class QueueCursor:
             (next_job for next_job in next_jobs if self.serves(next_job.queue_name)),
             key=lambda next_job: (self.order.get(next_job.queue_name), next_job),
         )
+        self._busy_groups = []
         self._seen.update(next_job.queue_name for next_job in self.next_jobs)
         self._has_seen_groups |= any(next_job.last_group for next_job in self.next_jobs)
         self._queues_compete = len(self.next_jobs) > 1 and not self.order
@@ -159,19 +163,30 @@ class QueueCursor:
 
     def _claim_in_turns(self, count: int, marks: Marks) -> list[ClaimedJob]:
         """Claim an equal share from each of the first queue's next groups, and interleave them."""
-        rank, _, queue_name, _ = self.next_jobs[0]
-        self.next_jobs = []
-        # Short-lived workers would all serve the same few groups if each began at the start.
-        start = Rotation(secrets.randbits(63) if marks.worker_id else None)
-        rotation = self._rotations.setdefault((queue_name, rank), start)
-        sql = dialect()
-        find = partial(sql.groups, Line.of_queue(queue_name, rank))
-        groups, each = rotation.next_turn(find, count, sql.most_groups)
-        found = sql.claim_groups(queue_name, rank, groups, each, marks) if groups else []
+        first, self.next_jobs = self.next_jobs[0], []
+        rank, queue_name = first.priority_rank, first.queue_name
+        groups, each = self._next_turn(first, count, marks)
+        found = dialect().claim_groups(queue_name, rank, groups, each, marks) if groups else []
         by_group: dict[int, list[ClaimedJob]] = {group.hash: [] for group in groups}
         for claimed in in_order(found):
             by_group[claimed.group_hash].append(claimed)
+        # Only a turn that has room for every group takes several jobs of each. Going on without
+        # looking for the groups again is worth a tenth of the benchmark's "ten groups".
+        if each > 1 and len(found) == each * len(groups) > 0 and not self._queues_compete:
+            self.next_jobs = [first]
+            self._busy_groups = [Group(hash, taken[-1].id) for hash, taken in by_group.items()]
         return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
+
+    def _next_turn(self, first: NextJob, count: int, marks: Marks) -> tuple[list[Group], int]:
+        """The groups that share the next `count` jobs, and how many each of them gives."""
+        if 0 < len(self._busy_groups) <= count:
+            return self._busy_groups, count // len(self._busy_groups)
+        # Short-lived workers would all serve the same few groups if each began at the start.
+        start = Rotation(secrets.randbits(63) if marks.worker_id else None)
+        rotation = self._rotations.setdefault((first.queue_name, first.priority_rank), start)
+        sql = dialect()
+        find = partial(sql.groups, Line.of_queue(first.queue_name, first.priority_rank))
+        return rotation.next_turn(find, count, sql.most_groups)
 
 
 def by_queue(claimed_jobs: Iterable[ClaimedJob]) -> dict[str, list[ClaimedJob]]:
