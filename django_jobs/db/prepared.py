@@ -14,7 +14,7 @@ from django_jobs.db import connection, sessions
 _SETTINGS = """set_config('plan_cache_mode', 'force_generic_plan', false),
     set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"""
 # In case a plan is poor all the same, it is made anew once it has run for this many seconds in all.
-LIFE = 0.1
+LIFE = 0.5
 
 _spent: WeakKeyDictionary[Any, dict[str, float]] = WeakKeyDictionary()
 

@@ -89,7 +89,7 @@ class Recorder(Service):
             reports = [report for report in reports if not self._hand_over(report)]
         # Refused outcomes alone are not worth trying many times a second.
         gather = GATHER if len(self._pending) > len(self.refused) else 0.5
-        if self._pending and (self._is_pressing(reports) or self._is_time("record", gather)):
+        if self._pending and self._is_time("record", 0 if self._is_pressing(reports) else gather):
             self._record_pending()
         if self._tally.is_due:
             self._save_tally()
