@@ -123,10 +123,8 @@ def sections():
             for size in ("10", "1000")
         },
         "events": {
-            "django_jobs": ("side_by_side", "events"),
-            "django-lifecycle with django-ox": ("side_by_side", "events", "ox"),
-            "django_jobs, 2 ms away": ("side_by_side", "distant_events"),
-            "django-lifecycle with django-ox, 2 ms away": ("side_by_side", "distant_events", "ox"),
+            case.replace("_", " "): ("events", case, "ours", {"BENCH_LIFECYCLE": "1"})
+            for case in ("nearby", "two_ms_away")
         },
         "celery": {
             kind: ("celery_tasks", kind, "ours", {"BENCH_CELERY": "1"})

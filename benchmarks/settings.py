@@ -25,6 +25,9 @@ _apps, _backend = {
     "tasks_db": (["django_tasks_db"], "django_tasks_db.DatabaseBackend"),
     "djqueue": (["dj_queue"], "dj_queue.backend.DjQueueBackend"),
 }.get(QUEUE, ([], None))
+if "BENCH_LIFECYCLE" in os.environ:
+    # The peer's model events run in the same process as ours, and enqueue through django.tasks.
+    _apps, _backend = [*_apps, "django_ox"], "django_ox.backend.OxBackend"
 INSTALLED_APPS = [*_apps, "benchmarks.app"]
 if _backend:
     TASKS = {"default": {"BACKEND": _backend, "QUEUES": [], "OPTIONS": {}}}

@@ -11,11 +11,10 @@ import psutil
 from django.conf import settings
 from django.db import connection
 
-from benchmarks.app import models, work
+from benchmarks.app import work
 from benchmarks.measuring import (
     drain,
     rate_of_loop,
-    slow_link,
     sql,
     start_delays,
     timed,
@@ -110,40 +109,6 @@ def limits():
         "Enqueue one": rate_of_loop(insert_one, 300, rounds=9),
         "Enqueue many": 200_000 / timed(sql, many),
     }
-
-
-def events(size=300):
-    """Microseconds a row. The two models take turns, so that both meet the same machine."""
-
-    def change(record):
-        record.score += 1
-        record.save()
-
-    def measure(model):
-        records = []
-        creating = timed(lambda: records.extend(model.objects.create() for _ in range(size)))
-        saving = timed(lambda: [change(record) for record in records])
-        bulk = timed(model.objects.bulk_create, [model() for _ in range(5000)])
-        loading = timed(lambda: list(model.objects.order_by("pk")[:5000]))
-        return creating / size, saving / size, bulk / 5000, loading / 5000
-
-    rounds = [(measure(models.Plain), measure(models.Watched)) for _ in range(9)]
-    figures = {}
-    for index, name in enumerate(["create()", "save()", "bulk_create()", "Loading"]):
-        plain, watched = (
-            1e6 * statistics.median(r[side][index] for r in rounds) for side in (0, 1)
-        )
-        figures |= {f"{name} plain": plain, f"{name} watched": watched}
-    if settings.QUEUE != "ours":
-        figures["bulk_create() watched"] = "no jobs"
-    return figures
-
-
-def distant_events():
-    with slow_link(0.002) as database:
-        connection.close()
-        connection.settings_dict["PORT"] = database["PORT"]
-        return events(size=50)
 
 
 def memory():

@@ -39,10 +39,10 @@ if settings.QUEUE == "ours":
         )
 
 
-elif settings.QUEUE == "ox":
+if "BENCH_LIFECYCLE" in os.environ:
     from django_lifecycle import AFTER_CREATE, AFTER_UPDATE, LifecycleModelMixin, hook
 
-    class Watched(LifecycleModelMixin, SixFields):
+    class Hooked(LifecycleModelMixin, SixFields):
         @hook(AFTER_CREATE)
         @hook(AFTER_UPDATE, when="score", has_changed=True)
         def notify(self):
