@@ -43,7 +43,10 @@ class Pool:
         """`on_free` is called when there may be room for a job, or an outcome to record."""
         self.plan, self._on_free = plan, on_free
         self.unrecorded = Unrecorded(on_change=self._pause)
-        self.starter = Starter(plan, Callbacks(on_free, self.unrecorded.add, on_doubt))
+        # With threads nothing is reserved, since each would keep a connection for its marks.
+        self._prefetch = Prefetch(may_reserve=plan.threads == 1 and reservations.are_supported())
+        callbacks = Callbacks(on_free, self.unrecorded.add, on_doubt, self._prefetch.queriers.add)
+        self.starter = Starter(plan, callbacks)
         self.is_draining = False
         # Jobs that have had an attempt here, and jobs that are claimed and not yet recorded.
         self.attempted = self.held = 0
@@ -53,8 +56,6 @@ class Pool:
         self.children: list[Assignments] = []
         self._reports: list[Report] = []
         self._progress: ProgressById = {}
-        # With threads nothing is reserved, since each would keep a connection for its marks.
-        self._prefetch = Prefetch(may_reserve=plan.threads == 1 and reservations.are_supported())
         self._heartbeat = self._outage = 0
         self._needs_spare = False
         # Apart from the other lock, so that a heartbeat waits for no claim.

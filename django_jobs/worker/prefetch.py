@@ -18,9 +18,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby, repeat
 from operator import attrgetter
-from time import monotonic
+from time import monotonic, time
 
 from django_jobs.api.registry import has_one_attempt, options_of
+from django_jobs.db import clock
 from django_jobs.db.connection import CHUNK_ROWS
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Report
@@ -42,10 +43,13 @@ AT_RISK = 5_000_000
 SPARINGLY = BUDGET // AT_RISK
 # Their durations count to the nearest millisecond, so that one job of 5 ms may wait by itself.
 ROUNDING = 500_000
-# A child waits for each mark, but not for a claim. So reserving only pays for jobs that are quicker
-# than this, and that come several at a time.
+# A child waits for each mark, so reserving pays only for jobs that are quicker than this.
 QUICK = 2_000_000
+# For jobs that query it pays up to here, since they compete with the claims for the database.
+QUICK_IF_IT_QUERIES = BUDGET // 2
+# There is a backlog if a claim brings this many jobs, or one that has been due for so many seconds.
 SEVERAL = 3
+OVERDUE = 0.1
 # Seconds without reservations after one has lapsed, since its marks may be what takes too long.
 RESERVE_AGAIN_AFTER = 5
 # The cost of each character of a payload. Too many large jobs would outlast their lease in the
@@ -62,6 +66,9 @@ class Prefetch:
         # A sample of the last claim, which stands for the jobs that the next will bring.
         self._recent: Sequence[ClaimedJob] = ()
         self._largest_claim = 0
+        self._has_backlog = False
+        # The names of the jobs that have used the queue's database.
+        self.queriers: set[str] = set()
         # Whether the next claim should be a reservation.
         self.reserves = False
         # How much faster than real time the cost of the recent jobs is worked off.
@@ -123,6 +130,9 @@ class Prefetch:
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
         self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
+        # By the local clock: reading the database's may take a query, and the pool is locked.
+        waited = time() - clock.read(claimed_jobs[0].run_after).timestamp()
+        self._has_backlog = len(claimed_jobs) >= SEVERAL or waited > OVERDUE
         grown = min(max(self._largest_claim, 8 * placed), CHUNK_ROWS)
         self._largest_claim = grown if placed == len(claimed_jobs) else placed // 2
 
@@ -141,10 +151,13 @@ class Prefetch:
         return min(sum(room // each for room in rooms), self._largest_claim)
 
     def _would_reserving_pay(self) -> bool:
-        if len(self._recent) < SEVERAL or monotonic() < self._reserve_from:
+        if not self._has_backlog or monotonic() < self._reserve_from:
             return False
-        unlimited = (name for name in _names(self._recent) if not options_of(name).limit)
-        return any(has_one_attempt(name) and self._duration(name) < QUICK for name in unlimited)
+        return any(
+            self._duration(name) < (QUICK_IF_IT_QUERIES if name in self.queriers else QUICK)
+            for name in _names(self._recent)
+            if has_one_attempt(name) and not options_of(name).limit
+        )
 
     def _duration(self, name: str) -> int:
         return int(self._usual.get(name, BUDGET))

@@ -30,6 +30,8 @@ class Callbacks(NamedTuple):
     on_outcome: Callable[[Outcome], None]
     # A job has met a database error, and the child waits to hear whether that was an outage.
     on_doubt: Callable[[], None]
+    # A job of this name has used the queue's database, for the first time in this child.
+    on_querier: Callable[[str], None]
 
 
 class Process(Subprocess):
@@ -104,6 +106,8 @@ class Process(Subprocess):
                 self.shared.ended[slot] = ended
             case ("disconnected", error):
                 self.connection_error = error
+            case ("querier", name):
+                self._callbacks.on_querier(name)
             case "doubt":
                 self._callbacks.on_doubt()
             case "spoiled":

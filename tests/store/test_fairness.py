@@ -56,7 +56,19 @@ def test_a_large_claim_interleaves_equal_shares_and_one_group_alone_fills_it():
     cursor = claims.QueueCursor()
     keys = [key for key, _ in take(cursor, 20)]
     assert keys == keys[:2] * 10 and set(keys) == {"a", "b"}
+    cursor.poll()
     assert take(cursor, 50) == [("a", n) for n in range(10, 60)]
+
+
+def test_claims_go_on_among_busy_groups_until_a_poll_finds_a_new_one():
+    fill({"a": 30, "b": 30})
+    cursor = claims.QueueCursor()
+    take(cursor, 10)
+    assert cursor.next_jobs
+    assert sorted(take(cursor, 4)) == [("a", 5), ("a", 6), ("b", 5), ("b", 6)]
+    fill({"new": 1})
+    cursor.poll()
+    assert sorted(take(cursor, 3)) == [("a", 7), ("b", 7), ("new", 0)]
 
 
 def test_a_strict_order_of_queues_holds_among_groups():

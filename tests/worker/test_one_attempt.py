@@ -42,6 +42,18 @@ def test_a_killed_worker_fails_at_most_5_ms_of_unstarted_jobs(start):
     assert len(set(failed) | set(counts)) == COUNT
 
 
+@pytest.mark.parametrize("queries", [True, False])
+def test_a_killed_worker_fails_no_unstarted_job_that_takes_over_5_ms(start, queries, db_name):
+    enqueue_many(jobs.slower_once.prepare(queries, number == 80) for number in range(120))
+    assert start().wait(SLOW) == -signal.SIGKILL
+    assert StartMark.objects.exists() == (queries and db_name == "postgresql")
+    liveness.rescue(clock.after(1))
+
+    ended = Job.objects.exclude(state="queued").values_list("pk", flat=True)
+    assert starts() == dict.fromkeys(ended, 1)
+    assert set(Job.objects.filter(state="queued").values_list("attempts", flat=True)) == {0}
+
+
 def test_a_shutdown_puts_back_all_that_has_not_started(start):
     enqueue_many(jobs.quick_once.prepare() for _ in range(COUNT))
     process = start()

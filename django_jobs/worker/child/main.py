@@ -143,6 +143,7 @@ class Child:
     def _note_querier(self, name: str) -> None:
         """A job that has queried once may do so again, however many of its runs do not."""
         self._queriers.add(name)
+        self.supervisor.send(("querier", name))
         self._connects_first[name] = registry.has_one_attempt(name)
 
     def _await_database(self, databases: Connections) -> None:

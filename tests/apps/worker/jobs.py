@@ -45,6 +45,17 @@ def quick_once(kills_worker=False):
 
 
 @job(max_attempts=1)
+def slower_once(queries, kills_worker=False):
+    note("start")
+    if queries:
+        Tally.objects.count()
+    time.sleep(0.006)
+    if kills_worker:
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(60)
+
+
+@job(max_attempts=1)
 def query_once(hangs_up=False):
     note("start", is_connected=connection.connection is not None)
     Tally.objects.count()
