@@ -8,7 +8,7 @@ leaves a `wake_at` or a timer, which brings a pass after their commit.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -95,10 +95,13 @@ class Pass:
         return False
 
 
-def release(jobs: Sequence[Row], ran: Sequence[Row] = ()) -> None:
+def release(
+    jobs: Sequence[Row], ran: Sequence[Row] = (), postponed: Mapping[str, datetime] = {}
+) -> None:
     """Have admission look at the keys and limits that these jobs held or waited for.
 
-    Each job in `ran` has started, and gets a timer that counts against its limit's rate.
+    Each job in `ran` has started, and gets a timer that counts against its limit's rate. Admission
+    looks at once, except at the `postponed` limits.
     """
     if not jobs:
         return
@@ -111,7 +114,7 @@ def release(jobs: Sequence[Row], ran: Sequence[Row] = ()) -> None:
             started_by = min(now, (row.started_at or now) + START_WITHIN)
             starts[row.limit_hash, started_by + timedelta(seconds=limit.period)] += 1
     Timer.objects.bulk_create(
-        [Timer(subject=subject, due_at=now) for subject in subjects]
+        [Timer(subject=subject, due_at=postponed.get(subject, now)) for subject in subjects]
         + [
             Timer(kind=Timer.Kind.RATE, subject=subject, due_at=lapses_at, starts=count)
             for (subject, lapses_at), count in starts.items()

@@ -154,7 +154,7 @@ def _record(reports: Sequence[Report], locked: list[Row], worker_name: str) -> R
     Attempt.objects.bulk_create(history)
     failed = {attempt.job_id for attempt in history}
     reporting.after_commit(row for row in changed if row.id in failed and row.state not in ENDED)
-    admission.release(topping_up.needing_a_pass(released), ran)
+    admission.release(released, ran, topping_up.postponed(released))
     notify_rows(r for r in changed if r.state not in ENDED and (r.wake_at or not r.is_waiting))
     finalize.follow_up([row for row in changed if row.state in ENDED])
     return recorded

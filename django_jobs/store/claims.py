@@ -174,7 +174,7 @@ class QueueCursor:
         # looking for the groups again is worth a tenth of the benchmark's "ten groups".
         if each > 1 and len(found) == each * len(groups) > 0 and not self._queues_compete:
             self.next_jobs = [first]
-            self._busy_groups = [Group(hash, taken[-1].id) for hash, taken in by_group.items()]
+            self._busy_groups = [Group(group, taken[-1].id) for group, taken in by_group.items()]
         return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
 
     def _next_turn(self, first: NextJob, count: int, marks: Marks) -> tuple[list[Group], int]:

@@ -19,6 +19,7 @@ from django_jobs.engine.liveness import CLAIM_UNTIL
 from django_jobs.engine.service import Service
 from django_jobs.store import claims
 from django_jobs.worker import logs
+from django_jobs.worker.handover import can_hand_over
 from django_jobs.worker.pool import Pool
 from django_jobs.worker.recorder import Recorder
 from django_jobs.worker.screening import Screen
@@ -151,7 +152,7 @@ class Claimer(Service):
     def _claim(self, count: int) -> bool:
         worker_id = self.screen.worker.pk
         claimed_jobs = self.screen.claim(lambda claim: self.cursor.claim(count, claim, worker_id))
-        if claimed_jobs and claimed_jobs[-1].stage:
+        if claimed_jobs and can_hand_over(claimed_jobs[-1].name):
             # Its key or place is only handed over if no other job is queued, so find that out.
             self._poll_by = 0
         elif not self.cursor.next_jobs:

@@ -26,6 +26,14 @@ FEW = 4
 ROUND = 0.25
 
 
+def can_hand_over(name: str) -> bool:
+    """Whether all that such a job holds is an ordered key, or else a place."""
+    options = registry.options_of(name)
+    if not (limit := options.limit):
+        return options.ordered
+    return bool(limit.concurrency) and not (limit.rate or limit.breaker or options.keyed)
+
+
 class Handover:
     def __init__(self, screen: Screen, has_backlog: Callable[[], bool]) -> None:
         self.screen, self._has_backlog = screen, has_backlog
@@ -57,10 +65,7 @@ class Handover:
         outcome = report.outcome
         if outcome.kind is not Kind.DONE or outcome.recorded or outcome.has_hook:
             return False
-        options = registry.options_of(report.name)
-        if not (limit := options.limit):
-            return options.ordered
-        return bool(limit.concurrency) and not (limit.rate or limit.breaker or options.keyed)
+        return can_hand_over(report.name)
 
     def _may_take_a_job(self) -> bool:
         # Queued jobs may have a better right to the free thread.

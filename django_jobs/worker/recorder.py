@@ -13,6 +13,7 @@ from itertools import filterfalse
 from operator import attrgetter
 
 from django_jobs import logs
+from django_jobs.api import registry
 from django_jobs.db import clock, connection
 from django_jobs.db.errors import is_lock_error, is_outage
 from django_jobs.db.sharing import Role
@@ -107,7 +108,7 @@ class Recorder(Service):
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return bool(new) and (is_full or not self._has_backlog() or not all(map(is_plain, new)))
+        return bool(new) and (is_full or not self._has_backlog() or not all(map(_can_wait, new)))
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -242,3 +243,13 @@ class Recorder(Service):
             else:
                 self._has_rescued = not liveness.orphans(clock.after(-liveness.DEAD_AFTER))
             self._on_change()
+
+
+def _can_wait(report: Report) -> bool:
+    """Whether the outcome may gather with others. A success frees no part of a rate or breaker."""
+    if is_plain(report):
+        return True
+    if report.outcome.kind is not Kind.DONE:
+        return False
+    options = registry.options_of(report.name)
+    return options.limit is not None and not (options.limit.concurrency or options.keyed)

@@ -1,9 +1,9 @@
 import pytest
 
 from django_jobs import Limit, enqueue_many
-from django_jobs.concurrency import breakers, topping_up
+from django_jobs.concurrency import breakers
 from django_jobs.housekeeping import tasks
-from django_jobs.models import Alert, Job, LimitState, Timer
+from django_jobs.models import Alert, Job, LimitState
 from django_jobs.monitoring import limits
 from django_jobs.store.queues import pause
 from django_jobs.testing import run_jobs
@@ -131,19 +131,6 @@ def test_a_job_whose_probe_failed_has_started_and_does_not_expire(later):
     later(120)
     run_jobs()
     assert states([row]) == ["done"]
-
-
-def test_a_backlog_behind_a_breaker_is_topped_up_by_few_passes(monkeypatch):
-    monkeypatch.setattr("django_jobs.concurrency.limits.MAX_QUEUED", 10)
-    monkeypatch.setattr(topping_up, "EVERY", 10**9)
-    monkeypatch.setattr(topping_up, "_asked", set())
-    enqueue_many(jobs.guarded.prepare() for _ in range(25))
-    passes = 0
-    while running := start(1):
-        end(running)
-        passes += Timer.objects.filter(kind=Timer.Kind.WAKE).exists()
-    assert Job.objects.filter(state="done").count() == 25
-    assert passes <= 5
 
 
 @pytest.mark.parametrize("closing", ["trips", "is held"])
