@@ -31,6 +31,11 @@ def _napping(job, size, *plain_flags):
     )
 
 
+def _querying(job, size=1500):
+    """Unlike jobs that sleep, these leave the queue no idle core for its own work."""
+    return _beside(size, lambda: _many(job, range(size)), lambda: _many(jobs.queries, range(size)))
+
+
 def _in_groups(groups, size=150_000):
     return _beside(
         size,
@@ -49,6 +54,22 @@ def one_ordered_key():
 
 def one_attempt():
     return _napping(jobs.sleeps_once, 800)
+
+
+def queries_with_one_attempt():
+    return _querying(jobs.queries_once)
+
+
+def queries_in_ten_places():
+    return _querying(jobs.queries_in_ten_places)
+
+
+def queries_at_a_rate():
+    return _querying(jobs.queries_at_a_rate)
+
+
+def queries_behind_a_breaker():
+    return _querying(jobs.queries_guarded)
 
 
 def ten_groups():

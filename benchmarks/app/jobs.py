@@ -94,6 +94,22 @@ def once(number):
     pass
 
 
+def _eight_queries(name, **options):
+    @job(name=name, **options)
+    def run(number):
+        for _ in range(8):
+            work.query(number)
+
+    return run
+
+
+queries = _eight_queries("queries")
+queries_once = _eight_queries("queries_once", max_attempts=1)
+queries_in_ten_places = _eight_queries("queries_in_ten_places", limit=Limit("ten", concurrency=10))
+queries_at_a_rate = _eight_queries("queries_at_a_rate", limit=Limit("ample", rate="1000000/m"))
+queries_guarded = _eight_queries("queries_guarded", limit=Limit("sound", breaker=10))
+
+
 @job(on_end=empty)
 def followed(number):
     pass
