@@ -35,6 +35,9 @@ _MONTHLY = re.compile(
     rf"{_DAY_OF_MONTH} of (?:the|every) month|(?:monthly|every month)(?: {_DAY_OF_MONTH})?"
 )
 _CLOCK = r"\d\d?(?:[:.h]\d\d)*(?: ?[ap]\.?m\.?)?|noon|midnight"
+_CLOCKS = re.compile(
+    rf"(?<![\w:.])(?:{_CLOCK})(?:(?:,? and |, ?| ?& ?)(?:at )?(?:{_CLOCK}))+(?![\w:.])"
+)
 
 
 class TimesForm(forms.Form):
@@ -86,7 +89,7 @@ def read_when(typed: str) -> dict[str, Any]:
         return {"cron": _NAMED[text]}
     if timing.interval(text) is not None:
         return {"every": text}
-    if times := _monthly(text) or _days_and_time(text):
+    if times := _several_times(text) or _monthly(text) or _days_and_time(text):
         return times
     if text.startswith("@") or "*" in text or re.match(r"\d[\d,/-]* \d[\d,/-]* ", text):
         return {"cron": text}
@@ -109,6 +112,26 @@ def write_when(row: Schedule) -> str:
         minute, hour, days = weekly.groups()
         return f"{days.title().replace(',', ', ')} at {hour:0>2}:{minute:0>2}"
     return str(row.daily_at or row.cron)
+
+
+def _several_times(text: str) -> dict[str, Any] | None:
+    """As in "weekdays at 8am and 5pm". Cron can only say that of times with the same minute."""
+    if not (found := _CLOCKS.search(text)):
+        return None
+    typed = re.findall(_CLOCK, found[0])
+    # In "2:00 and 5:00 pm", the "pm" may be meant for both.
+    if len({"m" in each for each in typed if each[0].isdigit()}) > 1:
+        return None
+    try:
+        times = sorted({timing.time_of_day(each, "when") for each in typed})
+    except ValueError:
+        return None
+    first = f"{text[: found.start()]}{typed[0]}{text[found.end() :]}"
+    single = _monthly(first) or _days_and_time(first)
+    if not single or len({each.minute for each in times}) > 1:
+        return None
+    days = single["cron"].split(" ", 2)[2] if "cron" in single else "* * *"
+    return {"cron": f"{times[0].minute} {','.join(str(each.hour) for each in times)} {days}"}
 
 
 def _monthly(text: str) -> dict[str, Any] | None:

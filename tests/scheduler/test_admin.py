@@ -66,6 +66,9 @@ def as_shown(client, url):
         ("0 8 1 1 1", "0 8 1 1 1"),
         ("0 8 L jan,jul ?", "0 8 l jan,jul ?"),
         ("at 8", "08:00"),
+        ("8am and 5pm", "0 8,17 * * *"),
+        ("Weekdays at 17:30, 8:30 and 12:30", "30 8,12,17 * * mon-fri"),
+        ("noon & 6 p.m. on the 1st of the month", "0 12,18 1 * *"),
         ("Sat. & Sun. at 9", "Sat, Sun at 09:00"),
     ],
 )
@@ -84,6 +87,7 @@ def test_times_are_read_as_people_type_them(typed, clean):
         *("32nd of the month at 9", "first Monday of the month at 9", "monthly on Monday at 9"),
         *("1st and 15th of the month at 9", "monthly on 5", "bimonthly at 9", "2 monthly"),
         *("every 2 Mondays", "3 weekdays", "every 1h30", "every 1:30"),
+        *("8am and 5:30pm", "2:00 and 5:00 pm", "8 and 5pm", "8am Monday and 5pm Friday"),
     ],
 )
 def test_unclear_times_are_refused(typed):
