@@ -84,7 +84,7 @@ class QueueCursor:
         self._seen = set(order)
         self._has_seen_groups = False
         self._rotations: dict[tuple[str, int], Rotation] = {}
-        # All the groups of the first queue, if the last claim has left each of them with more jobs.
+        # All the groups of the first queue, if each gave its full share to the last claim.
         self._busy_groups: list[Group] = []
 
     def poll(self, is_full: bool = True) -> None:

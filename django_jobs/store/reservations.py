@@ -3,7 +3,7 @@
 Such a job must never start twice, so once its worker is lost it fails unless the table proves that
 it had not started. A reservation is a claim that gives this proof: under it, a job may only start
 after a mark that names it has been committed. A child marks a few milliseconds of jobs at a time,
-just before it runs them, which takes far less than to claim so few.
+or one longer job, just before it runs them. That takes far less than to claim so few.
 
 Every job of a reservation needs its mark, whatever its attempts. So the proof does not depend on a
 job's options, which may differ in the worker that rescues it.

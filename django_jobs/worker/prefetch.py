@@ -130,9 +130,7 @@ class Prefetch:
     def claimed(self, claimed_jobs: Sequence[ClaimedJob], placed: int) -> None:
         """Claims grow while all that they bring finds a place, and shrink when it does not."""
         self._recent = claimed_jobs[:: len(claimed_jobs) // 32 + 1]
-        # By the local clock: reading the database's may take a query, and the pool is locked.
-        waited = time() - clock.read(claimed_jobs[0].run_after).timestamp()
-        self._has_backlog = len(claimed_jobs) >= SEVERAL or waited > OVERDUE
+        self._has_backlog = len(claimed_jobs) >= SEVERAL or _shows_backlog(claimed_jobs[0])
         grown = min(max(self._largest_claim, 8 * placed), CHUNK_ROWS)
         self._largest_claim = grown if placed == len(claimed_jobs) else placed // 2
 
@@ -173,6 +171,12 @@ class Prefetch:
 
 def _names(claimed_jobs: Sequence[ClaimedJob]) -> set[str]:
     return {job.name for job in claimed_jobs}
+
+
+def _shows_backlog(job: ClaimedJob) -> bool:
+    """Whether the job has waited long, and for a worker rather than for its key."""
+    # By the local clock: reading the database's may take a query, and the pool is locked.
+    return not job.stage and time() - clock.read(job.run_after).timestamp() > OVERDUE
 
 
 def _is_harmed(name: str, is_reserved: bool) -> bool:

@@ -106,7 +106,7 @@ class Recorder(Service):
         self._tally.save()
 
     def _is_pressing(self, new: list[Report]) -> bool:
-        """Whether waiting for more outcomes would gain nothing, or hold up other jobs."""
+        """Whether waiting for more outcomes would gain nothing, or leave a key or limit stale."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
         return bool(new) and (is_full or not self._has_backlog() or not all(map(_can_wait, new)))
 
@@ -246,10 +246,15 @@ class Recorder(Service):
 
 
 def _can_wait(report: Report) -> bool:
-    """Whether the outcome may gather with others. A success frees no part of a rate or breaker."""
+    """Whether the outcome may gather with others, while the worker has a backlog.
+
+    A success gives nothing back to a rate. It frees a key or a place, and it resets a breaker,
+    which must not happen after another worker has recorded later failures.
+    """
     if is_plain(report):
         return True
     if report.outcome.kind is not Kind.DONE:
         return False
     options = registry.options_of(report.name)
-    return options.limit is not None and not (options.limit.concurrency or options.keyed)
+    limit = options.limit
+    return limit is not None and not (limit.concurrency or limit.breaker or options.keyed)

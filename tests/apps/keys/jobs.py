@@ -67,6 +67,7 @@ guarded_once = acting("guarded_once", limit=guarded.options.limit, max_attempts=
 fair = acting("fair", fair_by="{key}")
 fair_alone = acting("fair_alone", fair_by="{key}", limit=Limit("alone", concurrency=1))
 fair_metered = acting("fair_metered", fair_by="{key}", limit=metered.options.limit)
+roomy = acting("roomy", limit=Limit("roomy", concurrency=20))
 held = acting("held", limit=Limit("held:{key}", concurrency=5))
 held_atomic = acting("held_atomic", limit=held.options.limit, atomic=True)
 handled = acting("handled", on_failure=unique)
