@@ -43,7 +43,7 @@ ADDITIONS = """workflow_steps sleeps signals children fair_groups a_breaker a_ra
 CAPACITY = "a_job_in_bulk a_job_in_a_stream a_job_alone an_idle_workers_second"
 
 LIMITS = """two_places one_ordered_key one_attempt ten_groups ten_thousand_groups a_new_tenant
-    queries_with_one_attempt queries_in_ten_places queries_at_a_rate queries_behind_a_breaker
+    queries_with_one_attempt queries_in_fifty_places queries_at_a_rate queries_behind_a_breaker
     keys_behind_a_snapshot"""
 
 TIMERS = """idle_with_stored_schedules schedules_due_at_once a_changed_schedule

@@ -60,8 +60,8 @@ def queries_with_one_attempt():
     return _querying(jobs.queries_once)
 
 
-def queries_in_ten_places():
-    return _querying(jobs.queries_in_ten_places)
+def queries_in_fifty_places():
+    return _querying(jobs.queries_in_fifty_places)
 
 
 def queries_at_a_rate():

@@ -105,7 +105,9 @@ def _eight_queries(name, **options):
 
 queries = _eight_queries("queries")
 queries_once = _eight_queries("queries_once", max_attempts=1)
-queries_in_ten_places = _eight_queries("queries_in_ten_places", limit=Limit("ten", concurrency=10))
+queries_in_fifty_places = _eight_queries(
+    "queries_in_fifty_places", limit=Limit("fifty", concurrency=50)
+)
 queries_at_a_rate = _eight_queries("queries_at_a_rate", limit=Limit("ample", rate="1000000/m"))
 queries_guarded = _eight_queries("queries_guarded", limit=Limit("sound", breaker=10))
 
