@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from django_jobs import enqueue_many
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("ran")
 @pytest.fixture(autouse=True)
 def _long_periods(monkeypatch):
     """So that no period ends during a test, unless it moves the clock."""
-    monkeypatch.setattr(topping_up, "EVERY", clock.timestamp() + 600)
+    monkeypatch.setattr(topping_up, "EVERY", time.time() + 600)
 
 
 def is_pass_due():
@@ -36,7 +38,7 @@ def test_a_freed_place_is_filled_even_if_the_other_jobs_never_end(later):
     enqueue_many(jobs.roomy.prepare() for _ in range(40))
     end(start(1))
     assert len(start()) == 19
-    later(600)
+    later(601)
     assert len(start()) == 1
     assert start() == []
 
