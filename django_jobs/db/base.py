@@ -96,8 +96,10 @@ class Dialect:
     by_id = JOBS
     # Whether one statement can claim jobs, or record them as done, without waiting for a row lock.
     writes_alone = False
-    # The most groups in one claim. Here each costs two statements.
+    # The most groups in one claim. Here it takes a statement to find each.
     most_groups = 50
+    # A condition that locks a queued job, or is false. SQLite's transaction has locked them all.
+    takes_lock = "TRUE"
 
     def by_index(self, index: str) -> str:
         """The job table, for a query that must use this index."""
@@ -208,32 +210,27 @@ class Dialect:
         self, queues: Sequence[NextJob], last_rank: int, each: int, marks: Marks
     ) -> list[Any]:
         """Take `each` of the first jobs of these queues, and at most a chunk in all."""
-        ranges = [(queue.queue_name, f"priority_rank <= {last_rank}") for queue in queues]
-        return self._claim(ranges, each, marks)
+        wanted = [(each, queue.queue_name, last_rank) for queue in queues]
+        return self._claim("priority_rank <= %s", wanted, marks)
 
     def claim_groups(
         self, queue_name: str, rank: int, groups: Sequence[Group], each: int, marks: Marks
     ) -> list[Any]:
         """Take `each` of the oldest jobs of these groups, and at most a chunk in all."""
-        ranges = [(queue_name, f"priority_rank = {rank} AND group_hash = {g.hash}") for g in groups]
-        return self._claim(ranges, each, marks)
+        wanted = [(each, queue_name, rank, group.hash) for group in groups]
+        return self._claim("priority_rank = %s AND group_hash = %s", wanted, marks)
 
-    def _claim(self, ranges: Sequence[tuple[str, str]], each: int, marks: Marks) -> list[Any]:
-        query = f"""SELECT id, LENGTH(payload) FROM {self.by_state}
-            WHERE state = 'queued' AND queue_name = %s AND {{}}
-            ORDER BY priority_rank, group_hash, id LIMIT {each} {self.for_update(wait=False)}"""
+    def _claim(self, where: str, wanted: Sequence[Sequence[Any]], marks: Marks) -> list[Any]:
+        """Each entry of `wanted` is a count and a queue, followed by the parameters of `where`."""
+        where = f"state = 'queued' AND queue_name = %s AND {where} AND {self.takes_lock}"
+        columns, order = "priority_rank, id, LENGTH(payload)", "priority_rank, group_hash, id"
         with short_transaction():
             # The poll may be from before a pause.
             paused = fetch("SELECT name FROM django_jobs_pausedqueue")
-            found = [
-                job
-                for queue_name, where in ranges
-                if (queue_name,) not in paused
-                for job in fetch(query.format(where), [queue_name])
-            ]
-            if not found:
+            wanted = [each for each in wanted if (each[1],) not in paused]
+            if not (found := sorted(self.fronts("djobs_claim", columns, where, order, wanted))):
                 return []
-            taken = self.has_id(job_id for job_id, _ in next(chunks(found, itemgetter(1))))
+            taken = self.has_id(job_id for _, job_id, _ in next(chunks(found, itemgetter(2))))
             run(f"UPDATE {self.by_id} SET {CLAIM} WHERE {taken}", self.values(marks))
             return fetch(f"SELECT {self.claimed_columns()} FROM {self.by_id} WHERE {taken}")
 

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from contextlib import closing
 
 import pytest
 from django.db import connection, transaction
@@ -75,6 +76,22 @@ def test_claims_of_any_size_never_pass_over_a_higher_priority(db, seed):
     ranks = [claimed[0] for claimed in taken]
     assert ranks == sorted(ranks)
     assert len({claimed.id for claimed in taken}) == 150
+
+
+@pytest.mark.only_db("postgresql", "mariadb", "mysql")
+def test_a_claim_keeps_no_lock_on_a_job_that_it_passes_over(transactional_db):
+    held, free = jobs.nothing.enqueue(), jobs.nothing.enqueue()
+    cursor = claims.QueueCursor()
+    cursor.poll()
+    with closing(connection.copy()) as other, other.cursor() as rival:
+        is_mysql = other.vendor == "mysql"
+        rival.execute("SET innodb_lock_wait_timeout = 1" if is_mysql else "SET lock_timeout = 1000")
+        rival.execute("BEGIN")
+        rival.execute("SELECT id FROM django_jobs_job WHERE id = %s FOR UPDATE", [held.pk])
+        with transaction.atomic():
+            assert [job.id for job in cursor.claim(1, claims.new_claim(), None)] == [free.pk]
+            rival.execute("UPDATE django_jobs_job SET state = 'done' WHERE id = %s", [held.pk])
+            assert rival.rowcount == 1
 
 
 def test_a_pause_holds_for_a_worker_that_has_already_looked(db):
