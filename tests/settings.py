@@ -1,11 +1,19 @@
 """The settings of the tests and of every process they start; see `support.project`."""
 
+import atexit
+import gc
 import json
 import os
 import pkgutil
 
 from tests import apps
 from tests.support.mail import admins, mail_settings
+
+if "JOBS_TEST_SETTINGS" in os.environ:
+    # The tests start thousands of short processes. By default, each would spend over a third of its
+    # time collecting garbage while it loads Django and when it exits.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 SECRET_KEY = "only-for-tests"
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "testserver"]
