@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from time import monotonic_ns
@@ -22,6 +23,11 @@ _loop_lock = threading.Lock()
 class ChildJob(RunningJob):
     shared: SharedMemory
     slot: int
+    # It must start by this time or not at all.
+    start_by: int
+    # If it is reserved, the ids of the jobs whose starts are marked together with its own.
+    start_set: Sequence[int]
+    # Set by the thread that takes it.
     thread_id: int
     databases: Connections
 

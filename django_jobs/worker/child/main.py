@@ -26,7 +26,6 @@ from django_jobs.api import registry
 from django_jobs.engine import execute
 from django_jobs.engine.liveness import CHILD_WATCHDOG_AFTER, WATCHDOG_EVERY, needs_contact
 from django_jobs.exceptions import Stopped
-from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import DONE, Outcome
 from django_jobs.worker import columns
 from django_jobs.worker.channel import READY, Parent
@@ -34,7 +33,7 @@ from django_jobs.worker.child.connections import Connections
 from django_jobs.worker.child.job import ChildJob
 from django_jobs.worker.child.leftovers import Leftovers
 from django_jobs.worker.child.lifetime import IS_POSIX, die, run_vital, start_vital
-from django_jobs.worker.child.marks import StartMarks, StartSet
+from django_jobs.worker.child.marks import StartMarks
 from django_jobs.worker.shared_memory import LATE, SECOND, SharedMemory
 
 logger = logging.getLogger("django_jobs")
@@ -42,16 +41,12 @@ logger = logging.getLogger("django_jobs")
 # Seconds between a thread's attempts to connect, while the database refuses it.
 RECONNECT_EVERY = 0.5
 
-# A job's slot, its claim, the time by which it must start, the job, and its start set if it is
-# reserved.
-Item = tuple[int, int, int, ClaimedJob, StartSet | None]
-
 
 class Child:
     def __init__(self, supervisor: Parent, shared: SharedMemory) -> None:
         self.supervisor, self.shared = supervisor, shared
         # None tells the threads to exit.
-        self.waiting: SimpleQueue[Item | None] = SimpleQueue()
+        self.waiting: SimpleQueue[ChildJob | None] = SimpleQueue()
         self.running: dict[int, ChildJob] = {}
         # After a job has been stopped or has spoiled it, this process starts no other.
         self.is_tainted = self.is_exiting = False
@@ -85,14 +80,13 @@ class Child:
         # Made here, or each job's copy of the context would open its own cache connections.
         caches.all()
         clean = contextvars.copy_context()
-        while item := (self._await_job(databases) if waiting.empty() else waiting.get()):
-            slot, claim, start_by, claimed, start_set = item
-            name = claimed.name
-            may_start = not start_set or marks.allow(claimed.id, start_set, claim, start_by)
-            connects_first = disconnected[0] or self._connects_first.get(name, True)
-            if start_set and databases.is_connected:
-                # The mark has tried this connection a moment ago.
-                connects_first = False
+        while job := (self._await_job(databases) if waiting.empty() else waiting.get()):
+            slot, name = job.slot, job.claimed.name
+            may_start, connects_first = True, disconnected[0] or self._connects_first.get(name, True)
+            if job.start_set:
+                may_start = marks.allow(job)
+                # If it is connected, the mark has tried the connection a moment ago.
+                connects_first = connects_first and not databases.is_connected
             if not may_start or (connects_first and not self._connect_for(name, databases)):
                 ended[slot] = LATE
                 if databases.refusal:
@@ -100,10 +94,9 @@ class Child:
                 continue
             # Noted before the clock is read: the supervisor takes back only what is not noted.
             started[slot] = monotonic_ns()
-            job = ChildJob(claimed, claim)
-            job.shared, job.slot, job.thread_id, job.databases = shared, slot, thread_id, databases
+            job.started, job.thread_id, job.databases = monotonic_ns(), thread_id, databases
             self.running[slot] = job
-            if job.started > start_by or self.is_tainted or is_paused[0]:
+            if job.started > job.start_by or self.is_tainted or is_paused[0]:
                 del self.running[slot]
                 ended[slot] = LATE
                 continue
@@ -126,7 +119,7 @@ class Child:
                     self._await_database(databases)
         waiting.put(None)
 
-    def _await_job(self, databases: Connections) -> Item | None:
+    def _await_job(self, databases: Connections) -> ChildJob | None:
         self.supervisor.send("free")
         while True:
             with suppress(Empty):
@@ -154,10 +147,10 @@ class Child:
         while not self.is_exiting:
             with suppress(Empty):
                 while self.shared.disconnected[0] == self._threads:
-                    if not (item := self.waiting.get_nowait()):
+                    if not (job := self.waiting.get_nowait()):
                         self.waiting.put(None)
                         break
-                    self.shared.ended[item[0]] = LATE
+                    self.shared.ended[job.slot] = LATE
             time.sleep(RECONNECT_EVERY)
             if databases.connect():
                 break
@@ -184,9 +177,12 @@ class Child:
         while message := self.supervisor.receive():
             match message:
                 case ("run", first_slot, claim, start_by, packed, sets):
-                    jobs, sets = columns.unpack(packed), sets or repeat(None)
-                    for item in zip(count(first_slot), repeat(claim), repeat(start_by), jobs, sets):
-                        self.waiting.put(item)
+                    jobs = zip(count(first_slot), columns.unpack(packed), sets or repeat(()))
+                    for slot, claimed, start_set in jobs:
+                        job = ChildJob(claimed, claim)
+                        job.shared, job.slot = self.shared, slot
+                        job.start_by, job.start_set = start_by, start_set
+                        self.waiting.put(job)
                 case ("stop", slot, reason):
                     self._stop(slot, reason)
                 case _:
