@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import zlib
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
+from json import JSONDecoder
 from typing import Any, Self
 from uuid import UUID
 
@@ -33,6 +35,20 @@ _MOST_ITEMS = (200, 50, 10, 2, 0)
 _DEEPEST_SHOWN = 20
 _SCALARS = (type(None), bool, int, float, datetime, date, time, timedelta, Decimal, UUID)
 
+# The head of a message would be most of a job's row, which PostgreSQL copies at each change of
+# state. Against this dictionary it deflates to a fifth. Stored jobs need both to stay as they are.
+_WINDOW = 11
+_USUAL_HEAD = (
+    b'[{"lang": "py", "task": "", "id": "", "shadow": null, "eta": null, "expires": null, '
+    b'"group": null, "group_index": null, "retries": 0, "timelimit": [null, null], "root_id": "", '
+    b'"parent_id": null, "argsrepr": "()", "kwargsrepr": "{}", "origin": "gen", '
+    b'"ignore_result": false, "replaced_task_nesting": 0, "stamped_headers": null, "stamps": {}}, '
+    b'{"correlation_id": "", "reply_to": "", "delivery_mode": 2, "delivery_info": {"exchange": "", '
+    b'"routing_key": "celery"}, "priority": 0, "body_encoding": null, "delivery_tag": ""}, '
+    b'"application/json", "utf-8"]'
+)
+_read_json = JSONDecoder(object_hook=json.object_hook).decode
+
 
 @dataclasses.dataclass(slots=True)
 class Message:
@@ -44,14 +60,17 @@ class Message:
 
     @classmethod
     def unpack(cls, text: str) -> Self:
-        head, _, body = base64.b64decode(text).partition(b"\n")
-        headers, properties, content_type, content_encoding = json.loads(head)
-        return cls(headers, properties, content_type, content_encoding, body)
+        inflater = zlib.decompressobj(_WINDOW, zdict=_USUAL_HEAD)
+        head = inflater.decompress(base64.b64decode(text)).decode()
+        headers, properties, content_type, content_encoding = _read_json(head)
+        return cls(headers, properties, content_type, content_encoding, inflater.unused_data)
 
     def pack(self) -> str:
-        """In base64, so that no search of payloads finds a secret in it."""
+        """The deflated head and then the body, in base64 so that no search finds a secret."""
         head = json.dumps([self.headers, self.properties, self.content_type, self.content_encoding])
-        return base64.b64encode(b"\n".join([head.encode(), self.body])).decode()
+        deflater = zlib.compressobj(wbits=_WINDOW, memLevel=4, zdict=_USUAL_HEAD)
+        packed = deflater.compress(head.encode()) + deflater.flush() + self.body
+        return base64.b64encode(packed).decode()
 
     def moment(self, header: str) -> datetime | None:
         """Its `eta` or `expires`."""
