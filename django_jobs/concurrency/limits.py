@@ -34,10 +34,10 @@ MAX_QUEUED = 1000
 # Seconds that a free worker has to claim an urgent job before other queues may take its room.
 HEAD_START = 0.3
 
-_INDEX = "djobs_limited"
+INDEX = "djobs_limited"
 _WAITING = f"limit_hash = %s AND stage = {Stage.WAITS_FOR_LIMIT}"
-_IN_QUEUE = f"{_WAITING} AND queue_name = %s"
-_AT_RANK = f"{_IN_QUEUE} AND priority_rank = %s"
+IN_QUEUE = f"{_WAITING} AND queue_name = %s"
+_AT_RANK = f"{IN_QUEUE} AND priority_rank = %s"
 
 
 class Leader(NamedTuple):
@@ -137,7 +137,7 @@ def _leaders(limit_hashes: Collection[str]) -> list[Leader]:
     columns = ", ".join([*Leader._fields[:-1], sql.moment("enqueued_at")])
     order = "queue_name, priority_rank, group_hash, id"
     wanted = [(1, limit_hash, "") for limit_hash in limit_hashes]
-    while found := sql.fronts(_INDEX, columns, f"{_WAITING} AND queue_name > %s", order, wanted):
+    while found := sql.fronts(INDEX, columns, f"{_WAITING} AND queue_name > %s", order, wanted):
         leaders += [Leader._make([*job, clock.read(enqueued_at)]) for *job, enqueued_at in found]
         wanted = [(1, limit_hash, queue_name) for limit_hash, queue_name, *_ in found]
     return leaders
@@ -188,7 +188,7 @@ def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
     """Choose among the jobs of each leader's priority. Lower ones wait for the next pass."""
     sql = dialect()
     with_room = {leader[:3]: leader for leader, free in rooms.items() if free.jobs}
-    read = partial(sql.fronts, _INDEX, "limit_hash, queue_name, priority_rank, group_hash, id")
+    read = partial(sql.fronts, INDEX, "limit_hash, queue_name, priority_rank, group_hash, id")
     # One extra job is read. Its `wake_at` brings a pass back when the limit has room again.
     wanted = [(rooms[leader].jobs + 1, *line) for line, leader in with_room.items()]
     fronts = defaultdict(list)
@@ -213,7 +213,7 @@ def _choose(turn: Pass, rooms: Mapping[Leader, Room]) -> dict[Leader, Choice]:
 def _shared_by_groups(leaders: Collection[Leader]) -> set[Leader]:
     """The leaders beside which jobs of another group wait, at the same priority."""
     where, wanted = f"{_AT_RANK} AND group_hash > %s", [(1, *leader[:4]) for leader in leaders]
-    found = dialect().fronts(_INDEX, "limit_hash, queue_name", where, "group_hash, id", wanted)
+    found = dialect().fronts(INDEX, "limit_hash, queue_name", where, "group_hash, id", wanted)
     lines = set(map(tuple, found))
     return {leader for leader in leaders if leader[:2] in lines}
 
@@ -231,7 +231,7 @@ def _of_groups_left_out(rooms: Mapping[Leader, int]) -> dict[Leader, list[int]]:
         present, most = seated[leader[:3]], min(jobs, sql.most_groups)
         # With none present, it is more urgent jobs that fill the room.
         if 0 < len(present) < most and (leader in shared or leader.group_hash not in present):
-            groups = sql.groups(Line(_INDEX, _AT_RANK, leader[:3]), -1, most)
+            groups = sql.groups(Line(INDEX, _AT_RANK, leader[:3]), -1, most)
             absent = [group.first_id for group in groups if group.hash not in present]
             firsts[leader] = absent[: most - len(present)]
     return firsts
@@ -239,7 +239,7 @@ def _of_groups_left_out(rooms: Mapping[Leader, int]) -> dict[Leader, list[int]]:
 
 def _in_turns(turn: Pass, leader: Leader, count: int) -> list[int]:
     """The next jobs of a limit that several groups share."""
-    sql, line = dialect(), Line(_INDEX, _AT_RANK, leader[:3])
+    sql, line = dialect(), Line(INDEX, _AT_RANK, leader[:3])
     states = LimitState.objects.filter(pk=leader.limit_hash)
     stored = states.values_list("last_group", "horizon").first()
     rotation = Rotation(*stored or ())
@@ -249,7 +249,7 @@ def _in_turns(turn: Pass, leader: Leader, count: int) -> list[int]:
         LimitState.objects.bulk_create([state], ignore_conflicts=True)
     states.update(last_group=rotation.last_group, horizon=rotation.horizon, used_at=turn.now)
     wanted = [(each, *line.params, group.hash) for group in groups]
-    found = sql.fronts(_INDEX, "id", f"{_AT_RANK} AND group_hash = %s", "id", wanted)
+    found = sql.fronts(INDEX, "id", f"{_AT_RANK} AND group_hash = %s", "id", wanted)
     return [job_id for (job_id,) in found]
 
 

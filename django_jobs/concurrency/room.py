@@ -62,43 +62,41 @@ class Usage:
 
 
 def usage(
-    limit_hashes: Collection[str], now: datetime, without: Collection[int] = ()
+    limit_hashes: Collection[str],
+    now: datetime,
+    without: Collection[int] = (),
+    counts_running: bool = True,
 ) -> dict[str, Usage]:
-    """How much of each limit is spent, leaving out the running jobs with these ids."""
-    if not limit_hashes:
-        return defaultdict(Usage)
-    sql, listed = dialect(), ", ".join(["%s"] * len(limit_hashes))
-    # In this order, a job that ends between the two reads is counted twice and not missed.
-    running = fetch(
-        f"""SELECT limit_hash, id, {sql.moment("started_at")} FROM {sql.by_index("djobs_limited")}
-        WHERE limit_hash IN ({listed}) AND stage = {Stage.ADMITTED} AND claim IS NOT NULL""",
-        list(limit_hashes),
-    )
-    found = timed_usage(limit_hashes, now)
-    for limit_hash, job_id, started_at in running:
-        if job_id not in without:
-            found[limit_hash].running.append(clock.read(started_at))
-    return found
+    """How much of each limit is spent, leaving out the running jobs with these ids.
 
-
-def timed_usage(limit_hashes: Collection[str], now: datetime) -> dict[str, Usage]:
-    """The part of each limit's usage that timers hold: its ended starts, and any hold."""
+    It is one statement, so a job that ends meanwhile is counted by its row or by its timer.
+    """
     found: dict[str, Usage] = defaultdict(Usage)
+    if not limit_hashes:
+        return found
     sql, listed = dialect(), ", ".join(["%s"] * len(limit_hashes))
-    for limit_hash, kind, starts, timers, first, last in fetch(
-        f"""SELECT gate_hash, kind, SUM(starts), COUNT(*),
+    query = f"""SELECT gate_hash, kind, SUM(starts), COUNT(*),
             {sql.moment("MIN(due_at)")}, {sql.moment("MAX(due_at)")}
         FROM {admission.TIMERS} WHERE gate_hash IN ({listed}) AND due_at > %s
-        GROUP BY gate_hash, kind""",
-        sql.values([*limit_hashes, now]),
-    ):
+        GROUP BY gate_hash, kind"""
+    params = [*limit_hashes, now]
+    if counts_running:
+        query += f""" UNION ALL
+            SELECT limit_hash, NULL, id, NULL, {sql.moment("started_at")}, NULL
+            FROM {sql.by_index("djobs_limited")}
+            WHERE limit_hash IN ({listed}) AND stage = {Stage.ADMITTED} AND claim IS NOT NULL"""
+        params += limit_hashes
+    # A running job's row has no kind, and its id where timers have their starts.
+    for limit_hash, kind, number, timers, first, last in fetch(query, sql.values(params)):
         used = found[limit_hash]
-        if kind == Timer.Kind.HOLD:
+        if kind is None and number not in without:
+            used.running.append(clock.read(first))
+        elif kind == Timer.Kind.HOLD:
             used.held_until = clock.read(last)
         elif kind == Timer.Kind.HEAD_START:
             used.has_head_start = True
         elif kind == Timer.Kind.RATE:
-            used.starts, used.timers, used.first_lapses_at = int(starts), timers, clock.read(first)
+            used.starts, used.timers, used.first_lapses_at = int(number), timers, clock.read(first)
     return found
 
 

@@ -14,7 +14,8 @@ from datetime import UTC, datetime
 from functools import partial
 
 from django_jobs.api import registry
-from django_jobs.concurrency.limits import MAX_QUEUED
+from django_jobs.api.limits import Limit
+from django_jobs.concurrency.limits import IN_QUEUE, INDEX, MAX_QUEUED
 from django_jobs.db import clock
 from django_jobs.db.dialects import dialect
 from django_jobs.models.states import Stage
@@ -26,38 +27,42 @@ EVERY = 0.1
 # The fewest candidates that last until a pass has brought more.
 PLENTY = 8
 
-_IN_LINE = "limit_hash = %s AND queue_name = %s AND stage = "
-_WAITING = f"{_IN_LINE}{Stage.WAITS_FOR_LIMIT}"
-_CANDIDATES = f"{_IN_LINE}{Stage.ADMITTED} AND claim IS NULL AND priority_rank <= %s"
+_CANDIDATES = f"""limit_hash = %s AND stage = {Stage.ADMITTED} AND queue_name = %s
+    AND claim IS NULL AND priority_rank <= %s"""
 
 
 def postponed(released: Sequence[Row]) -> dict[str, datetime]:
     """The limits of these ended attempts whose next pass can wait, and until when."""
-    needed = {(row.limit_hash, row.queue_name): _needed(row) for row in released if row.limit_hash}
-    pressing = {row.limit_hash for row in released if row.state != "done" or row.key_hash}
-    pressing |= {limit_hash for (limit_hash, _), count in needed.items() if count is None}
-    lines = [line for line in needed if line[0] not in pressing]
+    limited = [(row, registry.options_of(row.name).limit) for row in released if row.limit_hash]
+    pressing = {
+        row.limit_hash
+        for row, limit in limited
+        if row.state != "done" or row.key_hash or not is_ample(limit, running=1)
+    }
+    needed = {
+        (str(row.limit_hash), row.queue_name): _plenty(limit)
+        for row, limit in limited
+        if row.limit_hash not in pressing
+    }
 
-    read = partial(dialect().fronts, "djobs_limited", "limit_hash, queue_name, priority_rank")
+    read = partial(dialect().fronts, INDEX, "limit_hash, queue_name, priority_rank")
     order = "priority_rank, group_hash, id"
-    leaders = read(_WAITING, order, [(1, *line) for line in lines])
+    leaders = read(IN_QUEUE, order, [(1, *line) for line in needed])
     ranks = {(limit_hash, queue_name): rank for limit_hash, queue_name, rank in leaders}
-    wanted = [(needed[line], *line, ranks.get(line, LAST_RANK)) for line in lines]
+    wanted = [(count, *line, ranks.get(line, LAST_RANK)) for line, count in needed.items()]
     left = Counter(tuple(job[:2]) for job in read(_CANDIDATES, order, wanted))
-    pressing |= {line[0] for line in lines if left[line] != needed[line]}
+    pressing |= {line[0] for line, count in needed.items() if left[line] < count}
 
     due = datetime.fromtimestamp((clock.timestamp() // EVERY + 1) * EVERY, UTC)
-    return {limit_hash: due for limit_hash, _ in lines if limit_hash not in pressing}
+    return {limit_hash: due for limit_hash, _ in needed if limit_hash not in pressing}
 
 
-def _needed(row: Row) -> int | None:
-    """How many candidates must be left, or None if the job's limit never has so many.
+def is_ample(limit: Limit | None, running: int) -> bool:
+    """Whether the limit has places for plenty of candidates, beside so many running jobs."""
+    return not (limit and limit.concurrency) or limit.concurrency - running >= _plenty(limit)
 
-    With half of the places, there is one for each running job to be followed by.
-    """
-    limit = registry.options_of(row.name).limit
-    if not (limit and limit.concurrency):
-        return PLENTY
-    if limit.concurrency <= PLENTY:
-        return None
-    return max(min(limit.concurrency, MAX_QUEUED) // 2, PLENTY)
+
+def _plenty(limit: Limit | None) -> int:
+    """With half of the places, there is a candidate for each running job to be followed by."""
+    places = (limit and limit.concurrency) or 0
+    return max(min(places, MAX_QUEUED) // 2, PLENTY)

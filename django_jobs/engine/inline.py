@@ -53,7 +53,8 @@ def run_due(
             continue
         claim = claims.new_claim()
         if claimed_jobs := cursor.claim(1, claim, None):
-            if starts.without_room(claimed_jobs, hurry=scheduled):
+            starts.renew(claimed_jobs)
+            if starts.check(claimed_jobs, hurry=scheduled).refused:
                 record.record([Report(claimed_jobs[0].id, claim, 0, 0, NO_ROOM)], INLINE)
             else:
                 yield _run(RunningJob(claimed_jobs[0], claim))

@@ -152,7 +152,8 @@ class Claimer(Service):
     def _claim(self, count: int) -> bool:
         worker_id = self.screen.worker.pk
         claimed_jobs = self.screen.claim(lambda claim: self.cursor.claim(count, claim, worker_id))
-        if claimed_jobs and can_hand_over(claimed_jobs[-1].name):
+        last = claimed_jobs[-1].name if claimed_jobs else ""
+        if last and can_hand_over(last) and not self.screen.has_spare_places.get(last):
             # Its key or place is only handed over if no other job is queued, so find that out.
             self._poll_by = 0
         elif not self.cursor.next_jobs:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
-from itertools import filterfalse
+from collections.abc import Callable, Mapping
+from itertools import filterfalse, repeat
 from operator import attrgetter
 
 from django_jobs import logs
@@ -55,7 +55,7 @@ class Recorder(Service):
         """
         super().__init__("recorder")
         self.pool, self.heartbeat, self.worker = screen.pool, heartbeat, heartbeat.worker
-        self._handover = Handover(screen, has_backlog)
+        self._screen, self._handover = screen, Handover(screen, has_backlog)
         self._on_change, self._on_idle, self._on_restart = on_change, on_idle, on_restart
         self._has_backlog = has_backlog
         # By job id, why its outcome could not be written, and since when.
@@ -108,7 +108,8 @@ class Recorder(Service):
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or leave a key or limit stale."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        return bool(new) and (is_full or not self._has_backlog() or not all(map(_can_wait, new)))
+        all_can_wait = all(map(can_wait, new, repeat(self._screen.has_spare_places)))
+        return bool(new) and (is_full or not self._has_backlog() or not all_can_wait)
 
     def _is_time(self, task: str, every: float) -> bool:
         now = time.monotonic()
@@ -245,16 +246,16 @@ class Recorder(Service):
             self._on_change()
 
 
-def _can_wait(report: Report) -> bool:
+def can_wait(report: Report, has_spare_places: Mapping[str, bool]) -> bool:
     """Whether the outcome may gather with others, while the worker has a backlog.
 
-    A success gives nothing back to a rate. It frees a key or a place, and it resets a breaker,
-    which must not happen after another worker has recorded later failures.
+    A success gives nothing back to a rate, and no job waits for its place while plenty are free.
+    But it frees a key, and it resets a breaker, which must not happen after another worker has
+    recorded later failures.
     """
     if is_plain(report):
         return True
-    if report.outcome.kind is not Kind.DONE:
-        return False
     options = registry.options_of(report.name)
-    limit = options.limit
-    return limit is not None and not (limit.concurrency or limit.breaker or options.keyed)
+    if report.outcome.kind is not Kind.DONE or options.keyed or not options.limit:
+        return False
+    return not options.limit.breaker and has_spare_places.get(report.name, False)

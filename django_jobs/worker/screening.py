@@ -34,6 +34,8 @@ LOOK_AHEAD = 100
 # Seconds to keep looking for a doubtful claim's jobs once the database answers again. A statement
 # that was still under way has ended by then.
 DOUBT_FOR = 5
+# A claim that took longer than this has used up too much of the time in which its jobs must start.
+SLOW_CLAIM = SECOND // 10
 
 
 class Screen:
@@ -41,6 +43,8 @@ class Screen:
         self.pool, self.worker = pool, worker
         # When the last job that stood back is due again.
         self.standing_back_until = 0
+        # By job name, whether its limit had plenty of places left at the last check.
+        self.has_spare_places: dict[str, bool] = {}
         # Claims that failed, and may yet have been committed, with when to stop looking for them.
         self._doubtful: dict[int, float] = {}
 
@@ -56,11 +60,11 @@ class Screen:
         With `has_room`, `take` has itself checked that their limits let them start.
         """
         # If this worker freezes until others have taken the jobs, they must not start here too.
-        start_by = self.pool.in_touch_until
+        began, start_by = monotonic_ns(), self.pool.in_touch_until
         claim = reservations.new_reservation() if self.pool.reserves else claims.new_claim()
         try:
             if jobs := take(claim):
-                self._assign(claim, jobs, start_by, has_room)
+                self._assign(claim, jobs, began, start_by, has_room)
         except BaseException:
             self._doubtful[claim] = float("inf")
             raise
@@ -80,7 +84,7 @@ class Screen:
                 del self._doubtful[claim]
 
     def _assign(
-        self, claim: int, jobs: Sequence[ClaimedJob], start_by: int, has_room: bool
+        self, claim: int, jobs: Sequence[ClaimedJob], began: int, start_by: int, has_room: bool
     ) -> None:
         """Give the pool the jobs that may start, and put the others back."""
         # Putting back a member of a failed batch cancels it.
@@ -95,9 +99,12 @@ class Screen:
         if any(map(attrgetter("crashes"), jobs)):
             jobs = self._isolate(claim, jobs)
         if any(map(attrgetter("limit_hash"), jobs)):
-            start_by = min(start_by, monotonic_ns() + int(START_WITHIN.total_seconds() * SECOND))
+            if monotonic_ns() - began > SLOW_CLAIM:
+                began = monotonic_ns()
+                starts.renew(jobs)
+            start_by = min(start_by, began + int(START_WITHIN.total_seconds() * SECOND))
             if not has_room:
-                jobs = self._without(claim, jobs, dict.fromkeys(starts.without_room(jobs), NO_ROOM))
+                jobs = self._with_room(claim, jobs)
         kept = len(jobs)
         if kept > 1 and any(map(has_one_attempt, names)) and not reservations.is_reservation(claim):
             kept = self.pool.room_for(jobs)
@@ -107,6 +114,11 @@ class Screen:
         self.pool.assign(claim, jobs[:kept], start_by)
         if kept < len(jobs):
             self.pool.note_surplus(jobs, kept)
+
+    def _with_room(self, claim: int, jobs: Sequence[ClaimedJob]) -> Sequence[ClaimedJob]:
+        verdict = starts.check(jobs)
+        self.has_spare_places |= verdict.has_spare_places
+        return self._without(claim, jobs, dict.fromkeys(verdict.refused, NO_ROOM))
 
     def _put_back_now(self, claim: int, refused: Mapping[int, Outcome]) -> None:
         if refused:

@@ -42,7 +42,7 @@ def start(count=1000, queues=()):
     cursor = claims.QueueCursor(queues)
     cursor.poll()
     claimed_jobs = cursor.claim(count, claims.new_claim(), None)
-    refused = starts.without_room(claimed_jobs)
+    refused = starts.check(claimed_jobs).refused
     end(Job.objects.filter(pk__in=refused), NO_ROOM)
     started = {claimed.id for claimed in claimed_jobs} - refused
     return list(Job.objects.filter(pk__in=started).order_by("pk"))

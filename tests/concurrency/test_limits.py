@@ -194,7 +194,8 @@ def test_a_rate_counts_from_the_start_even_if_the_claim_took_long(later):
     cursor.poll()
     claimed_jobs = cursor.claim(3, claims.new_claim(), None)
     later(50)
-    assert starts.without_room(claimed_jobs) == set()
+    starts.renew(claimed_jobs)
+    assert starts.check(claimed_jobs).refused == set()
     later(50)
     assert start() == []
 

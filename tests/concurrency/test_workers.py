@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+from django.db import connection
 from django.db.models import Q
 
 from django_jobs import batch, chain, enqueue_many
@@ -86,6 +87,35 @@ def test_places_and_rates_hold_while_children_are_killed(worker):
     assert most_at_once(spans(jobs.timed_pair)) <= 2
     starts = sorted(start for start, _ in spans(jobs.timed_rate))
     assert all(eleventh - first >= 1 for first, eleventh in zip(starts, starts[10:], strict=False))
+
+
+def test_many_places_hold_as_they_go_from_plenty_to_none(worker):
+    for _ in range(2):
+        worker("--processes", "1", "--threads", "16", "--no-scheduler")
+    wait_for(lambda: liveness.live().count() == 2, timeout=90)
+    durations = ([0.001] * 60 + [0.1] * 40) * 3
+    enqueue_many(jobs.timed_twenty.prepare(1, seconds) for seconds in durations)
+    wait_until_all_have_ended()
+
+    assert len(spans(jobs.timed_twenty)) == len(durations)
+    assert most_at_once(spans(jobs.timed_twenty)) <= 20
+
+
+@pytest.mark.only_db("postgresql")
+def test_a_job_under_a_rate_starts_although_every_claim_is_slow(worker):
+    slow_claims = """
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.6); RETURN NULL; END';
+        CREATE TRIGGER slow AFTER UPDATE ON django_jobs_job FOR EACH ROW
+        WHEN (OLD.state = 'queued' AND NEW.state = 'running') EXECUTE FUNCTION slow()"""
+    with connection.cursor() as cursor:
+        cursor.execute(slow_claims)
+        try:
+            jobs.timed_rate.enqueue()
+            assert worker("--processes", "1", "--burst").wait() == 0
+        finally:
+            cursor.execute("DROP FUNCTION slow CASCADE")
+    assert states() == ["done"]
 
 
 def test_a_tenants_first_job_passes_the_backlog_of_another(worker):

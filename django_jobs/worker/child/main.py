@@ -82,7 +82,10 @@ class Child:
         clean = contextvars.copy_context()
         while job := (self._await_job(databases) if waiting.empty() else waiting.get()):
             slot, name = job.slot, job.claimed.name
-            may_start, connects_first = True, disconnected[0] or self._connects_first.get(name, True)
+            may_start, connects_first = (
+                True,
+                disconnected[0] or self._connects_first.get(name, True),
+            )
             if job.start_set:
                 may_start = marks.allow(job)
                 # If it is connected, the mark has tried the connection a moment ago.
