@@ -51,6 +51,8 @@ class Claimer(Service):
         self.admission_error: tuple[Exception, float] | None = None
         self._polled_at = self._woken_at = self._notified_at = self._poll_by = 0.0
         self._expects_job = False
+        # Whether it had room at its last step, and no job to fill it with.
+        self._has_room_to_spare = False
 
     def wake(self) -> None:
         """Something has changed in the job table, so poll."""
@@ -62,6 +64,11 @@ class Claimer(Service):
         self._notified_at, self._expects_job = time.monotonic(), True
         self.wake()
 
+    def note_room(self) -> None:
+        """A thread may be free. Waking for nothing would hold up the recorder's hand-over."""
+        if not self._has_room_to_spare:
+            self.wakeup.set()
+
     def run(self) -> None:
         for listener in self.listeners.values():
             listener.start()
@@ -70,6 +77,7 @@ class Claimer(Service):
             listener.stop()
 
     def step(self) -> float:
+        self._has_room_to_spare = False
         if self.pool.silence > CLAIM_UNTIL:
             return 0.25
         self.screen.release_doubtful()
@@ -88,6 +96,7 @@ class Claimer(Service):
             self.is_exhausted = is_empty and not (self._refill and self._refill())
         if count and self.cursor.next_jobs and self._claim(count):
             return 0
+        self._has_room_to_spare = count > 0 and not self.cursor.next_jobs
         # With a backlog, come back in time to top up the prefetch.
         pause = self._next_poll(count) - time.monotonic()
         return min(pause, self.pool.ample_for() if self.cursor.next_jobs else 1)

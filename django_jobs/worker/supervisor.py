@@ -66,7 +66,7 @@ class Supervisor:
             threads=plan.threads,
         )
         listeners = drivers.listeners(plan.queues, lambda: self.claimer.notify())
-        self.pool: Pool = Pool(plan, self._wake_both, on_doubt=lambda: self.heartbeat.beat_now())
+        self.pool: Pool = Pool(plan, self._on_free, on_doubt=lambda: self.heartbeat.beat_now())
         self.connections = SharedConnections(on_outage=self.pool.note_outage)
         self.heartbeat: Heartbeat = Heartbeat(
             self.pool,
@@ -106,6 +106,10 @@ class Supervisor:
                 service.stop()
             self.pool.close()
             self._leave()
+
+    def _on_free(self) -> None:
+        self.claimer.note_room()
+        self.recorder.wakeup.set()
 
     def _wake_both(self) -> None:
         self.claimer.wakeup.set()
