@@ -227,7 +227,9 @@ class Dialect:
         with short_transaction():
             # The poll may be from before a pause.
             paused = fetch("SELECT name FROM django_jobs_pausedqueue")
-            wanted = [each for each in wanted if (each[1],) not in paused]
+            wanted = [
+                (count, queue, *rest) for count, queue, *rest in wanted if (queue,) not in paused
+            ]
             if not (found := sorted(self.fronts("djobs_claim", columns, where, order, wanted))):
                 return []
             taken = self.has_id(job_id for _, job_id, _ in next(chunks(found, itemgetter(2))))

@@ -19,8 +19,8 @@ class MySQL(Dialect):
     vendor = "mysql"
     # A scan that the optimizer finds cheaper would lock every row that it passes.
     by_id = f"{JOBS} FORCE INDEX (PRIMARY)"
-    # By its primary key, as all our statements do. A scan that locked as it went would keep the
-    # index entries of the rows that it skips, and deadlock with whoever is changing those.
+    # The job is locked through its primary key. A scan that locked as it went would keep the index
+    # entries of the rows that it skips, and deadlock with whoever is changing those.
     takes_lock = f"""(SELECT 1 FROM {JOBS} AS latest FORCE INDEX (PRIMARY)
         WHERE latest.id = {JOBS}.id AND latest.state = 'queued' FOR UPDATE SKIP LOCKED)"""
 

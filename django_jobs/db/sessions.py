@@ -67,6 +67,9 @@ def _set_up(**kwargs: Any) -> None:
     sockets.keep_alive(db)
     if db.vendor == "mysql":
         connection.run(f"SET SESSION wait_timeout = {connection.IDLE_TIMEOUT}")
+        # Under this default of newer MariaDB, a claim fails at a job that another has just taken.
+        if connection.fetch("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"):
+            connection.run("SET SESSION innodb_snapshot_isolation = OFF")
     elif db.vendor == "postgresql":
         with db.cursor() as cursor:
             if select_if_direct(cursor, "set_config('idle_session_timeout', '0', false)"):

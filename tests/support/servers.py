@@ -209,6 +209,8 @@ class MariaDB(DatabaseServer):
             *(self.server, *self.options(), f"--bind-address={self.host}", f"--port={self.port}"),
             *(f"--socket={self.directory}/socket", "--character-set-server=utf8mb4"),
             "--max-connections=300",
+            # The default from MariaDB 11.6 on.
+            "--loose-innodb-snapshot-isolation=ON",
         ]
 
     def connect(self):
