@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby, takewhile, zip_longest
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 
 from django_jobs.db import clock
 from django_jobs.db.base import Group, Line, Marks, NextJob
-from django_jobs.db.connection import CHUNK_BYTES
+from django_jobs.db.connection import CHUNK_BYTES, CHUNK_ROWS
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
 from django_jobs.store import rows
@@ -86,6 +87,8 @@ class QueueCursor:
         self._rotations: dict[tuple[str, int], Rotation] = {}
         # All the groups of the first queue, if each gave its full share to the last claim.
         self._busy_groups: list[Group] = []
+        # How many jobs like those of the last turn would take up half of a claim's bytes.
+        self._most_in_a_turn = CHUNK_ROWS
 
     def poll(self, is_full: bool = True) -> None:
         """Find each queue's next job. Unless `is_full`, an old job may be missed: see `floors`."""
@@ -151,7 +154,7 @@ class QueueCursor:
         ]
         if any(map(attrgetter("group_hash"), claimed_jobs)):
             self._has_seen_groups, self.next_jobs = True, []
-        elif sum(map(len, map(attrgetter("payload"), claimed_jobs))) >= CHUNK_BYTES:
+        elif _size(claimed_jobs) >= CHUNK_BYTES:
             # It was cut short, so a queue that gave fewer jobs may still have more.
             self.next_jobs = []
         elif self._queues_compete and claimed_jobs:
@@ -165,10 +168,20 @@ class QueueCursor:
         """Claim an equal share from each of the first queue's next groups, and interleave them."""
         first, self.next_jobs = self.next_jobs[0], []
         rank, queue_name = first.priority_rank, first.queue_name
-        groups, each = self._next_turn(first, count, marks)
-        found = dialect().claim_groups(queue_name, rank, groups, each, marks) if groups else []
+        # Short-lived workers would all serve the same few groups if each began at the start.
+        start = Rotation(secrets.randbits(63) if marks.worker_id else None)
+        rotation = replace(self._rotations.setdefault((queue_name, rank), start))
+        groups, each = self._next_turn(first, rotation, min(count, self._most_in_a_turn))
+        found = in_order(
+            dialect().claim_groups(queue_name, rank, groups, each, marks) if groups else []
+        )
+        if size := _size(found):
+            self._most_in_a_turn = max(len(found) * CHUNK_BYTES // (2 * size), 1)
+        # A turn that large payloads may have cut short is taken again, with fewer jobs.
+        if size < CHUNK_BYTES or len(groups) == 1:
+            self._rotations[queue_name, rank] = rotation
         by_group: dict[int, list[ClaimedJob]] = {group.hash: [] for group in groups}
-        for claimed in in_order(found):
+        for claimed in found:
             by_group[claimed.group_hash].append(claimed)
         # Only a turn that has room for every group takes several jobs of each. Going on without
         # looking for the groups again is worth a tenth of the benchmark's "ten groups".
@@ -177,16 +190,17 @@ class QueueCursor:
             self._busy_groups = [Group(group, taken[-1].id) for group, taken in by_group.items()]
         return [claimed for turn in zip_longest(*by_group.values()) for claimed in turn if claimed]
 
-    def _next_turn(self, first: NextJob, count: int, marks: Marks) -> tuple[list[Group], int]:
+    def _next_turn(self, first: NextJob, rotation: Rotation, count: int) -> tuple[list[Group], int]:
         """The groups that share the next `count` jobs, and how many each of them gives."""
         if 0 < len(self._busy_groups) <= count:
             return self._busy_groups, count // len(self._busy_groups)
-        # Short-lived workers would all serve the same few groups if each began at the start.
-        start = Rotation(secrets.randbits(63) if marks.worker_id else None)
-        rotation = self._rotations.setdefault((first.queue_name, first.priority_rank), start)
         sql = dialect()
         find = partial(sql.groups, Line.of_queue(first.queue_name, first.priority_rank))
         return rotation.next_turn(find, count, sql.most_groups)
+
+
+def _size(claimed_jobs: Iterable[ClaimedJob]) -> int:
+    return sum(map(len, map(attrgetter("payload"), claimed_jobs)))
 
 
 def by_queue(claimed_jobs: Iterable[ClaimedJob]) -> dict[str, list[ClaimedJob]]:

@@ -71,6 +71,18 @@ def test_claims_go_on_among_busy_groups_until_a_poll_finds_a_new_one():
     assert sorted(take(cursor, 3)) == [("a", 7), ("b", 7), ("new", 0)]
 
 
+@pytest.mark.parametrize("large_groups", [1, 3, 7])
+@pytest.mark.parametrize("small", "abc")
+def test_groups_whose_payloads_fill_a_claim_starve_no_other(large_groups, small):
+    for _ in range(42 // large_groups):
+        enqueue_many(jobs.fair.prepare("x" * 900_000, key) for key in range(large_groups))
+    fill({small: 2})
+    cursor, sizes = claims.QueueCursor(), []
+    while len(sizes) < 25:
+        sizes += map(len, take(cursor, 30))
+    assert sizes.count(2) == 2
+
+
 def test_a_strict_order_of_queues_holds_among_groups():
     fill({"a": 2, "b": 1})
     jobs.plain.using(priority=-5).enqueue("low")
