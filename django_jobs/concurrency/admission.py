@@ -24,7 +24,7 @@ from django_jobs.store.rows import Row
 from django_jobs.store.wakeups import notify
 
 TIMERS = Timer._meta.db_table
-# A job under a limit starts within this time of the check that it has room, or not at all.
+# A job under a limit starts within this time of its row's `started_at`, or not at all.
 START_WITHIN = timedelta(seconds=0.5)
 # About how many jobs one pass handles, over all of its keys or limits.
 _JOBS_IN_A_PASS = 5000

@@ -15,7 +15,7 @@ from django_jobs.api.limits import Limit
 from django_jobs.concurrency import names
 from django_jobs.concurrency.admission import Pass
 from django_jobs.db import clock
-from django_jobs.db.connection import current, fetch
+from django_jobs.db.connection import current
 from django_jobs.models import Alert, Job, LimitState, Timer
 from django_jobs.models.fields import to_utc
 from django_jobs.models.states import Stage
@@ -38,10 +38,9 @@ _RESET = {"failures": 0, "tripped_at": None, "probes": 0, "probe_job_id": 0, "pr
 
 def tripped(limits: Mapping[str, Limit | None]) -> dict[str, LimitState]:
     """The states of those of the limits whose breaker has tripped."""
-    failures = _failures([each for each, limit in limits.items() if limit and limit.breaker])
-    if not (failing := [each for each, number in failures.items() if number]):
+    if not (wanted := [each for each, limit in limits.items() if limit and limit.breaker]):
         return {}
-    states = {s.pk: s for s in LimitState.objects.filter(pk__in=failing) if s.tripped_at}
+    states = {s.pk: s for s in LimitState.objects.filter(pk__in=wanted) if s.tripped_at}
     for state in states.values():
         state.probe_at = to_utc(state.probe_at)
     return states
@@ -133,22 +132,12 @@ def _is_failure(report: Report) -> bool:
 
 def _lock(wanted: Collection[str], failing: set[str], now: datetime) -> dict[str, LimitState]:
     """Lock the states that will change. While all is well, a success only costs a read."""
-    failures = _failures(wanted)
-    if not (changing := failing | {each for each, number in failures.items() if number}):
-        return {}
+    failures = dict(LimitState.objects.filter(pk__in=wanted).values_list("pk", "failures"))
     missing = [LimitState(pk=each, used_at=now) for each in sorted(failing - failures.keys())]
     LimitState.objects.bulk_create(missing, ignore_conflicts=True)
+    changing = failing | {each for each, number in failures.items() if number}
     locked = LimitState.objects.filter(pk__in=changing).order_by("pk").select_for_update()
     return {state.pk: state for state in locked}
-
-
-def _failures(limit_hashes: Collection[str]) -> dict[str, int]:
-    """The count of each of these limits that has a state. It is read twice for every job."""
-    if not limit_hashes:
-        return {}
-    listed, table = ", ".join(["%s"] * len(limit_hashes)), LimitState._meta.db_table
-    query = f"SELECT limit_hash, failures FROM {table} WHERE limit_hash IN ({listed})"
-    return dict(fetch(query, list(limit_hashes)))
 
 
 def _next_probe_at(state: LimitState, now: datetime) -> datetime:

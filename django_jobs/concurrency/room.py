@@ -75,28 +75,27 @@ def usage(
     if not limit_hashes:
         return found
     sql, listed = dialect(), ", ".join(["%s"] * len(limit_hashes))
-    query = f"""SELECT gate_hash, kind, SUM(starts), COUNT(*),
+    query = f"""SELECT gate_hash, kind, NULL, SUM(starts), COUNT(*),
             {sql.moment("MIN(due_at)")}, {sql.moment("MAX(due_at)")}
         FROM {admission.TIMERS} WHERE gate_hash IN ({listed}) AND due_at > %s
         GROUP BY gate_hash, kind"""
     params = [*limit_hashes, now]
     if counts_running:
         query += f""" UNION ALL
-            SELECT limit_hash, NULL, id, NULL, {sql.moment("started_at")}, NULL
+            SELECT limit_hash, NULL, id, NULL, NULL, {sql.moment("started_at")}, NULL
             FROM {sql.by_index("djobs_limited")}
             WHERE limit_hash IN ({listed}) AND stage = {Stage.ADMITTED} AND claim IS NOT NULL"""
         params += limit_hashes
-    # A running job's row has no kind, and its id where timers have their starts.
-    for limit_hash, kind, number, timers, first, last in fetch(query, sql.values(params)):
+    for limit_hash, kind, job_id, starts, timers, first, last in fetch(query, sql.values(params)):
         used = found[limit_hash]
-        if kind is None and number not in without:
-            used.running.append(clock.read(first))
+        if job_id:
+            used.running += [] if job_id in without else [clock.read(first)]
         elif kind == Timer.Kind.HOLD:
             used.held_until = clock.read(last)
         elif kind == Timer.Kind.HEAD_START:
             used.has_head_start = True
         elif kind == Timer.Kind.RATE:
-            used.starts, used.timers, used.first_lapses_at = int(number), timers, clock.read(first)
+            used.starts, used.timers, used.first_lapses_at = int(starts), timers, clock.read(first)
     return found
 
 

@@ -23,11 +23,12 @@ from django_jobs.store.claims import ClaimedJob
 class Verdict(NamedTuple):
     # The ids of the jobs that their limit does not let start now.
     refused: set[int]
-    # By job name, whether its limits have plenty of places left, so that nothing waits for one.
-    has_spare_places: dict[str, bool]
+    # Whether all their limits have plenty of places left, so that nothing waits for one.
+    has_spare_places: bool
 
 
 def check(claimed_jobs: Sequence[ClaimedJob], hurry: bool = False) -> Verdict:
+    """Which of these claimed jobs may start. Unless the claim was quick, call `renew` first."""
     by_limit = defaultdict(list)
     for claimed in claimed_jobs:
         if claimed.limit_hash:
@@ -39,18 +40,15 @@ def check(claimed_jobs: Sequence[ClaimedJob], hurry: bool = False) -> Verdict:
     used = room.usage(limits, now, {claimed.id for claimed in claimed_jobs}, counts_running)
     tripped = breakers.tripped(limits)
 
-    verdict = Verdict(set(), {})
+    refused, has_spare_places = set(), True
     for limit_hash, same in by_limit.items():
         limit, allowed = limits[limit_hash], [claimed.id for claimed in same]
         if limit_hash in tripped:
             allowed = [job_id for job_id in allowed if job_id == tripped[limit_hash].probe_job_id]
         allowed = allowed[: used[limit_hash].room(limit, now, hurry).jobs]
-        verdict.refused.update({claimed.id for claimed in same}.difference(allowed))
-        is_ample = topping_up.is_ample(limit, running=len(used[limit_hash].running) + len(same))
-        for claimed in same:
-            so_far = verdict.has_spare_places.get(claimed.name, True)
-            verdict.has_spare_places[claimed.name] = so_far and is_ample
-    return verdict
+        refused |= {claimed.id for claimed in same}.difference(allowed)
+        has_spare_places &= topping_up.is_ample(limit, len(used[limit_hash].running) + len(same))
+    return Verdict(refused, has_spare_places)
 
 
 def renew(claimed_jobs: Sequence[ClaimedJob]) -> None:

@@ -65,10 +65,9 @@ def decode(text: str, resolve: codec.Resolver = codec.unloaded) -> Parts:
 
 def split(parts: Any) -> Parts:
     """A payload that the codec has read, as its arguments, keyword arguments and envelope."""
-    match parts:
-        case [args, kwargs] if type(args) is list and type(kwargs) is dict:
-            return args, kwargs, {}
-        case [list(args), dict(kwargs), dict(envelope)]:
+    if type(parts) is list and 2 <= len(parts) <= 3:
+        args, kwargs, envelope = parts[0], parts[1], parts[2] if len(parts) == 3 else {}
+        if type(args) is list and type(kwargs) is dict and type(envelope) is dict:
             return args, kwargs, envelope
     raise PayloadError("The stored payload is not a list of arguments.")
 

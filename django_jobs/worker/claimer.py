@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from django_jobs.api import conf
 from django_jobs.db import clock
@@ -65,7 +66,7 @@ class Claimer(Service):
         self.wake()
 
     def note_room(self) -> None:
-        """A thread may be free. Waking for nothing would hold up the recorder's hand-over."""
+        """A thread may be free. Waking for nothing would slow the hand-over of an ordered key."""
         if not self._has_room_to_spare:
             self.wakeup.set()
 
@@ -159,10 +160,10 @@ class Claimer(Service):
         return wake_at.timestamp() - clock.timestamp() if wake_at else float("inf")
 
     def _claim(self, count: int) -> bool:
-        worker_id = self.screen.worker.pk
-        claimed_jobs = self.screen.claim(lambda claim: self.cursor.claim(count, claim, worker_id))
-        last = claimed_jobs[-1].name if claimed_jobs else ""
-        if last and can_hand_over(last) and not self.screen.has_spare_places.get(last):
+        take = partial(self.cursor.claim, count, worker_id=self.screen.worker.pk)
+        claim, claimed_jobs = self.screen.claim(take)
+        is_ample = claim in self.screen.ample_claims
+        if claimed_jobs and can_hand_over(claimed_jobs[-1].name) and not is_ample:
             # Its key or place is only handed over if no other job is queued, so find that out.
             self._poll_by = 0
         elif not self.cursor.next_jobs:

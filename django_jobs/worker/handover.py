@@ -59,7 +59,8 @@ class Handover:
             round_began = datetime.fromtimestamp(now.timestamp() // ROUND * ROUND, UTC)
             return in_order(handover.hand_over(done, marks, places, round_began))
 
-        return bool(self.screen.claim(claim_next, has_room=True))
+        _, claimed_jobs = self.screen.claim(claim_next, has_room=True)
+        return bool(claimed_jobs)
 
     def _frees_a_turn(self, report: Report) -> bool:
         outcome = report.outcome

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
 from itertools import filterfalse, repeat
 from operator import attrgetter
 
@@ -108,7 +108,7 @@ class Recorder(Service):
     def _is_pressing(self, new: list[Report]) -> bool:
         """Whether waiting for more outcomes would gain nothing, or leave a key or limit stale."""
         is_full = len(self._pending) >= connection.CHUNK_ROWS
-        all_can_wait = all(map(can_wait, new, repeat(self._screen.has_spare_places)))
+        all_can_wait = all(map(can_wait, new, repeat(self._screen.ample_claims)))
         return bool(new) and (is_full or not self._has_backlog() or not all_can_wait)
 
     def _is_time(self, task: str, every: float) -> bool:
@@ -246,16 +246,17 @@ class Recorder(Service):
             self._on_change()
 
 
-def can_wait(report: Report, has_spare_places: Mapping[str, bool]) -> bool:
+def can_wait(report: Report, ample_claims: Container[int]) -> bool:
     """Whether the outcome may gather with others, while the worker has a backlog.
 
     A success gives nothing back to a rate, and no job waits for its place while plenty are free.
-    But it frees a key, and it resets a breaker, which must not happen after another worker has
-    recorded later failures.
+    Gathering those adds a third to the benchmark's "queries in fifty places". But a success frees a
+    key, and it resets a breaker, which must not happen after another worker has recorded later
+    failures.
     """
     if is_plain(report):
         return True
     options = registry.options_of(report.name)
     if report.outcome.kind is not Kind.DONE or options.keyed or not options.limit:
         return False
-    return not options.limit.breaker and has_spare_places.get(report.name, False)
+    return not options.limit.breaker and report.claim in ample_claims

@@ -9,6 +9,7 @@ the recorder, which puts them back.
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from time import monotonic_ns
@@ -35,6 +36,7 @@ LOOK_AHEAD = 100
 # that was still under way has ended by then.
 DOUBT_FOR = 5
 # A claim that took longer than this has used up too much of the time in which its jobs must start.
+# Renewing that time after every claim would cost a tenth of the benchmark's "queries at a rate".
 SLOW_CLAIM = SECOND // 10
 
 
@@ -43,8 +45,8 @@ class Screen:
         self.pool, self.worker = pool, worker
         # When the last job that stood back is due again.
         self.standing_back_until = 0
-        # By job name, whether its limit had plenty of places left at the last check.
-        self.has_spare_places: dict[str, bool] = {}
+        # The latest claims that left their limits plenty of places.
+        self.ample_claims: deque[int] = deque(maxlen=100)
         # Claims that failed, and may yet have been committed, with when to stop looking for them.
         self._doubtful: dict[int, float] = {}
 
@@ -54,8 +56,8 @@ class Screen:
 
     def claim(
         self, take: Callable[[int], list[ClaimedJob]], has_room: bool = False
-    ) -> list[ClaimedJob]:
-        """Call `take` with a new claim's number, and see to the jobs that it returns.
+    ) -> tuple[int, list[ClaimedJob]]:
+        """Call `take` with a new claim's number, and see to its jobs. Returns the number and them.
 
         With `has_room`, `take` has itself checked that their limits let them start.
         """
@@ -68,7 +70,7 @@ class Screen:
         except BaseException:
             self._doubtful[claim] = float("inf")
             raise
-        return jobs
+        return claim, jobs
 
     def release_doubtful(self) -> None:
         """Put back the jobs of claims that were committed although their answer was lost."""
@@ -117,7 +119,8 @@ class Screen:
 
     def _with_room(self, claim: int, jobs: Sequence[ClaimedJob]) -> Sequence[ClaimedJob]:
         verdict = starts.check(jobs)
-        self.has_spare_places |= verdict.has_spare_places
+        if verdict.has_spare_places:
+            self.ample_claims.append(claim)
         return self._without(claim, jobs, dict.fromkeys(verdict.refused, NO_ROOM))
 
     def _put_back_now(self, claim: int, refused: Mapping[int, Outcome]) -> None:

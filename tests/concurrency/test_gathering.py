@@ -19,7 +19,7 @@ def can_the_next_wait(outcome=DONE, count=1):
     cursor.poll()
     claimed_jobs = cursor.claim(count, claims.new_claim(), None)
     report = Report(claimed_jobs[0].id, 1, 1, 2, outcome, claimed_jobs[0].name)
-    return can_wait(report, starts.check(claimed_jobs).has_spare_places)
+    return can_wait(report, [report.claim] if starts.check(claimed_jobs).has_spare_places else [])
 
 
 @pytest.mark.parametrize("kind", [jobs.roomy, jobs.generous], ids=str)
@@ -42,6 +42,6 @@ def test_places_are_freed_at_once_when_over_half_of_them_are_taken():
     assert not can_the_next_wait()
 
 
-def test_one_tenant_with_scarce_places_counts_for_all_jobs_of_that_name():
+def test_one_tenant_with_scarce_places_counts_for_the_whole_claim():
     enqueue_many(jobs.timed_twenty.prepare(key) for key in [1] * 15 + [2])
     assert not can_the_next_wait(count=16)

@@ -82,14 +82,11 @@ class Child:
         clean = contextvars.copy_context()
         while job := (self._await_job(databases) if waiting.empty() else waiting.get()):
             slot, name = job.slot, job.claimed.name
-            may_start, connects_first = (
-                True,
-                disconnected[0] or self._connects_first.get(name, True),
-            )
-            if job.start_set:
-                may_start = marks.allow(job)
-                # If it is connected, the mark has tried the connection a moment ago.
-                connects_first = connects_first and not databases.is_connected
+            may_start = not job.start_set or marks.allow(job)
+            connects_first = disconnected[0] or self._connects_first.get(name, True)
+            if job.start_set and databases.is_connected:
+                # The mark has tried this connection a moment ago.
+                connects_first = False
             if not may_start or (connects_first and not self._connect_for(name, databases)):
                 ended[slot] = LATE
                 if databases.refusal:
