@@ -1,17 +1,15 @@
-# Each target sets up what it needs in $(VENV). Only Python 3.11 or newer is assumed.
+# Each target sets up what it needs in $(VENV). Only Python 3.15 or newer is assumed.
 
-PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+PYTHON ?= $(shell for name in python3 python3.15; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null && echo $$name && break; done)
 VENV ?= .venv
 PORT ?= 8000
-# A series such as 5.2. The default is the newest that the Python supports.
-DJANGO ?=
 # For the test runner or the benchmark: make test ARGS="--db postgresql tests/events"
 ARGS ?=
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PACKAGE = $(VENV)/.package$(DJANGO)
+PACKAGE = $(VENV)/.package
 TOOLS = $(VENV)/.tools
 
 # Compiling Django anew in every process would slow the tests and skew the benchmarks.
@@ -59,19 +57,17 @@ install: $(TOOLS)
 		|| echo "mysqlclient could not be built, so MariaDB and MySQL are left out ($(VENV)/mysqlclient.log)."
 
 $(VENV)/.created:
-	@test -n "$(PYTHON)" || { echo "Python 3.11 or newer was not found. Name it with PYTHON=/path/to/python."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "Python 3.15 or newer was not found. Name it with PYTHON=/path/to/python."; exit 1; }
 	@echo "Creating $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 	@touch $@
 
 $(PACKAGE): pyproject.toml $(VENV)/.created
 	@echo "Installing django_jobs and Django"
-	@$(INSTALL) --editable . $(if $(DJANGO),"Django~=$(DJANGO).0")
-	@rm -f $(VENV)/.package*
+	@$(INSTALL) --editable .
 	@touch $@
 
 $(TOOLS): $(PACKAGE)
 	@echo "Installing the test tools"
-	@$(INSTALL) "pip>=25.1"
 	@$(INSTALL) --editable ".[celery,redis,sqs]" --group test
 	@touch $@

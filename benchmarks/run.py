@@ -10,9 +10,6 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv-bench"
 REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
 
-if sys.version_info < (3, 12):
-    sys.exit("The peers need Django 6, and so Python 3.12 or newer: make bench PYTHON=python3.14")
-
 python, installed = ENVIRONMENT / "bin/python", ENVIRONMENT / "installed"
 if not installed.exists() or installed.read_text() != REQUIREMENTS.read_text():
     print(f"Installing the peers into {ENVIRONMENT.name}", flush=True)

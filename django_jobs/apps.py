@@ -1,4 +1,3 @@
-import django
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
@@ -10,7 +9,7 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import alerts, checks, contrib, drivers, events, scheduler  # noqa: F401
+        from django_jobs import alerts, backend, checks, contrib, drivers, events, scheduler  # noqa: F401
         from django_jobs.api import conf, discovery, layout
         from django_jobs.concurrency import holds  # noqa: F401
         from django_jobs.engine import rekeying
@@ -23,8 +22,6 @@ class JobsConfig(AppConfig):
         events.install()
         scheduler.install()
         tasks.register()
-        if django.VERSION >= (6, 0):
-            from django_jobs import backend  # noqa: F401
         discovery.import_declarations()
         declarations.changed.connect(layout.note_declaration)
         contrib.install()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
-from django.core import checks, mail
+from django.core import checks
 from django.core.management import get_commands
 from django.utils.module_loading import import_string
 
@@ -81,7 +81,7 @@ def _check_limits() -> Iterator[checks.CheckMessage]:
 def _check_mail() -> list[checks.CheckMessage]:
     """Build each backend that really sends, which opens no connection."""
     with warnings.catch_warnings():
-        # Django 6.1 warns of the settings from before MAILERS, and we only look at them.
+        # Django warns of the settings from before MAILERS, and we only look at them.
         warnings.simplefilter("ignore")
         aliases = _queueing_mailers()
         if not aliases and conf.get().email_backend == conf.Settings.email_backend:
@@ -102,7 +102,7 @@ def _check_mail() -> list[checks.CheckMessage]:
 def _queueing_mailers() -> list[str | None]:
     """The names of the MAILERS that have our backend. None stands for EMAIL_BACKEND."""
     mailers = getattr(settings, "MAILERS", None)
-    if hasattr(mail, "mailers") and mailers is not None:
+    if mailers is not None:
         paths = {alias: mailer.get("BACKEND") for alias, mailer in mailers.items()}
     else:
         paths = {None: settings.EMAIL_BACKEND}

@@ -7,7 +7,7 @@ import os
 import pkgutil
 
 from tests import apps
-from tests.support.mail import admins, mail_settings
+from tests.support.mail import mail_settings
 
 if "JOBS_TEST_SETTINGS" in os.environ:
     # The tests start thousands of short processes. By default, each would spend over a third of its
@@ -22,7 +22,7 @@ STATIC_URL = "/static/"
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-ADMINS = admins("ops@example.com")
+ADMINS = ["ops@example.com"]
 DJANGO_JOBS = {}
 
 INSTALLED_APPS = [

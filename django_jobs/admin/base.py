@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import django
 from django.apps import apps
 from django.apps.registry import Apps
 from django.contrib import admin, messages
@@ -147,16 +146,9 @@ class PageAdmin(ModelAdmin):
             "page_urls": listed,
             "problems": [] if liveness.live().exists() else [no_worker()],
             "drawn": clock.now().isoformat(),
-            "breadcrumbs_tag": _breadcrumbs_tag(),
+            "breadcrumbs_tag": "ul" if apps.is_installed("grappelli") else "ol",
         }
         return TemplateResponse(request, f"admin/django_jobs/{template}", shared | frame | context)
-
-
-def _breadcrumbs_tag() -> str:
-    """The list element that this admin's styles expect, or "" if they expect a line of links."""
-    if apps.is_installed("grappelli"):
-        return "ul"
-    return "ol" if django.VERSION >= (6, 1) or apps.is_installed("jazzmin") else ""
 
 
 def may(request: HttpRequest, codename: str) -> bool:

@@ -59,7 +59,7 @@ def _read(ids: list[int]) -> dict[int, Job]:
     jobs = Job.objects.defer("result_json")
     try:
         return jobs.in_bulk(ids)
-    except (DataError, ValueError, OverflowError):
+    except DataError, ValueError, OverflowError:
         # Someone has stored a time that Python cannot hold, such as 'infinity'.
         if len(ids) > 1:
             return {pk: job for each in ids for pk, job in _read([each]).items()}
@@ -80,7 +80,7 @@ def text_of(value: Any, brief: bool = False) -> str:
         if isinstance(value, dict | list | tuple | set | frozenset):
             return reprlib.repr(value) if brief else pprint.pformat(value, sort_dicts=False)
         return str(value) or '""'
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return _("This value is too large to show.")
 
 
@@ -175,7 +175,7 @@ class JobDisplay:
             return Value(_("Not stored: %s") % self.text(text.removeprefix(UNSTORABLE)))
         try:
             return self.show(self.redactor.result(text, step))
-        except (PayloadError, TypeError, AttributeError, RecursionError):
+        except PayloadError, TypeError, AttributeError, RecursionError:
             return Value(_("This value cannot be read."))
 
     def show(self, value: Any, brief: bool = False) -> Value:

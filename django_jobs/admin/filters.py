@@ -60,7 +60,7 @@ def as_drawn(jobs: QuerySet[Job], state: str | None, drawn: str | None) -> Query
         return jobs
     try:
         moment = to_utc(datetime.fromisoformat(drawn))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadRequest(f"{drawn!r} is not the time at which a page was drawn.") from None
     if state in ENDED:
         return jobs.exclude(finished_at__gt=moment)

@@ -251,5 +251,5 @@ def _as_json(value: Any) -> Any:
 
     try:
         return json.loads(json.dumps(value, default=plain, allow_nan=False))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return str(value)

@@ -10,6 +10,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from django.core import mail
 from django.db import Error
@@ -150,14 +151,13 @@ def _key(name: str, cause: str) -> str:
 
 
 def _send(message: mail.EmailMessage) -> None:
-    mailers = getattr(mail, "mailers", None)
-    backend = mailers.default if mailers else mail.get_connection()
+    backend: Any = mail.mailers.default
     # Our own backend would queue the alert behind the very trouble that it reports.
     if hasattr(backend, "direct_backend"):
         backend = backend.direct_backend()
     # Django would wait for ever on a server that accepts and never answers.
     if getattr(backend, "timeout", 0) is None:
-        backend.timeout = SMTP_TIMEOUT  # type: ignore[union-attr]
+        backend.timeout = SMTP_TIMEOUT
     backend.send_messages([message])
 
 

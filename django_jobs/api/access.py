@@ -40,7 +40,7 @@ class Viewer:
         if label not in self._answers:
             try:
                 model = apps.get_model(label)
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 # Nobody can hold a permission on a model that is gone.
                 self._answers[label] = bool(getattr(self.request.user, "is_superuser", False))
             else:

@@ -164,7 +164,7 @@ def _emails(value: object) -> list[str]:
         value = [part for part in value.split(",") if part.strip()]
     if not isinstance(value, list | tuple | set):
         raise TypeError("Expected a list of addresses.")
-    # ADMINS holds (name, address) pairs on Django 5.2.
+    # Django still takes (name, address) pairs in ADMINS.
     addresses = [_text(e[-1] if e and isinstance(e, list | tuple) else e) for e in value]
     for address in addresses:
         if not address.isprintable() or not address or (" " in address and "@" not in address):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -21,9 +21,6 @@ from django_jobs.serialization import codec, payload
 if TYPE_CHECKING:
     from django_jobs.models import Batch
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T_co = TypeVar("T_co", covariant=True)
 
 MAX_HOPS = 25
 
@@ -36,12 +33,12 @@ suppressed: ContextVar[tuple[list[Any] | None, ...]] = ContextVar("django_jobs.s
 running: ContextVar[CurrentJob | None] = ContextVar("django_jobs.running", default=None)
 
 
-class Items(Protocol[T_co]):
+class Items[T](Protocol):
     """What `each()` returns, for `for` or `async for`."""
 
-    def __iter__(self) -> Iterator[T_co]: ...
+    def __iter__(self) -> Iterator[T]: ...
 
-    def __aiter__(self) -> AsyncIterator[T_co]: ...
+    def __aiter__(self) -> AsyncIterator[T]: ...
 
 
 class CurrentJob:
@@ -90,7 +87,9 @@ class CurrentJob:
         """Call this once the attempt has left its transactions, however it ends."""
         callback()
 
-    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def step[**P, R](
+        self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         """Call the function and save its result, which later attempts get without the call.
 
         In an `async def` job, await it.
@@ -122,7 +121,7 @@ class CurrentJob:
         checked = waiting.clean_calls(calls)
         return _plainly(lambda: [_run_child(call, return_exceptions) for call in checked])
 
-    def each(self, name: str, queryset: QuerySet[Any, R]) -> Items[R]:
+    def each[R](self, name: str, queryset: QuerySet[Any, R]) -> Items[R]:
         """Loop over the rows by primary key. A job that runs again goes on where it stopped."""
         waiting.clean_name(name, "each()")
         return cast("Items[R]", waiting.clean_queryset(queryset).order_by("pk"))

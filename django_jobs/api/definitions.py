@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
 
 from asgiref.sync import markcoroutinefunction, sync_to_async
 from django.apps import apps
@@ -37,16 +37,9 @@ from django_jobs.utils.keywords import suggests_keywords
 if TYPE_CHECKING:
     from django_jobs.models import Job
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    # An annotation may name something that is imported only for type checkers.
-    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
-else:
-    signature_of = inspect.signature
+# An annotation may name something that is imported only for type checkers.
+signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
 
 def _celerys(name: str, ours: str) -> property:
@@ -58,7 +51,7 @@ def _celerys(name: str, ours: str) -> property:
     return property(refuse)
 
 
-class JobDefinition(Generic[P, R]):
+class JobDefinition[**P, R]:
     """A function that workers can run. Calling it is a plain call."""
 
     # Whether each retry starts its attempts afresh, so that a report must add the earlier ones.
@@ -282,9 +275,13 @@ class JobDefinition(Generic[P, R]):
 
 
 @overload
-def job(function: Callable[P, R], /, **options: Unpack[GivenOptions]) -> JobDefinition[P, R]: ...
+def job[**P, R](
+    function: Callable[P, R], /, **options: Unpack[GivenOptions]
+) -> JobDefinition[P, R]: ...
 @overload
-def job(**options: Unpack[GivenOptions]) -> Callable[[Callable[P, R]], JobDefinition[P, R]]: ...
+def job[**P, R](
+    **options: Unpack[GivenOptions],
+) -> Callable[[Callable[P, R]], JobDefinition[P, R]]: ...
 def job(function: Any = None, /, **options: Unpack[GivenOptions]) -> Any:
     """Make a function a job."""
     if function is None:

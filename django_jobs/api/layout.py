@@ -146,7 +146,7 @@ def _uses(file: Path, functions: tuple[str, ...]) -> set[str]:
     """
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return set()
     spellings = set()
     for node in nodes:

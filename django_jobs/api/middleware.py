@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from django.utils.module_loading import import_string
 
@@ -26,8 +26,7 @@ from django_jobs.utils.text import did_you_mean
 if TYPE_CHECKING:
     from django_jobs.api.current_job import CurrentJob
 
-R = TypeVar("R")
-Layer = Callable[[], AbstractContextManager[Any]]
+type Layer = Callable[[], AbstractContextManager[Any]]
 
 # The methods that a middleware may have, each with its parameters.
 METHODS = {"on_enqueue": ("call",), "around": ("job",), "on_start": (), "on_error": ("failure",)}
@@ -120,7 +119,7 @@ def layers(middleware: Iterable[Any], job: CurrentJob) -> list[Layer]:
     return [partial(around, job) for around in hooks(middleware, "around")]
 
 
-def within(layers: Sequence[Layer], work: Callable[[], R]) -> R:
+def within[R](layers: Sequence[Layer], work: Callable[[], R]) -> R:
     """Do the work as if in nested `with` blocks, except that none can swallow its exception."""
     if not layers:
         return work()

@@ -22,7 +22,7 @@ from django_jobs.serialization.event import Event
 from django_jobs.serialization.placeholders import Placeholder
 from django_jobs.utils.text import digest
 
-Scope = dict[str, Any]
+type Scope = dict[str, Any]
 
 # The job table's schema is shared by definition, since one worker serves every tenant.
 _HAS_COPY_IN_TENANT_SCHEMA = """

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django_jobs.db.connection import JOBS, chunks, current, fetch, run, short_transaction
 from django_jobs.models.fields import to_column
 
-Columns = Mapping[str, Sequence[Any]]
+type Columns = Mapping[str, Sequence[Any]]
 
 # The SET clauses of a claim and of a job's success. The first takes a claim's `Marks`.
 CLAIM = "state = 'running', attempts = attempts + 1, claim = %s, worker_id = %s, started_at = %s"

@@ -50,7 +50,7 @@ def read(value: Any) -> datetime:
         if isinstance(value, float):
             return datetime.fromtimestamp(value, UTC)
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         moment = datetime(9000 if isinstance(value, float) and value > 0 else 1970, 1, 1)
     return moment.replace(tzinfo=UTC)
 

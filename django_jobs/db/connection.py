@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import Error, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -14,8 +14,6 @@ from django_jobs.db import sqlite  # noqa: F401  # It connects its signal receiv
 from django_jobs.db.sharing import Role, SharedConnections
 from django_jobs.internals.sqlite import WithWriteLock
 from django_jobs.models.base import alias
-
-T = TypeVar("T")
 
 JOBS = "django_jobs_job"
 # MariaDB turns an IN list of 1,000 into a subquery, and then scans and locks the whole table.
@@ -132,7 +130,7 @@ def fetch(sql: str, params: Any = None) -> list[Any]:
         return list(cursor.fetchall())
 
 
-def chunks(items: Iterable[T], size_of: Callable[[T], int] | None = None) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size_of: Callable[[T], int] | None = None) -> Iterator[list[T]]:
     """Lists that each fit in one statement."""
     chunk: list[T] = []
     if size_of is None:

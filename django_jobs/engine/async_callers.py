@@ -6,14 +6,11 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from django.db import connections
 
-T = TypeVar("T")
 
-
-def off_the_event_loop(function: Callable[[], T]) -> T:
+def off_the_event_loop[T](function: Callable[[], T]) -> T:
     """Call the function and wait for it, in another thread if this one runs an event loop.
 
     Async views do call blocking functions such as `send_mail()`, and Django would refuse the query
@@ -29,7 +26,7 @@ def off_the_event_loop(function: Callable[[], T]) -> T:
     return function()
 
 
-def _and_disconnect(function: Callable[[], T]) -> T:
+def _and_disconnect[T](function: Callable[[], T]) -> T:
     try:
         return function()
     finally:

@@ -10,15 +10,13 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from asgiref.sync import sync_to_async
 
 from django_jobs.db import clock
 from django_jobs.engine.workflow import Workflow
 from django_jobs.exceptions import Suspended
-
-T = TypeVar("T")
 
 # Seconds that another task may spend between two of its steps and waits before it is cut off.
 GRACE = 0.05
@@ -40,7 +38,7 @@ async def step(workflow: Workflow, key: str, name: str, call: Callable[[], Any])
         return result
 
 
-async def wait(workflow: Workflow, operation: Callable[[], T], in_subtask: bool = False) -> T:
+async def wait[T](workflow: Workflow, operation: Callable[[], T], in_subtask: bool = False) -> T:
     try:
         with _under_way(workflow, operation):
             return await sync_to_async(operation)()

@@ -10,7 +10,7 @@ from django_jobs.engine import reporting
 from django_jobs.models import Alert
 from django_jobs.store.rows import Row
 
-Listener = Callable[[Sequence[Row]], None]
+type Listener = Callable[[Sequence[Row]], None]
 
 _listeners: list[Listener] = []
 

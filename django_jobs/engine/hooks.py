@@ -25,7 +25,7 @@ logger = logging.getLogger("django_jobs")
 
 Definition = JobDefinition[..., Any]
 # Is given a job that has failed or was cancelled, and returns what to enqueue because of that.
-FollowUp = Callable[[Job], Iterable[Call]]
+type FollowUp = Callable[[Job], Iterable[Call]]
 
 # For features that stand above the engine. Each is given a job's name, which this process may not
 # know, and returns the follow-up for such jobs if it has one.

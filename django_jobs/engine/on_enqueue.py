@@ -26,7 +26,7 @@ from django_jobs.store.rows import Row
 from django_jobs.store.transitions import Ending
 from django_jobs.utils.text import printable
 
-Screen = Callable[[Call], Call]
+type Screen = Callable[[Call], Call]
 
 
 def current_screen() -> Screen | None:

@@ -32,7 +32,7 @@ def after_migrate(using: str, apps: Any = None, **kwargs: Any) -> None:
         return
     try:
         apps.get_model("django_jobs", "Job")._meta.get_field("scope_hash")
-    except (LookupError, FieldDoesNotExist):
+    except LookupError, FieldDoesNotExist:
         return  # The tables are at an earlier migration.
     jobs = Job.objects.filter(state__in=_MAY_STILL_RUN, key_hash__isnull=False, scope_hash=None)
     count = 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 from uuid import NAMESPACE_OID, uuid5
 
 from django.db import Error
@@ -30,9 +30,6 @@ from django_jobs.serialization import codec
 from django_jobs.store import steps
 from django_jobs.store.claims import ClaimedJob
 from django_jobs.store.outcomes import Outcome
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class RunningJob(CurrentJob):
@@ -120,7 +117,9 @@ class RunningJob(CurrentJob):
         if self.last_progress:
             steps.save_progress({self.claimed.id: (self.claim, *self.last_progress)})
 
-    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def step[**P, R](
+        self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         waiting.check_function(function)
         workflow, name, call = self._begin("step"), str(name), partial(function, *args, **kwargs)
         run = awaiting.step if is_on_event_loop() else Workflow.step
@@ -147,7 +146,7 @@ class RunningJob(CurrentJob):
         calls = waiting.clean_calls(calls)
         return self._do(self._gather(Step.Kind.GATHER, name, calls, return_exceptions))
 
-    def each(self, name: str, queryset: QuerySet[Any, R]) -> Items[R]:
+    def each[R](self, name: str, queryset: QuerySet[Any, R]) -> Items[R]:
         workflow, name = self._begin("each"), waiting.clean_name(name, "each()")
         return Loop(self, workflow, name, waiting.clean_queryset(queryset))
 

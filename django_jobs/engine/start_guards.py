@@ -13,7 +13,7 @@ from typing import Any
 from django_jobs.engine.running_job import RunningJob
 
 # Runs inside the job's contexts, and returns the positional arguments to call the job with.
-Guard = Callable[[RunningJob, list[Any]], list[Any]]
+type Guard = Callable[[RunningJob, list[Any]], list[Any]]
 
 _by_entry: dict[str, Guard] = {}
 

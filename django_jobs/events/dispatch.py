@@ -27,9 +27,9 @@ from django_jobs.models.base import alias
 from django_jobs.serialization.event import Action, Event
 
 # A record as the database's driver returns it.
-RawRow = tuple[Any, ...]
+type RawRow = tuple[Any, ...]
 # A primary key, with its row before the write (None if created) and after it (None if deleted).
-RowChange = tuple[Any, RawRow | None, RawRow | None]
+type RowChange = tuple[Any, RawRow | None, RawRow | None]
 
 
 class Decoder(Protocol):

@@ -8,21 +8,19 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import IO, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import IO
 
 # SQLite refuses 1,000 terms in a condition, and MariaDB turns an IN of 1,000 into a join.
 PAGE_SIZE = 900
 
 
-def pages(items: Iterable[T]) -> Iterator[list[T]]:
+def pages[T](items: Iterable[T]) -> Iterator[list[T]]:
     iterator = iter(items)
     while page := list(islice(iterator, PAGE_SIZE)):
         yield page
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """A list of pages that keeps all but the first in a nameless temporary file."""
 
     _file: IO[bytes] | None = None

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from django.db.models import Model
 
@@ -14,8 +14,6 @@ from django_jobs.api.current_job import suppressed
 from django_jobs.api.definitions import JobDefinition
 from django_jobs.events.declarations import Target
 from django_jobs.events.handlers import Handler, find, sharing_rows_with
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class suppress_events:  # noqa: N801
@@ -33,7 +31,7 @@ class suppress_events:  # noqa: N801
     def __exit__(self, *exception: object) -> None:
         suppressed.set(suppressed.get()[:-1])
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         if not callable(function):
             raise TypeError("As a decorator it needs its brackets: @suppress_events().")
 

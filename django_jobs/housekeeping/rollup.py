@@ -22,7 +22,7 @@ from django_jobs.store.figures import Figures
 KEPT_FOR = {Period.MINUTE: 3 * 3600, Period.HOUR: 400 * 86400}
 
 # A row's period, start, queue and job name.
-Key = tuple[int, datetime, str, str]
+type Key = tuple[int, datetime, str, str]
 
 
 def roll_up() -> bool:

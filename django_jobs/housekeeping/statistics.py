@@ -63,7 +63,7 @@ def series(span: str, queue_name: str | None = None, name: str | None = None) ->
     parts: list[list[Mapping[str, Any]]] = [[] for _ in starts]
     for row in _sums(_rows(span, starts[0], queue_name, name), "start"):
         parts[bisect_right(starts, to_utc(row["start"])) - 1].append(row)
-    return list(map(_point, starts, parts))
+    return list(map(_point, starts, parts, strict=True))
 
 
 def totals(span: str, queue_name: str | None = None, name: str | None = None) -> Point:
@@ -90,7 +90,7 @@ def run_times(span: str, name: str) -> tuple[RunTimes, list[RunTimes]]:
     for row in _rows(span, starts[0], name=name):
         whole.add(figures := Figures.of(row))
         parts[bisect_right(starts, to_utc(row.start)) - 1].add(figures)
-    return _run_times(starts[0], whole), list(map(_run_times, starts, parts))
+    return _run_times(starts[0], whole), list(map(_run_times, starts, parts, strict=True))
 
 
 def all_time() -> dict[tuple[str, str], Figures]:

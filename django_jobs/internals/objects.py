@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models.base import Model, ModelState
 from django.dispatch import Signal
 from django.utils.functional import LazyObject, empty
 
-M = TypeVar("M", bound=Model)
 
-
-def as_loaded(model: type[M], values: dict[str, Any], using: str) -> M:
+def as_loaded[M: Model](model: type[M], values: dict[str, Any], using: str) -> M:
     """An instance like one from a query, made without `__init__`. `values` has every column."""
     instance = model.__new__(model)
     instance.__dict__ = values

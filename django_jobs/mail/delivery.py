@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-import django
 from django.conf import settings
-from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends.base import BaseEmailBackend
 from django.utils.module_loading import import_string
@@ -32,7 +30,7 @@ SMTP_OPTIONS = (
 )
 
 # By recipient, the server's code and its text.
-Refusals = Mapping[str, tuple[int, bytes]]
+type Refusals = Mapping[str, tuple[int, bytes]]
 
 
 class MailDeferred(Exception):
@@ -69,10 +67,9 @@ class Route:
         backend_class, alias = self._resolve()
         options = {name: value for name, value in options.items() if value}
         options = _configured_options(alias) | self.options | options
-        if django.VERSION >= (6, 1):
-            # As Django does it: a backend is not to refuse the options that only SMTP knows.
-            ignored = {*self.options, *SMTP_OPTIONS, "fail_silently"}
-            options |= {"alias": alias, "_ignore_unknown_kwargs": ignored}
+        # As Django does it: a backend is not to refuse the options that only SMTP knows.
+        ignored = {*self.options, *SMTP_OPTIONS, "fail_silently"}
+        options |= {"alias": alias, "_ignore_unknown_kwargs": ignored}
         return backend_class(**options)
 
     def _resolve(self) -> tuple[type[BaseEmailBackend], str | None]:
@@ -181,7 +178,7 @@ def _nearest(path: str) -> str:
 
 
 def _mailers() -> dict[str, dict[str, Any]]:
-    return getattr(settings, "MAILERS", {}) if hasattr(mail, "mailers") else {}
+    return getattr(settings, "MAILERS", {})
 
 
 def _configured_options(alias: str | None) -> dict[str, Any]:

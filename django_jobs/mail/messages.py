@@ -14,10 +14,8 @@ import io
 from contextlib import suppress
 from email.generator import BytesGenerator
 from email.message import Message, MIMEPart
-from email.mime.base import MIMEBase
 from typing import Any
 
-import django
 from django.core.mail import EmailAlternative, EmailAttachment, EmailMessage, EmailMultiAlternatives
 
 from django_jobs.exceptions import PayloadError
@@ -63,13 +61,6 @@ class _Verbatim(Message):
 
     def as_bytes(self, *args: Any, **kwargs: Any) -> bytes:
         return self._data
-
-
-class _LegacyPart(MIMEBase):
-    """Django 5.2 takes only a MIMEBase as a ready-made attachment, which no parser can build."""
-
-    def __init__(self, policy: Any = email.policy.compat32) -> None:
-        Message.__init__(self, policy)
 
 
 def dumps(message: EmailMessage, route: dict[str, Any]) -> bytes:
@@ -189,7 +180,5 @@ def _flatten(mime: Message) -> bytes:
 
 
 def _part(data: bytes) -> Any:
-    if django.VERSION >= (6, 0):
-        part_class: Any = MIMEPart
-        return email.message_from_bytes(data, part_class, policy=email.policy.default)
-    return email.message_from_bytes(data, _LegacyPart)
+    part_class: Any = MIMEPart
+    return email.message_from_bytes(data, part_class, policy=email.policy.default)

@@ -20,7 +20,7 @@ logger = logging.getLogger("django_jobs")
 
 class LongRunningCommand(BaseCommand):
     def get_check_kwargs(self, options: Any) -> dict[Any, Any]:
-        # From Django 6.1 the checks connect to every database, and crash if one is away.
+        # The checks would connect to every database, and crash if one is away.
         return {**super().get_check_kwargs(options), "databases": []}
 
 

@@ -7,15 +7,13 @@ cache hears of.
 from __future__ import annotations
 
 from functools import cache
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 from django.apps import apps
 from django.conf import settings
 from django.db import models, router
 
 from django_jobs.internals.querysets import chosen_alias
-
-M = TypeVar("M", bound=models.Model)
 
 # django-cachalot reads this setting when it is ready, which is after all models have loaded.
 if apps.is_installed("cachalot"):
@@ -33,7 +31,7 @@ def _job_model() -> type[models.Model]:
     return apps.get_model("django_jobs", "Job")
 
 
-class QueueQuerySet(models.QuerySet[M]):
+class QueueQuerySet[M: models.Model](models.QuerySet[M]):
     @property
     def db(self) -> str:
         return chosen_alias(self) or alias()

@@ -46,7 +46,7 @@ class StoredDeclaration(Declaration):
             return _rebuild(row, entries)
         except PayloadError as error:
             refusal = ("Unreadable payload", str(error))
-        except (TypeError, LookupError):
+        except TypeError, LookupError:
             # A worker will name the missing record, or wait for a deploy that knows the job.
             pass
         except Exception as error:

@@ -33,7 +33,7 @@ _sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _ONLY_TEXT = frozenset({str})
 
-Resolver = Callable[[Placeholder], Any]
+type Resolver = Callable[[Placeholder], Any]
 
 
 class Packer:

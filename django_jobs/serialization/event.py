@@ -12,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, models
 
 from django_jobs.utils.query_caches import load_record
 
-Action = Literal["create", "update", "delete", "due"]
+type Action = Literal["create", "update", "delete", "due"]
 
 
 class Omitted(enum.Enum):

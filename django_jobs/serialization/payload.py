@@ -14,7 +14,7 @@ from typing import Any
 from django_jobs.exceptions import PayloadError
 from django_jobs.serialization import codec
 
-Parts = tuple[list[Any], dict[str, Any], dict[str, Any]]
+type Parts = tuple[list[Any], dict[str, Any], dict[str, Any]]
 
 
 def encode(

@@ -27,7 +27,7 @@ class Placeholder:
         """The value, or this placeholder if the value's record or class is gone."""
         try:
             return self._load()
-        except (MissingRecordError, PayloadError):
+        except MissingRecordError, PayloadError:
             return self
 
     def _load(self) -> Any:

@@ -38,7 +38,7 @@ _TIMES = (date, datetime)
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{1,64})=("[^"]+"|'[^']+'|[^\s;&"']+)""")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +(\S+)")
 
-Change = Callable[[Any, bool], Any]
+type Change = Callable[[Any, bool], Any]
 
 
 class Secrecy(NamedTuple):
@@ -153,7 +153,7 @@ class Redactor:
         if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
             return {inner(k, _PUBLIC): inner(v, secrecy.under(k)) for k, v in value.items()}
         if kind in (list, tuple):
-            return kind(map(inner, value, _secrecy_of_items(value, secrecy)))
+            return kind(map(inner, value, _secrecy_of_items(value, secrecy), strict=True))
         if kind in (set, frozenset):
             return kind(map(inner, value))
         if kind is Event or kind is Reference:

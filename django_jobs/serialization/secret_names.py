@@ -63,7 +63,7 @@ def has_secret_pk(label: object) -> bool:
     """Whether a model's primary key is itself a secret, as a session's or an API token's is."""
     try:
         meta = apps.get_model(str(label))._meta
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         return False
     return is_secret(meta.pk.name) or is_secret(meta.object_name)
 

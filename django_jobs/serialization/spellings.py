@@ -20,7 +20,7 @@ from contextlib import suppress
 from django_jobs.serialization.fragments import Fragments
 from django_jobs.serialization.secret_names import is_secret
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 # Masking a shorter secret would garble the text, and the gaps would spell the secret.
 SHORTEST = 4

@@ -14,7 +14,7 @@ from functools import lru_cache
 from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
-Mask = Callable[[str], str]
+type Mask = Callable[[str], str]
 
 
 def texts_of(error: BaseException) -> Iterator[str]:

@@ -14,7 +14,7 @@ from django_jobs.db.base import Group
 from django_jobs.store import rows
 
 # Given a group's hash and a count, lists at most so many of the groups that follow it.
-Finder = Callable[[int, int], list[Group]]
+type Finder = Callable[[int, int], list[Group]]
 
 _BEFORE_ALL = -1
 

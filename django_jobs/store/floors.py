@@ -29,7 +29,7 @@ REST = 20
 MARGIN = timedelta(seconds=1)
 OPEN_IDS = 100
 
-Poll = tuple[list[NextJob], list[Any]]
+type Poll = tuple[list[NextJob], list[Any]]
 
 # The lowest id that this process has queued since the last full poll. If two threads race to lower
 # it, a job waits for the next full poll.

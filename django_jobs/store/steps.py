@@ -19,7 +19,7 @@ STEPS, SIGNALS = Step._meta.db_table, Signal._meta.db_table
 SHORT = 4000
 
 # By job id: the claim, and how much of how much is done.
-ProgressById = dict[int, tuple[int, int, int]]
+type ProgressById = dict[int, tuple[int, int, int]]
 
 
 class Saved(NamedTuple):

@@ -88,8 +88,10 @@ class Tally:
         if first.started and first.due is not None:
             started = list(map(attrgetter("started"), reports))
             figures.timed += len(reports)
-            figures.run.observe(list(map(sub, map(attrgetter("ended"), reports), started)))
-            figures.wait.observe(list(map(sub, started, _monotonic_dues(reports))))
+            figures.run.observe(
+                list(map(sub, map(attrgetter("ended"), reports), started, strict=True))
+            )
+            figures.wait.observe(list(map(sub, started, _monotonic_dues(reports), strict=True)))
 
 
 def count_endings(jobs: Sequence[Row]) -> None:

@@ -15,7 +15,7 @@ from django_jobs.db.connection import current
 from django_jobs.store import floors
 from django_jobs.store.rows import Row
 
-Listener = Callable[[str, int], None]
+type Listener = Callable[[str, int], None]
 
 _listeners: list[Listener] = []
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from django_jobs.utils.text import did_you_mean
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _OUR_WORDS = {
     "queue": ("queue_name",),
@@ -17,7 +15,7 @@ _OUR_WORDS = {
 }
 
 
-def suggests_keywords(method: F) -> F:
+def suggests_keywords[F: Callable[..., Any]](method: F) -> F:
     """Unlike `**kwargs`, this leaves type checkers the method's real signature."""
     known = list(inspect.signature(method).parameters)[1:]
     label = method.__qualname__.removesuffix(".__init__")

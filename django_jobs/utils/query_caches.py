@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from django.apps import apps
 from django.db.models import Model, QuerySet
 
-T = TypeVar("T")
 
-
-def uncached(queryset: QuerySet[Any, T]) -> list[T]:
+def uncached[T](queryset: QuerySet[Any, T]) -> list[T]:
     """The rows as the database has them now."""
     with _past_caches(queryset) as rows:
         return list(rows)
@@ -25,7 +23,7 @@ def uncached_count(queryset: QuerySet[Any, Any]) -> int:
 
 
 @contextmanager
-def _past_caches(queryset: QuerySet[Any, T]) -> Iterator[QuerySet[Any, T]]:
+def _past_caches[T](queryset: QuerySet[Any, T]) -> Iterator[QuerySet[Any, T]]:
     rows: Any = queryset.all()
     # django-cacheops adds this method to every queryset.
     if hasattr(rows, "nocache"):

@@ -13,7 +13,7 @@ from typing import Any
 
 from django_jobs.store.claims import ClaimedJob
 
-Columns = list[tuple[Any, ...]]
+type Columns = list[tuple[Any, ...]]
 
 
 def pack(claimed_jobs: Sequence[ClaimedJob]) -> Columns:

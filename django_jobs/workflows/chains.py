@@ -23,7 +23,7 @@ from django_jobs.store.wakeups import notify_rows
 STOPPED = Ending("cancelled", "Chain stopped", reason=Reason.CHAIN_STOPPED)
 
 # A member's batch, if it has one, and how the member ended.
-Member = tuple[int | None, str]
+type Member = tuple[int | None, str]
 
 
 def follow(ended: Sequence[Row]) -> list[Member]:

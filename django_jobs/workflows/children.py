@@ -33,7 +33,7 @@ ORPHANED = Ending(
 )
 
 # Takes a chunk of jobs, and returns the id of each of their batches with that of its parent.
-BatchFinder = Callable[[list[int]], Mapping[int, int]]
+type BatchFinder = Callable[[list[int]], Mapping[int, int]]
 
 
 class Child(NamedTuple):

@@ -108,5 +108,5 @@ def _progress(text: str) -> tuple[int, int] | None:
     try:
         position = codec.loads(text, codec.unloaded)
         return int(position["done"]), int(max(position["total"], position["done"]))
-    except (ValueError, TypeError, LookupError):
+    except ValueError, TypeError, LookupError:
         return None

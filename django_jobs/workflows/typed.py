@@ -15,7 +15,7 @@ def data(text: str | bytes) -> Any:
     """Raises ValueError unless it is JSON, or empty for no data."""
     try:
         return json.loads(text) if text.strip() else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         example = """{"pages": 40}, true, 5, "text\""""
         raise ValueError(
             _("The data is not JSON. Write it like one of these: %s") % example

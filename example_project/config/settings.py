@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import django
-
 DATA_DIR = Path(os.environ.get("SHOP_DATA_DIR", Path(__file__).resolve().parents[1] / "var"))
 DATA_DIR.mkdir(exist_ok=True)
 
@@ -40,10 +38,7 @@ DJANGO_JOBS = {
 
 DEFAULT_FROM_EMAIL = SERVER_EMAIL = "shop@example.com"
 EMAIL_SUBJECT_PREFIX = "[Quayside] "
-if django.VERSION >= (6, 1):
-    MAILERS = {"default": {"BACKEND": "outbox.backend.OutboxBackend"}}
-else:
-    EMAIL_BACKEND = "outbox.backend.OutboxBackend"
+MAILERS = {"default": {"BACKEND": "outbox.backend.OutboxBackend"}}
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

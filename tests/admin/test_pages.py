@@ -231,7 +231,6 @@ def test_the_queue_may_live_in_another_database(admin_client, settings):
 
 
 @pytest.mark.once
-@pytest.mark.min_django("6.0")
 def test_our_files_carry_the_nonce(admin_client, settings):
     settings.MIDDLEWARE = [
         *settings.MIDDLEWARE,

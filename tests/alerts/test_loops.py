@@ -7,7 +7,6 @@ from django_jobs.alerts import send_now
 from django_jobs.models import Alert, Job
 from django_jobs.testing import run_jobs
 from tests.apps.ops.jobs import explode
-from tests.support.mail import mail_settings
 
 pytestmark = pytest.mark.django_db
 
@@ -23,11 +22,7 @@ class QueueingBackend(BaseEmailBackend):
 
 @pytest.fixture
 def queueing_backend(settings):
-    path = f"{__name__}.QueueingBackend"
-    if "MAILERS" in mail_settings("locmem"):
-        settings.MAILERS = {"default": {"BACKEND": path}}
-    else:
-        settings.EMAIL_BACKEND = path
+    settings.MAILERS = {"default": {"BACKEND": f"{__name__}.QueueingBackend"}}
 
 
 def run_until_quiet():

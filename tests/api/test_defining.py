@@ -72,9 +72,7 @@ def test_a_decorator_above_job_is_a_check_error(monkeypatch):
 
 
 def test_a_job_in_any_module_of_an_app_is_found_and_may_be_reloaded(db, write_module):
-    # Python evaluates annotations lazily from 3.14 on.
-    annotation = "ForTypeCheckers" if sys.version_info >= (3, 14) else "'ForTypeCheckers'"
-    module = write_module(f"@job\ndef double(number: {annotation}): return 2 * number")
+    module = write_module("@job\ndef double(number: ForTypeCheckers): return 2 * number")
     enqueue(f"{module}.double", 4)
     importlib.reload(sys.modules[module])
     run_jobs()

@@ -4,7 +4,7 @@ import pytest
 
 from django_jobs.testing import run_jobs
 
-pytestmark = [pytest.mark.min_django("6.0"), pytest.mark.django_db]
+pytestmark = pytest.mark.django_db
 
 
 @pytest.fixture

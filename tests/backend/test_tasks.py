@@ -1,5 +1,4 @@
 import pickle
-import sys
 from contextlib import suppress
 from datetime import date, timedelta
 
@@ -16,8 +15,7 @@ from tests.apps.drivers import jobs
 from tests.drivers.helpers import SMALL, marks
 from tests.support import manage
 
-pytestmark = [pytest.mark.min_django("6.0"), pytest.mark.django_db]
-with_task_options = pytest.mark.min_django("6.1")
+pytestmark = pytest.mark.django_db
 
 
 def finished(result, **options):
@@ -193,9 +191,8 @@ def test_a_decorator_may_supply_arguments(tasks, admin_client):
 def test_an_annotation_may_name_what_is_not_imported(tasks):
     from django.tasks import task
 
-    annotation = "Missing" if sys.version_info >= (3, 14) else "'Missing'"
     names = {"__name__": tasks.__name__}
-    exec(f"def as_task(value: {annotation}): ...", names)
+    exec("def as_task(value: Missing): ...", names)
 
     task(names["as_task"]).enqueue(1)
 
@@ -245,7 +242,6 @@ def test_django_still_reports_the_failures_of_other_backends(tasks, caplog):
     assert levels == ["WARNING", "ERROR"]
 
 
-@with_task_options
 def test_a_task_with_attempts_is_ready_between_them_and_finishes_once(with_options, heard):
     result = finished(with_options.third_time.enqueue())
     assert (result.status, result.attempts, len(result.errors)) == ("READY", 1, 1)
@@ -257,7 +253,6 @@ def test_a_task_with_attempts_is_ready_between_them_and_finishes_once(with_optio
     assert heard == ["enqueued READY", *["started RUNNING"] * 3, "finished SUCCESSFUL"]
 
 
-@with_task_options
 def test_options_survive_using_and_pickling_and_imply_no_retries(with_options):
     from django_jobs.api import registry
 
@@ -270,7 +265,6 @@ def test_options_survive_using_and_pickling_and_imply_no_retries(with_options):
     assert Job.objects.filter(pk__in=[r.id for r in results], state="done").count() == 1
 
 
-@with_task_options
 def test_a_snooze_is_no_finish_and_an_atomic_task_finishes_at_its_commit(with_options, heard):
     assert finished(with_options.snoozes.enqueue()).status == "READY"
     assert heard[-1] == "started RUNNING"
@@ -283,7 +277,6 @@ def plain():
     pass
 
 
-@with_task_options
 def test_a_bad_option_is_refused_where_the_task_is_defined(tasks):
     from django.tasks import task
     from django.tasks.exceptions import InvalidTask

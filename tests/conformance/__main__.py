@@ -41,8 +41,6 @@ def djangos_tests(cache):
             pip = [sys.executable, "-m", "pip", "download", *options, f"django=={version}"]
             subprocess.run(pip, check=True)
             with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
-                # Python 3.11.4 added the filter.
-                archive.extraction_filter = getattr(tarfile, "data_filter", None)
                 archive.extractall(scratch)
             next(Path(scratch).glob("*/tests")).rename(folder)
     return folder

@@ -86,7 +86,6 @@ def test_a_model_in_another_database_is_a_warning(settings):
     assert [m.id for m in check_events(None) if m.obj is Lead] == ["django_jobs.W101"]
 
 
-@pytest.mark.min_django("6.1")
 @pytest.mark.parametrize(
     ("on_delete", "declaration", "is_error"),
     [

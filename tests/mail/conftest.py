@@ -36,10 +36,8 @@ class PickyServer(SMTPServer):
     @property
     def queued_settings(self):
         """The settings for sending to this server, with the one change that the guide asks for."""
-        if "MAILERS" in self.settings:
-            direct = self.settings["MAILERS"]["default"]
-            return {"MAILERS": {"default": direct | {"BACKEND": QUEUED}, "direct": direct}}
-        return self.settings | {"EMAIL_BACKEND": QUEUED}
+        direct = self.settings["MAILERS"]["default"]
+        return {"MAILERS": {"default": direct | {"BACKEND": QUEUED}, "direct": direct}}
 
 
 @pytest.fixture

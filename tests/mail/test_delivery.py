@@ -188,7 +188,6 @@ def test_a_connection_keeps_its_own_options(server, smtp_server):
 
 
 @pytest.mark.once
-@pytest.mark.min_django("6.1")
 def test_the_sending_backend_may_be_another_of_the_mailers(server, settings):
     queued = {"BACKEND": "django_jobs.mail.EmailBackend"}
     settings.MAILERS = settings.MAILERS | {"default": queued}

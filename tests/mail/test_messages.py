@@ -3,9 +3,7 @@
 import random
 import re
 from email.message import MIMEPart
-from email.mime.image import MIMEImage
 
-import django
 import pytest
 from django.core import mail
 from django.core.mail import EmailMessage, EmailMultiAlternatives
@@ -17,10 +15,6 @@ from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 
 pytestmark = pytest.mark.django_db
-
-
-def default_backend():
-    return mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
 
 
 def with_everything():
@@ -41,12 +35,8 @@ def with_everything():
 
 
 def with_an_inline_image():
-    if django.VERSION >= (6, 0):
-        part = MIMEPart()
-        part.set_content(b"\x89PNG\r\n", "image", "png", disposition="inline", cid="<logo>")
-    else:
-        part = MIMEImage(b"\x89PNG\r\n", "png")
-        part["Content-ID"] = "<logo>"
+    part = MIMEPart()
+    part.set_content(b"\x89PNG\r\n", "image", "png", disposition="inline", cid="<logo>")
     message = EmailMessage("Logo", '<img src="cid:logo">', to=["a@example.com"], attachments=[part])
     message.content_subtype = "html"
     return message
@@ -98,7 +88,7 @@ def comparable(envelope):
     ],
 )
 def test_the_server_gets_the_same_bytes(server, make):
-    default_backend().direct_backend().send_messages([make()])
+    mail.mailers.default.direct_backend().send_messages([make()])
     make().send()
     assert run_jobs() == 1
 
@@ -139,8 +129,7 @@ def test_a_newline_in_a_header_is_refused_at_once(server):
 @pytest.mark.once
 def test_a_backend_for_an_api_gets_the_attributes(server, settings, mailoutbox):
     settings.DJANGO_JOBS = {"EMAIL_BACKEND": "django.core.mail.backends.locmem.EmailBackend"}
-    if hasattr(mail, "mailers"):
-        settings.MAILERS = {"default": {"BACKEND": "django_jobs.mail.EmailBackend"}}
+    settings.MAILERS = {"default": {"BACKEND": "django_jobs.mail.EmailBackend"}}
     message = with_everything()
     message.tags, message.request = ["welcome"], object()
 

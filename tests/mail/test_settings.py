@@ -1,8 +1,10 @@
 import pytest
 from django.core import checks, mail
 
+from django_jobs.alerts import send_now
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
+from tests.apps.ops.jobs import explode
 from tests.mail.conftest import QUEUED
 
 pytestmark = [pytest.mark.django_db, pytest.mark.once]
@@ -37,7 +39,22 @@ def test_a_backend_that_cannot_send_is_a_check_error(settings, path, hint):
     assert hint in found
 
 
-@pytest.mark.min_django("6.1")
+@pytest.mark.filterwarnings("ignore::django.utils.deprecation.RemovedInDjango2028Warning")
+def test_a_project_without_mailers_queues_its_mail_and_sends_its_alerts(server, settings):
+    del settings.MAILERS
+    settings.EMAIL_BACKEND = QUEUED
+    settings.EMAIL_HOST, settings.EMAIL_PORT = server.host, server.port
+    assert hints() == []
+
+    mail.send_mail("Hello", "Body", None, ["ada@example.com"])
+    explode.enqueue()
+    assert not server.envelopes
+    run_jobs(raise_errors=False)
+    send_now()
+
+    assert {e.rcpt_tos[0] for e in server.envelopes} == {"ada@example.com", "ops@example.com"}
+
+
 def test_an_unknown_option_is_a_check_error_and_is_not_retried(server, settings):
     mailer = settings.MAILERS["default"]
     settings.MAILERS = {"default": mailer | {"OPTIONS": mailer["OPTIONS"] | {"use_tsl": True}}}

@@ -143,7 +143,6 @@ def test_a_refused_run_of_a_schedule_is_a_failed_job(install):
     assert Job.objects.get(name=jobs.plain.name).cause == "Refused by middleware"
 
 
-@pytest.mark.min_django("6.0")
 def test_it_sees_a_django_task(install, settings):
     settings.TASKS = {
         "default": {"BACKEND": "django_jobs.backend.JobsBackend", "QUEUES": []},

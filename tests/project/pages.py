@@ -5,13 +5,10 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-import django
-
 from tests.support import ROOT
 from tests.support.project import DEPRECATIONS_ARE_ERRORS
 
 FENCE = re.compile(
-    r"(?:<!-- django>=(?P<needs>[\d.]+) -->\s*?)?"
     r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^(?P=indent)```$",
     re.MULTILINE | re.DOTALL,
 )
@@ -31,12 +28,10 @@ class Block:
 
 
 def blocks(page):
-    """The code blocks of a page that apply to the installed Django."""
     text = page.read_text()
     for match in FENCE.finditer(text):
-        if tuple(map(int, (match["needs"] or "0").split("."))) <= django.VERSION:
-            line = text.count("\n", 0, match.start("code")) + 1
-            yield Block(match["language"], textwrap.dedent(match["code"]), line)
+        line = text.count("\n", 0, match.start("code")) + 1
+        yield Block(match["language"], textwrap.dedent(match["code"]), line)
 
 
 def append(path, code):

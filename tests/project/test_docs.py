@@ -3,7 +3,6 @@
 A block that starts with a comment such as `# shop/jobs.py` or `# settings.py` is appended to that
 file. The others then run in order in one module, which already holds what those files define and
 a saved `lead`, `order`, `product` and `user`. Tests in a `# shop/tests.py` block are run too.
-`<!-- django>=6.0 -->` before a block leaves it out on older versions.
 """
 
 import ast

@@ -17,14 +17,11 @@ def test_skips():
 
 @pytest.mark.only_db("postgresql")
 def test_elsewhere(): ...
-
-@pytest.mark.min_django("99.0")
-def test_later(): ...
 """
 
 
 @pytest.mark.parametrize(
-    ("ci", "summary"), [("", "1 skipped, 2 deselected"), ("true", "1 failed, 2 deselected")]
+    ("ci", "summary"), [("", "1 skipped, 1 deselected"), ("true", "1 failed, 1 deselected")]
 )
 def test_a_skip_fails_in_ci_and_a_marker_only_deselects(ci, summary, tmp_path):
     (tmp_path / "test_sample.py").write_text(TESTS)

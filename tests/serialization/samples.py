@@ -6,13 +6,11 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import pydantic
 from django.db import models
-
-T = TypeVar("T")
 
 
 class Mode(enum.Enum):
@@ -76,7 +74,7 @@ class Login(pydantic.BaseModel):
         return f"dear {user}"
 
 
-class Page(pydantic.BaseModel, Generic[T]):
+class Page[T](pydantic.BaseModel):
     items: list[T]
 
 

@@ -9,7 +9,6 @@ import os
 import signal
 from contextlib import redirect_stdout
 
-import django
 import pytest
 
 from tests.support.processes import IS_WINDOWS, MissingProgram, free_port
@@ -64,7 +63,7 @@ def pytest_load_initial_conftests(early_config):
         raise pytest.UsageError(f"Cannot test on {choice}: {error}.") from None
     early_config.add_cleanup(lambda: quietly(server.__exit__))
     if choice != "sqlite":
-        # Django 6.1's checks connect to every alias, even one that no selected test has set up.
+        # Django's checks connect to every alias, even one that no selected test has set up.
         server.execute("CREATE DATABASE other")
     databases = {"default": server.address("jobs"), "other": server.address("other")}
     os.environ["JOBS_TEST_DATABASES"] = json.dumps(databases)
@@ -86,10 +85,7 @@ def applies(item, database):
         return False
     if item.get_closest_marker("posix") and IS_WINDOWS:
         return False
-    return all(database in mark.args for mark in item.iter_markers("only_db")) and all(
-        tuple(map(int, mark.args[0].split("."))) <= django.VERSION[:2]
-        for mark in item.iter_markers("min_django")
-    )
+    return all(database in mark.args for mark in item.iter_markers("only_db"))
 
 
 @pytest.hookimpl(wrapper=True)

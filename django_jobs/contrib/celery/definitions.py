@@ -74,7 +74,7 @@ def _queue_of(task: Any, args: Any, kwargs: dict[str, Any]) -> str:
 
 def _options(task: Any) -> GivenOptions:
     """These are all given, so that the project's DEFAULTS do not change how a task behaves."""
-    reruns = task.acks_late or getattr(task, "retry_on_worker_lost", False)
+    reruns = task.acks_late or task.retry_on_worker_lost
     options: GivenOptions = {
         "name": task.name,
         # Only a crash uses one of these up. Retries are Celery's affair, and are refunded.

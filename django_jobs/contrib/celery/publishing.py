@@ -69,7 +69,7 @@ def _enqueue(call: Call, task_id: str) -> None:
     db = current()
     try:
         _store(call, task_id)
-    except (InterfaceError, OperationalError):
+    except InterfaceError, OperationalError:
         if db.in_atomic_block or not db.autocommit or not drop_if_broken(db):
             raise
         _store(call, task_id)

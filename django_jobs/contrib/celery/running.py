@@ -124,8 +124,9 @@ class TaskAttempt:
 
     def _has_timed_out_for_good(self) -> bool:
         """A task with `acks_late` runs again after a crash, but not after its time limit."""
-        acks = getattr(self.task, "acks_on_timeout", self.task.acks_on_failure_or_timeout)
-        return bool(acks) and self._row().filter(cause=endings.TIMED_OUT).exists()
+        return (
+            bool(self.task.acks_on_timeout) and self._row().filter(cause=endings.TIMED_OUT).exists()
+        )
 
     def _retry(self, call: Call, retry: Any) -> NoReturn:
         # What middleware has added, such as the trace, stays with the job.

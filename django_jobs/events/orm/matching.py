@@ -162,7 +162,7 @@ def _is_indivisible(queryset: Any, values: dict[str, Any], connection: Any) -> b
                 text, _ = query.get_compiler(connection=connection).compile(
                     value.resolve_expression(query)
                 )
-            except (EmptyResultSet, FullResultSet):
+            except EmptyResultSet, FullResultSet:
                 return True
             # A subquery on this table would see what earlier statements wrote.
             if re.search(rf"(FROM|JOIN)\s+[\"`]?({tables})(?!\w)", text, re.IGNORECASE):

@@ -23,7 +23,7 @@ from django_jobs.events.orm.keys import (
 )
 from django_jobs.events.spool import pages
 
-Rows = dict[Key, RawRow]
+type Rows = dict[Key, RawRow]
 
 
 class Reader:
@@ -175,7 +175,7 @@ def _same(a: Any, b: Any) -> bool:
         # To Python, JSON's true is 1.
         if isinstance(a, dict | list):
             return _as_json(a) == _as_json(b)
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         # Arrays of numbers refuse to be compared as a whole.
         return False
     return isinstance(a, bool) == isinstance(b, bool)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from django.db import DatabaseError, IntegrityError, connections
+from django.db import IntegrityError, connections
 from django.db.models import Model
 
 from django_jobs.events.handlers import Handler
@@ -30,7 +30,7 @@ from django_jobs.events.orm.reading import reader
 from django_jobs.events.orm.returning import Returning
 from django_jobs.events.orm.write import Snapshot, Write
 
-Tables = tuple[type[Model], ...]
+type Tables = tuple[type[Model], ...]
 
 
 class SavePlan(NamedTuple):
@@ -207,7 +207,7 @@ def _returning(write: Write, may_begin: bool = False) -> Returning:
 def _lost_race(model: type[Model], must_exist: bool) -> Exception:
     """The error of plain Django when another transaction inserts the row during a save."""
     if must_exist:
-        kind: type[Exception] = getattr(model, "NotUpdated", DatabaseError)
+        kind: type[Exception] = model.NotUpdated  # type: ignore[attr-defined]
         return kind("The update did not affect any rows.")
     return IntegrityError(f"Another transaction has just created this {model._meta.label}.")
 

@@ -22,7 +22,7 @@ from django_jobs.events.spool import pages
 from django_jobs.internals.transactions import is_broken
 
 # The rows of each watched model, by its label, which can be spooled where a class cannot.
-Snapshot = dict[str, Rows]
+type Snapshot = dict[str, Rows]
 
 
 class Write:

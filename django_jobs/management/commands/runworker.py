@@ -157,11 +157,10 @@ def _plan(options: dict[str, Any]) -> Plan:
     # call_command() passes its keywords through as they are, so this may be one string.
     queues = options["queue"] or ""
     queues = queues if isinstance(queues, str) else ",".join(queues)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = ("max_jobs", "max_jobs_per_child", "max_time", "max_memory", "grace")
     return Plan(
         queues=list(dict.fromkeys(arguments.queue_names(queues))) if queues else [],
-        processes=options["processes"] or min(max(cpus or 0, 2), 4),
+        processes=options["processes"] or min(max(os.process_cpu_count() or 0, 2), 4),
         flags=_use_flags(options),
         verbosity=chosen_verbosity(options),
         database_names={db.alias: db.settings_dict["NAME"] for db in connections.all()},

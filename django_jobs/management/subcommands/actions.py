@@ -25,7 +25,7 @@ from django_jobs.models.states import ENDED, RETRIABLE, UNFINISHED
 from django_jobs.store import rows
 from django_jobs.utils.durations import LONGEST
 
-Action = Callable[[JobQuerySet], int]
+type Action = Callable[[JobQuerySet], int]
 
 
 def register(subparsers: Any) -> None:

@@ -20,7 +20,7 @@ from django_jobs.monitoring import Count
 from django_jobs.serialization.placeholders import Placeholder
 from django_jobs.utils.text import one_line, printable
 
-Options = dict[str, Any]
+type Options = dict[str, Any]
 
 
 def add(

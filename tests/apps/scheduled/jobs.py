@@ -37,8 +37,8 @@ def team_report(team: Team, since: date | None = None, api_token: str = ""):
 def league_table(
     teams: list[Team] = (),
     period: Literal["week", "month"] = "week",
-    prizes: "dict[str, Decimal] | None" = None,
-    share: "Fraction | None" = None,
+    prizes: dict[str, Decimal] | None = None,
+    share: Fraction | None = None,
 ):
     pass
 
