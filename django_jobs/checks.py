@@ -1,7 +1,5 @@
 """System checks for the settings, the jobs and Django itself."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress

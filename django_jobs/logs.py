@@ -1,7 +1,5 @@
 """The attributes that log records about a job carry, for structured logs."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

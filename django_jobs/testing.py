@@ -1,7 +1,5 @@
 """Running jobs in tests."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from django_jobs.db import clock

@@ -1,7 +1,5 @@
 """The view that Prometheus scrapes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db import transaction

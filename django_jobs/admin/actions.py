@@ -1,7 +1,5 @@
 """What the buttons do: checking the permission, telling the user and writing the history."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The batches: their progress, cancel and retry."""
 
-from __future__ import annotations
-
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _

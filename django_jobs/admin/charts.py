@@ -1,7 +1,5 @@
 """The bar charts of the statistics, as numbers for a template to draw."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Asking before an action that is hard to undo, with the number of jobs that it will change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

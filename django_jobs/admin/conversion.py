@@ -1,7 +1,5 @@
 """Converting a typed JSON value to the type that a job's parameter is annotated with."""
 
-from __future__ import annotations
-
 import inspect
 import types
 import typing

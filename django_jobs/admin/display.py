@@ -1,7 +1,5 @@
 """A job as the pages show it: masked, shortened, linked, and whatever its row holds."""
 
-from __future__ import annotations
-
 import pprint
 import reprlib
 from contextlib import suppress

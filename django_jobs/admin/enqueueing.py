@@ -1,7 +1,5 @@
 """The form with which an operator enqueues a job."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django import forms

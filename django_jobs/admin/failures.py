@@ -1,7 +1,5 @@
 """The groups of failed jobs: retrying one, and deleting one."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 

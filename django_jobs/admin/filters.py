@@ -1,7 +1,5 @@
 """Which jobs a URL asks for, and one page of them without a scan of the table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime

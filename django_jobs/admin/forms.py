@@ -4,8 +4,6 @@ Arguments are typed as JSON. Where the job annotates a parameter with a type tha
 as a model or a date, the typed value is converted to it.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from inspect import Parameter

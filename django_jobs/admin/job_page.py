@@ -1,7 +1,5 @@
 """What the page of one job shows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.http import HttpRequest

@@ -1,7 +1,5 @@
 """The jobs by name: a list of them, and for each its activity, options and latest jobs."""
 
-from __future__ import annotations
-
 from dataclasses import fields
 from typing import Any
 

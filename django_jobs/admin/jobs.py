@@ -1,7 +1,5 @@
 """The job list with its actions, the job page, and enqueueing a job."""
 
-from __future__ import annotations
-
 from math import ceil
 
 from django.contrib import messages

@@ -1,7 +1,5 @@
 """The limits with their breakers, and the tenants that have the most waiting jobs."""
 
-from __future__ import annotations
-
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse

@@ -1,7 +1,5 @@
 """The overview: problems, counts, activity, queues and workers."""
 
-from __future__ import annotations
-
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 

@@ -5,8 +5,6 @@ masked token, address and fields are therefore one form sent twice, and no form 
 its own for this. The first request stores a receipt, whose primary key stops the second.
 """
 
-from __future__ import annotations
-
 from django.http import HttpRequest
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 

@@ -1,7 +1,5 @@
 """The schedules: how they stand, running and pausing them, and editing the stored ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

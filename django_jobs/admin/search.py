@@ -1,7 +1,5 @@
 """Going through the job table where no index helps: newest first, and for a bounded time."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ A query is matched twice. SQL narrows the jobs down by what their stored text mu
 Python then checks each against what this user would be shown of it, so masked text never matches.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

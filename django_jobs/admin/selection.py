@@ -1,7 +1,5 @@
 """The jobs that a confirmation counted, carried in its form so that only those change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise

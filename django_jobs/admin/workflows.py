@@ -1,7 +1,5 @@
 """A workflow on its job's page: the timeline, sending a signal, and skipping a sleep."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ One worker at a time delivers on a channel, under that channel's lease. It marks
 the delivery, so each is delivered at least once. Further leases throttle the mail.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

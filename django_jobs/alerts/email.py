@@ -1,7 +1,5 @@
 """What an alert's mail says. It is plain text, and holds no arguments."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

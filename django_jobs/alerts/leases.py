@@ -4,8 +4,6 @@ A lease is a row with an end time. Unlike a lock, it needs no open transaction w
 sent, and it ends by itself if its owner dies. A lease that nobody gives back is a throttle.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime

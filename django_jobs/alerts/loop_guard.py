@@ -5,8 +5,6 @@ is down that job fails too, and its alert would enqueue the next. So a job that 
 a delivery gets a mark in its trail, which it hands down to the jobs that it enqueues in turn.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 

@@ -3,8 +3,6 @@
 A failed job's alert is stored by `engine/failures.py`, in the transaction that fails the job.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from django_jobs.alerts import leases

@@ -1,7 +1,5 @@
 """The thread that sends alerts, and checks for problems that fail no job."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

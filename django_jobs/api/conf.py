@@ -1,7 +1,5 @@
 """The DJANGO_JOBS setting, validated."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ The value travels in the job's envelope, and `restore` is a layer around each at
 `around` of a middleware is. It is captured as early as `prepare()`, since keys depend on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime, timedelta

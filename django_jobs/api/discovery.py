@@ -1,7 +1,5 @@
 """Importing every app's `jobs` and `schedules` at start-up, so that all processes know the same."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module

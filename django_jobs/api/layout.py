@@ -4,8 +4,6 @@
 start-up, but only a web process imports the views, and a module that has two names is run twice.
 """
 
-from __future__ import annotations
-
 import ast
 import inspect
 import logging

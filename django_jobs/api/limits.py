@@ -1,7 +1,5 @@
 """`Limit`, as users declare it. `concurrency/` enforces it."""
 
-from __future__ import annotations
-
 import re
 from datetime import timedelta
 from typing import Any

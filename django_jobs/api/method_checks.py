@@ -1,7 +1,5 @@
 """Slips in a middleware or a context, which would fail every job or be silently ignored."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping

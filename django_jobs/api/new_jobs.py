@@ -1,7 +1,5 @@
 """What the `on_enqueue` of a middleware is given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A job's options: their defaults, and what makes them valid."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence

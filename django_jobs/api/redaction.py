@@ -1,7 +1,5 @@
 """The one redactor of a job, through which every page, command, mail and log shows that job."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress

@@ -5,8 +5,6 @@ order 1 of its own. With shared tables there is one order 1, which a tenant may 
 script with no tenant later. `is_shared` asks the database which of the two holds for a table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The templates that name keys, limits and groups, such as 'crm:{tenant_id}'."""
 
-from __future__ import annotations
-
 import enum
 import re
 import string

@@ -1,7 +1,5 @@
 """Checking what a job passes to `sleep`, `wait_for`, `call`, `gather` and `each`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any

@@ -5,8 +5,6 @@ a time makes a pass, through `keys` and then `limits`. Everyone else who changes
 leaves a `wake_at` or a timer, which brings a pass after their commit.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

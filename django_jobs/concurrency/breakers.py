@@ -4,8 +4,6 @@ A breaker counts failed attempts in a row, and trips at its number. From then on
 one job at a time as a probe, and a failure uses no attempt. Any success resets it.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta

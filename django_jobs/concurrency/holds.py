@@ -1,7 +1,5 @@
 """`Limit.hold()`: a timer that keeps a limit's jobs from starting until it is due."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any

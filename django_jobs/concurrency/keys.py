@@ -4,8 +4,6 @@ A key's line is its holder, if it has one, and then its waiting jobs, oldest fir
 only the front of each line, so a long line delays no other.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple

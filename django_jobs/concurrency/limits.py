@@ -5,8 +5,6 @@ pass queues candidates in each of the limit's queues, and one that is more urgen
 there. A backlog, a pause or a missing worker in one queue then holds up no job elsewhere.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime

@@ -6,8 +6,6 @@ and the others are cancelled with a link to it. A job that is under way, or is p
 batch, is never merged.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import reduce

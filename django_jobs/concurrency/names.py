@@ -3,8 +3,6 @@
 A name is worked out again from one of its jobs, with secrets masked and without loading a record.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from uuid import UUID
 

@@ -4,8 +4,6 @@ A limit is spent by jobs that have started. One that runs has a place, and count
 from its own row. When its attempt ends, a timer goes on counting for it until the period is over.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field

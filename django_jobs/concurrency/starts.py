@@ -6,8 +6,6 @@ again. A job that passes must start within `START_WITHIN` of its row's `started_
 rate true of real starts.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -6,8 +6,6 @@ of a short period. If the candidates ran out meanwhile, a free thread would take
 For the same reason, those only count that are as urgent as any job that still waits for the limit.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime

@@ -4,8 +4,6 @@ The producer's context travels in the job's meta, so every attempt is its child,
 it runs. An attempt that took its process with it gets its span when its failure is recorded.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

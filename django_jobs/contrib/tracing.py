@@ -1,7 +1,5 @@
 """What the Sentry and OpenTelemetry integrations have in common."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager

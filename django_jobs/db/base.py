@@ -1,7 +1,5 @@
 """The hot statements in portable SQL, which is also SQLite's. Other dialects override them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache

@@ -1,7 +1,5 @@
 """The database's clock, which is the only one that workers and web processes share."""
 
-from __future__ import annotations
-
 import sys
 import time
 from datetime import UTC, datetime, timedelta

@@ -1,7 +1,5 @@
 """Choosing the dialect of a connection."""
 
-from __future__ import annotations
-
 from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.base import BaseDatabaseWrapper
 

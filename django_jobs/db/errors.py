@@ -1,7 +1,5 @@
 """Telling the database's errors apart by their codes, since their text follows its language."""
 
-from __future__ import annotations
-
 import sqlite3
 
 from django.db import DatabaseError, InterfaceError, OperationalError

@@ -5,8 +5,6 @@ snapshot sees it held exactly once, and the statement needs no turn at admission
 check of `concurrency.starts` itself, which saves the next job two queries.
 """
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Where MySQL and MariaDB differ from the portable statements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from django_jobs.db.base import (

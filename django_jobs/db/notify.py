@@ -1,7 +1,5 @@
 """PostgreSQL's NOTIFY and LISTEN."""
 
-from __future__ import annotations
-
 import selectors
 from typing import Any
 

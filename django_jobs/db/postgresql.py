@@ -5,8 +5,6 @@ the index, where a visible 1,000 makes it scan or sort a table that its statisti
 No statement joins the job table to a list, for the same reason.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, groupby
 from operator import sub

@@ -1,7 +1,5 @@
 """Prepared statements on PostgreSQL, which takes longer to plan a small claim than to make it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import Any

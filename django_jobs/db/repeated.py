@@ -6,8 +6,6 @@ statements may be gone at any time. So nothing is prepared or executed inside a 
 that error would end.
 """
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Setting up the database sessions of a worker's own threads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -9,8 +9,6 @@ When one connection turns out to be dead or read-only, the others probably lead 
 So all are replaced at their next use, which moves the whole worker to a new primary.
 """
 
-from __future__ import annotations
-
 import enum
 import socket
 import sys

@@ -1,7 +1,5 @@
 """The socket under a database connection: noticing a server that has vanished, and hanging up."""
 
-from __future__ import annotations
-
 import socket
 from contextlib import suppress
 from typing import Any

@@ -15,8 +15,6 @@ write is expected: in a job, in a POST or its kin while jobs run, and for `selec
 A project that sets `transaction_mode` itself gets none of this.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 import sqlite3

@@ -1,7 +1,5 @@
 """Guessing whether a request will write, so that `sqlite` knows when to lock before reading."""
 
-from __future__ import annotations
-
 import re
 import threading
 from typing import Any

@@ -4,8 +4,6 @@ A driver only notifies. Workers always claim from the job table, so a message th
 repeated or out of order changes nothing but how soon they poll.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import time

@@ -1,7 +1,5 @@
 """What every driver provides."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 

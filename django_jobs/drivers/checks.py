@@ -1,7 +1,5 @@
 """System checks for the drivers that the settings choose."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """The database driver: NOTIFY on PostgreSQL, and polling behind it and everywhere else."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress

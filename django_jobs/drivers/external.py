@@ -1,7 +1,5 @@
 """Requests from other services: JSON that names a job with `external=True`."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """Making one job of a message, however often it is delivered."""
 
-from __future__ import annotations
-
 from django_jobs.api.calls import Call
 from django_jobs.db import clock
 from django_jobs.db.connection import write_transaction

@@ -1,7 +1,5 @@
 """The Redis driver: one channel that carries queue names. It stores nothing in Redis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Talking to a broker from a thread of its own, so that no caller waits for one that is away."""
 
-from __future__ import annotations
-
 import encodings.idna  # noqa: F401  # Or the first connection imports it, outside `setting_up`.
 import logging
 import os

@@ -3,8 +3,6 @@
 A message is sent for each job that becomes queued, and one is deleted for each that is claimed.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """The calls that we make to SQS, and what its queues are called."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 from uuid import uuid4

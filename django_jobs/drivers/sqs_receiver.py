@@ -7,8 +7,6 @@ SQS moves a message to the dead-letter queue after a few deliveries. So nothing 
 the database refuses writes, and a request that could not be stored is kept here until it can be.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The sync driver, for development: the caller runs its jobs right after the commit."""
 
-from __future__ import annotations
-
 import time
 from contextvars import ContextVar
 

@@ -1,7 +1,5 @@
 """Enqueueing on behalf of an interface that knows nothing of the database."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 from collections.abc import Callable

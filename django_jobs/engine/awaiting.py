@@ -4,8 +4,6 @@ The exception that suspends a job ends all of its tasks. So a task that has to w
 until the others have gone as far as they can, or a wait could block the very work that ends it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator

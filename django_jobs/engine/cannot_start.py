@@ -1,7 +1,5 @@
 """The outcomes of a claimed job that must not start."""
 
-from __future__ import annotations
-
 from django_jobs.api import registry
 from django_jobs.api.options import Options
 from django_jobs.db import clock

@@ -1,7 +1,5 @@
 """What people do to jobs: retry, cancel, run now, delete, signal and wait for the result."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection
 

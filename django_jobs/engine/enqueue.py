@@ -4,8 +4,6 @@ Every call passes the middleware here, once. One that carries a refusal is store
 so that its cause is seen and mailed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 

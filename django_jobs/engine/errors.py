@@ -1,7 +1,5 @@
 """What an exception means for the attempt that raised it, and how it is shown."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from pathlib import Path

@@ -6,8 +6,6 @@ turned into an outcome and reported just outside the middleware, which may still
 inside the contexts and integrations, so that the report knows the job's tenant and trace.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import sys

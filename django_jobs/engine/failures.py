@@ -1,7 +1,5 @@
 """Making sure that no job fails silently: each gets an alert and an ERROR in the log."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from django_jobs.api import registry

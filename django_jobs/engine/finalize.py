@@ -6,8 +6,6 @@ only say which, and this module works through them until none is left.
 The caller has locked the jobs that it passes in, and before them their batches.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 

@@ -4,8 +4,6 @@ A process that a job makes with `os.fork()` has the job's whole stack. If it ret
 our code, it would commit the job's transaction and report an outcome, as its parent does too.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback

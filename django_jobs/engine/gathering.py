@@ -1,7 +1,5 @@
 """Enqueueing the children of a workflow's `call` or `gather`, as one batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial

@@ -4,8 +4,6 @@ A hook is given the Job that ended, and runs in that job's contexts. Its envelop
 under "hook_of", and under "hooks" the names of the hooks that led straight to it.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Running jobs in the caller's thread and transaction, for tests and the sync driver."""
 
-from __future__ import annotations
-
 import contextvars
 import time
 from collections.abc import Callable, Iterator

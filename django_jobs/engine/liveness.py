@@ -6,8 +6,6 @@ heartbeat has to stop the jobs that hold a key or a limit before then. It does s
 fallback for the one before, and all of them are fractions of DEAD_AFTER.
 """
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from datetime import datetime, timedelta

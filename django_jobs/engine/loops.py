@@ -4,8 +4,6 @@ An item is finished when the loop asks for the next. The position is the key of 
 item, and most items cost no query: the database is needed only for a new chunk or to save.
 """
 
-from __future__ import annotations
-
 import time
 import weakref
 from collections import deque

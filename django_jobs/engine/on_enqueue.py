@@ -5,8 +5,6 @@ comes from a schedule, from outside or from another job's end, and an exception 
 worker that happened to meet it. That call is refused instead, which stores it as a failed job.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -5,8 +5,6 @@ the jobs whose `wake_at` has come and of the timers that are due, and hands admi
 limits that they name. Whatever it cannot finish leaves a timer for a later pass.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from datetime import datetime

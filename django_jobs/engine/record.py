@@ -5,8 +5,6 @@ runs. A worker that was given up for dead reports a number that the row no longe
 outcome changes nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -5,8 +5,6 @@ table that tenants share have one key now, so an old job and a new one for the s
 overlap or swap places. This cannot be a migration, since keys depend on the project's code.
 """
 
-from __future__ import annotations
-
 import sys
 from contextlib import suppress
 from typing import Any

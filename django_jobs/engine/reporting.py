@@ -5,8 +5,6 @@ process reports what it can, since only there are the exception and the job's su
 marks the outcome so. Any other failure, such as a crash, is reported where it is recorded.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterable

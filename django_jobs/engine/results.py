@@ -1,7 +1,5 @@
 """`get_result()`: waiting for a job's end from outside, by polling its row."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from datetime import timedelta

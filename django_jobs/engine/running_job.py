@@ -1,7 +1,5 @@
 """`current_job()` for a job that really runs."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Iterable

@@ -4,8 +4,6 @@ A job's relatives are the open links of its chain, and its descendants if it is 
 found without a lock and then locked with it, all in the one order of `store/`.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple

@@ -5,8 +5,6 @@ come. No error ends it: it drops its connections, waits a moment and takes the n
 must be safe to repeat. `stalled_for` says for how long none has succeeded.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

@@ -5,8 +5,6 @@ stand above the engine, so each registers a guard under an entry of the payload'
 whose envelope has no such entry meets no guard.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

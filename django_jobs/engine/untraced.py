@@ -4,8 +4,6 @@ An SDK that instruments the database makes a trace of every query that has no pa
 polls for as long as it lives, which would use up the project's quota and crowd out real events.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 

@@ -6,8 +6,6 @@ can stand in any loop. A resumed job skips finished steps and items, and the cal
 those are counted within their step or item.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections import Counter

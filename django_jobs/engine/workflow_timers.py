@@ -1,7 +1,5 @@
 """Promotion's part in workflows: the work that others could not lock, and left to a timer."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from django_jobs.engine import controls

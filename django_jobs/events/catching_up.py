@@ -8,8 +8,6 @@ Every scan is planned twice. The second one, an hour later, finds the records th
 the old code wrote after the first had passed them.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Which of a model's columns a declaration means, and which ones its events pass over."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """What users write down: `Events`, `On`, `At` and `watch()`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import time, timedelta

@@ -7,8 +7,6 @@ with the write, and so are the timers that it moves. Inline handlers wait until 
 statement has run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol

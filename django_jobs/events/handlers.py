@@ -5,8 +5,6 @@ handlers of another. Every write asks for them, so the answers are cached until 
 declared.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable

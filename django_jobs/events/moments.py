@@ -1,7 +1,5 @@
 """When the timer of an `At` is due, for the date that a record holds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta

@@ -1,7 +1,5 @@
 """Fitting an event into a job, whatever its row holds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

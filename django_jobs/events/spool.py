@@ -1,7 +1,5 @@
 """Going through any number of rows in bounded memory."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import tempfile

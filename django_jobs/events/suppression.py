@@ -1,7 +1,5 @@
 """Writing without firing events."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The check that a timer makes when it runs: is its declaration there, and is its date the same?"""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from typing import Any, NoReturn
 

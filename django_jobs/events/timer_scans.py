@@ -1,7 +1,5 @@
 """One page of a `TimerScan`. The page's timers and the scan's new position commit together."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext

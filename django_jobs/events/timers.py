@@ -6,8 +6,6 @@ so two writers never both add one. Whatever escapes this, such as raw SQL, is ca
 in `timer_guard` when the timer runs.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime

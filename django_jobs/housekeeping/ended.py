@@ -1,7 +1,5 @@
 """Walking through ended jobs in the order in which they ended, a window at a time."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Giving a group to the failed jobs that have none, because an earlier release failed them."""
 
-from __future__ import annotations
-
 import time
 
 from django_jobs.db.connection import CHUNK_ROWS, current, fetch, short_transaction

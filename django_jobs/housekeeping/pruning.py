@@ -5,8 +5,6 @@ with its descendants each go whole or not at all, so one member that has failed 
 the rest.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager

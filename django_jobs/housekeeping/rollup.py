@@ -4,8 +4,6 @@ A pending row is deleted in the transaction that adds it to the others, so a rea
 kinds in one query sees each attempt exactly once.
 """
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from datetime import UTC, datetime

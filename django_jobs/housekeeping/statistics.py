@@ -1,7 +1,5 @@
 """Reading the statistics. No query here touches the job table."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Clearing away what is no longer needed. Each task returns whether it has more to do at once."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from functools import partial

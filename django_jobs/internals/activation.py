@@ -1,7 +1,5 @@
 """Telling quickly that no language or time zone has been activated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial

@@ -1,7 +1,5 @@
 """The system check that this Django's private parts are as this folder knows them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The private state of Django's connection object, and the methods of it that we replace."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

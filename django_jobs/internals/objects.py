@@ -1,7 +1,5 @@
 """The insides of model instances, lazy values, signals and management commands."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db.models.base import Model, ModelState

@@ -1,7 +1,5 @@
 """Looking inside a queryset, for which Django has no public API."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any

@@ -1,7 +1,5 @@
 """The private parts of Django's SQLite backend: its cursors, its compiler and how it begins."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any

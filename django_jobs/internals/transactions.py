@@ -1,7 +1,5 @@
 """What a connection remembers of its open transaction."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -4,8 +4,6 @@ Only that one object is changed, and only in a worker's child. `worker/child/ses
 from these notes how much cleaning up the next job needs.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections import deque

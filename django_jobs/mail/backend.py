@@ -1,7 +1,5 @@
 """The backend that the project's code talks to. It stores each message with a job to send it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from email.utils import parseaddr

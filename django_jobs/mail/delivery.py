@@ -1,7 +1,5 @@
 """The job that sends a stored message, and the backend through which it does so."""
 
-from __future__ import annotations
-
 import smtplib
 import traceback
 from collections.abc import Mapping

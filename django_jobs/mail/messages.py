@@ -5,8 +5,6 @@ attachments as they are. It keeps attributes and not MIME, because backends for 
 those. Only a subclass that builds its MIME in a way of its own has that stored too.
 """
 
-from __future__ import annotations
-
 import copy
 import email
 import email.policy

@@ -1,7 +1,5 @@
 """Keeping a message's bytes beside its job."""
 
-from __future__ import annotations
-
 from django_jobs.db.connection import CHUNK_BYTES, write_transaction
 from django_jobs.models.mail import MailChunk
 

@@ -1,7 +1,5 @@
 """Reading command-line values as people type them."""
 
-from __future__ import annotations
-
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Mapping

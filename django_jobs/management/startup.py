@@ -1,7 +1,5 @@
 """What long-running commands do before they start."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import time

@@ -1,7 +1,5 @@
 """Alerts, from when they are due until after they are sent."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

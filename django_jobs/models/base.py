@@ -4,8 +4,6 @@ They are never read from a replica or a query cache: most writes to them are pla
 cache hears of.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import ClassVar, Self
 

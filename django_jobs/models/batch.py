@@ -1,7 +1,5 @@
 """A batch: jobs that run side by side and are counted together."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from django.db import models

@@ -3,8 +3,6 @@
 # NULL, unlike an empty string, keeps a row out of the sparse indexes.
 # ruff: noqa: DJ001
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property

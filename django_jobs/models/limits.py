@@ -1,7 +1,5 @@
 """What a limit must remember beyond its jobs' own rows."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

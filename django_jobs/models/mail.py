@@ -1,7 +1,5 @@
 """Mail that waits to be sent."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

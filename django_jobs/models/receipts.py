@@ -1,7 +1,5 @@
 """What must be acted on only once: messages from other services, and the admin's forms."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

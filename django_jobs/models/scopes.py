@@ -1,7 +1,5 @@
 """Choosing jobs by their tenant. `api/scopes.py` says what a scope is."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The proof of which reserved jobs may have started. See `store/reservations.py`."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

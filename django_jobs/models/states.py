@@ -1,7 +1,5 @@
 """The values of the columns that say where a job stands. `store/transitions.py` assigns them."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

@@ -1,7 +1,5 @@
 """Counts and times that outlive pruned jobs."""
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

@@ -3,8 +3,6 @@
 # NULL is "not yet", where an empty string would be a value.
 # ruff: noqa: DJ001
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

@@ -3,8 +3,6 @@
 These rows are the engine's own. The timer of an `At` is a scheduled job: see `events/timers.py`.
 """
 
-from __future__ import annotations
-
 from django.db import models
 
 from django_jobs.models.base import QueueModel

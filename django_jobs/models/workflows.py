@@ -2,8 +2,6 @@
 
 # ruff: noqa: DJ001
 
-from __future__ import annotations
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

@@ -4,8 +4,6 @@ Each query sorts the way an index does. Without that, a LIMIT tempts the planner
 table from its start, which is where the done jobs are.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime

@@ -4,8 +4,6 @@ The list is empty only while work is getting done. Anything that keeps jobs from
 also where that is someone's wish, such as a pause, since those are the ones that get forgotten.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta

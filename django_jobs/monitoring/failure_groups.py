@@ -3,8 +3,6 @@
 A job gets its `failure_hash` as it fails, so the groups are counted from an index alone.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any

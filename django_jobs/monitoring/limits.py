@@ -1,7 +1,5 @@
 """How limits, breakers, keys and groups stand. Each query reads a bounded number of jobs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,7 +1,5 @@
 """The record that a job is about, and where the admin shows a record."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """How many jobs are in each state, and how each queue stands."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a job waits for, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property

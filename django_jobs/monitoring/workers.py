@@ -4,8 +4,6 @@ A worker publishes its own state with each heartbeat. One that has stopped sendi
 "silent", whatever it said last.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta

@@ -1,7 +1,5 @@
 """System checks for schedules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import UTC, datetime
 

@@ -5,8 +5,6 @@ The command runs inside the job's process, so that it shares the job's timeout, 
 options, skips `run_from_argv()` and leaves `sys.argv` as the worker's.
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Sequence

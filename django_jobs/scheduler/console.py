@@ -4,8 +4,6 @@ These belong to the whole process, while other jobs may run on other threads. So
 by a stand-in that acts as the original does, except in the context of a running command.
 """
 
-from __future__ import annotations
-
 import io
 import signal
 import sys

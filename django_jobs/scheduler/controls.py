@@ -1,7 +1,5 @@
 """What people do to schedules: run one now, pause and resume."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """A form with one field that takes a stored schedule's times as people write them."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from datetime import datetime

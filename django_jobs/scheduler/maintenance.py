@@ -4,8 +4,6 @@ Each task has a row among the schedules. Whichever process moves that row's due 
 task, for a few seconds. A task with more to do makes itself due again, so it holds up no other.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from datetime import datetime

@@ -1,7 +1,5 @@
 """The jobs that schedules enqueue: storing them, and stopping those that must not run."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from datetime import datetime

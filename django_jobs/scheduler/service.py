@@ -5,8 +5,6 @@ schedule that is due first. Whatever is due is locked, skipping the rows that an
 holds, so several of them share the work and none leads.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta

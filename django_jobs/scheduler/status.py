@@ -1,7 +1,5 @@
 """How each schedule stands, worked out from the clock so that it holds with no scheduler too."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta

@@ -1,7 +1,5 @@
 """Schedules' rows. Whoever holds a row's lock decides its due time, so no leader is needed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime

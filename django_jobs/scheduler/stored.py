@@ -4,8 +4,6 @@ The row keeps the job's name and payload. Its queue, key and limit are worked ou
 run, because a schedule outlives many deploys.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass

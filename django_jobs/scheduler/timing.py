@@ -1,7 +1,5 @@
 """When a schedule is due. Moments are in UTC, because two repeated local times compare equal."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo

@@ -1,7 +1,5 @@
 """Reading and setting an object's attributes directly, so that none of its class's code runs."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from types import MemberDescriptorType
 from typing import Any

@@ -5,8 +5,6 @@ module is imported only if it belongs to the project, or if the name carries a s
 SECRET_KEY, which shows that the project itself once held an object of that class.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module

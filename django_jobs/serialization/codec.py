@@ -5,8 +5,6 @@ long as a job is, so a tag's meaning never changes. Records and objects of the p
 read as placeholders, which the reader decides whether to load.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable

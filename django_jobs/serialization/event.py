@@ -1,7 +1,5 @@
 """What a handler is told about a record."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -5,8 +5,6 @@ Ordinary text may begin as a secret does, so the less there is to show for a cut
 fragment must be. An end is found as a beginning is, with the text and the secrets reversed.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections.abc import Iterator

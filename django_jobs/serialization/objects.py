@@ -5,8 +5,6 @@ object is rebuilt as `copy` would do it, by filling an empty instance: no constr
 runs. So the value is not changed by being cleaned twice, and an edited row calls nothing.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import sys

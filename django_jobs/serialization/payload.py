@@ -5,8 +5,6 @@ The envelope holds what travels with a job besides its arguments, each entry onl
 entries that one feature writes and reads for itself, such as a schedule's "scheduled_for".
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as _quote
 from typing import Any

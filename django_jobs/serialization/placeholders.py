@@ -4,8 +4,6 @@ Reading stored text gives placeholders, which takes no query and runs none of th
 That is all that pages and commands need. A job's run loads them, inside the job's contexts.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID

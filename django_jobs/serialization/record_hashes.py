@@ -1,7 +1,5 @@
 """The hash by which a job is found from the record that it is about."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any
 

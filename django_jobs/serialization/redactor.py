@@ -5,8 +5,6 @@ given, and the passwords inside their URLs and connection strings. It then masks
 turn up, under any name and in any spelling. `api/redaction.py` builds the one for a job.
 """
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """How each single value that JSON lacks is written under its tag, and read back."""
 
-from __future__ import annotations
-
 import base64
 import ipaddress
 import pathlib

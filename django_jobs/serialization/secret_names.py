@@ -1,7 +1,5 @@
 """Telling from a name, such as a parameter's, a key's or a header's, that its value is secret."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -6,8 +6,6 @@ unescaped instead, one layer at a time, and each match is traced back to its pla
 What cannot be undone piecemeal, such as base64, is searched for as another form of the secret.
 """
 
-from __future__ import annotations
-
 import base64
 import html
 import re

@@ -5,8 +5,6 @@ notes and causes, and the local variables of every frame of its traceback. The c
 names, chain, files and line numbers, but no attributes and no variables.
 """
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Subclasses of the built-in types, which are stored as a plain value and their attributes."""
 
-from __future__ import annotations
-
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any

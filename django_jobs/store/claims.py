@@ -5,8 +5,6 @@ share a queue and a priority, a claim takes a share from each of them instead. I
 for all of them, the next continues from where each has got to.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace

@@ -9,8 +9,6 @@ the count in `Job.crashes`:
 - Only a suspect whose worker dies with no other suspect in it can fail for that death.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from django_jobs.api import registry

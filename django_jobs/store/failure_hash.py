@@ -5,8 +5,6 @@
 get jobs that failed for another reason.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

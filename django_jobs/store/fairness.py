@@ -5,8 +5,6 @@ its oldest jobs. A lap passes over the groups that had no job when it began. Oth
 could keep arriving ahead of it, and it would never come round to those behind.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ Times are kept as histograms with fixed buckets, because those can be added: the
 minutes make the hour's, where their medians would not.
 """
 
-from __future__ import annotations
-
 import json
 from bisect import bisect_left, bisect_right
 from collections import Counter

@@ -8,8 +8,6 @@ below it, such as a retried job, so full polls go on, using a twentieth of the t
 The benchmark's "keys behind a snapshot" shows the cost without this.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """Storing new jobs, in the caller's transaction."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta

@@ -1,7 +1,5 @@
 """How an attempt can end. `transitions.apply` says what each way means for the job."""
 
-from __future__ import annotations
-
 import enum
 from datetime import timedelta
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Pausing and resuming queues."""
 
-from __future__ import annotations
-
 from django_jobs.api.options import clean_queue_name
 from django_jobs.models import Job, PausedQueue
 from django_jobs.store.wakeups import notify

@@ -13,8 +13,6 @@ PostgreSQL would copy each job's row, payload and all, to change it. Marks lock 
 fenced like outcomes, so a worker that was given up for dead can start no more jobs.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterator, Sequence
 

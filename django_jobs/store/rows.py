@@ -1,7 +1,5 @@
 """Jobs as the store handles them: locked by id, changed in Python, and saved as a set."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields

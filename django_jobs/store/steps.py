@@ -1,7 +1,5 @@
 """What a running job stores about itself: its progress and its steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ for each job name. It updates no row, so workers never wait for each other. Read
 pending rows, and `housekeeping.rollup` folds them into the rest.
 """
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Sequence

@@ -8,8 +8,6 @@ An attempt is charged at the claim, so a job that kills its whole machine still 
 attempts. `apply` refunds it if the job never started, or was stopped through no fault of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The drivers stand above the store, so the app's `ready()` registers them here. A
 saves time: a job that is stored without one is found at a worker's next poll.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 

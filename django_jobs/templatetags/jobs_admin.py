@@ -1,7 +1,5 @@
 """Times, durations, counts and names as the admin's pages write them."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """Durations as users give them and as we show them."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from decimal import Decimal
 

@@ -1,7 +1,5 @@
 """Naming the keyword argument that was meant, for those who are used to another queue's."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import wraps

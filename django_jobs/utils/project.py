@@ -1,7 +1,5 @@
 """Telling the project's own modules from all the others that Python could import."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading past the query caches that a project may have installed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Making users' text safe to store and to print."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 import re

@@ -6,8 +6,6 @@ passed, a job with no start noted will never run there, and can be put back with
 child, which may be stuck.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ The new process learns of its pipes from an environment variable, which also tel
 it was started as. This module imports no model, so it can be used before Django is set up.
 """
 
-from __future__ import annotations
-
 import json
 import multiprocessing
 import os

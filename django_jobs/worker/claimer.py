@@ -4,8 +4,6 @@ A poll finds the next job of each queue, and claims then continue from there. Th
 a driver notifies it, when a waiting job falls due, and otherwise as often as its drivers ask.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from functools import partial

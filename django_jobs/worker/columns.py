@@ -4,8 +4,6 @@ Pickled one by one, they would add a third to the time of the benchmark's empty 
 columns, and a column that has one value throughout, as most do, gives it only once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat

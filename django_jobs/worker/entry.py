@@ -8,8 +8,6 @@ They differ where a symbolic link such as `current` leads to a release. Children
 supervisor's release, and a restart follows the link anew.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -5,8 +5,6 @@ a job of 5 ms. Without this shortcut, the benchmark's "two places" and "one orde
 their rate. It is taken only where admission would plainly choose the same job.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import UTC, datetime
 

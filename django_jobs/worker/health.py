@@ -5,8 +5,6 @@ their steps. Most stalls mend themselves, since every part keeps trying. A threa
 own process never will, so the worker then gives up and makes way for a fresh one.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 

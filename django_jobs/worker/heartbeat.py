@@ -3,8 +3,6 @@
 It touches no job, so no lock on the job table, such as a migration's, can make a worker look dead.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection
 from datetime import datetime

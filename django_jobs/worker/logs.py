@@ -6,8 +6,6 @@ still see each record in the thread that logged it. While the writer is only slo
 no faster than it can log. Once it has stalled, the worker goes on and surplus records are dropped.
 """
 
-from __future__ import annotations
-
 import contextvars
 import logging
 import os

@@ -1,7 +1,5 @@
 """The INFO line for each recorded outcome. Failures are logged by `engine.reporting`."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Spreading the jobs of one claim over the children."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """What a worker has been asked to do, from its command line."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ The claimer, the recorder and the main thread meet here, under one lock. Nothing
 the database or for a child.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Callable, Sequence

@@ -12,8 +12,6 @@ with a limit holds a place from its claim on. One with a single attempt fails if
 unless the claim is a reservation: see `store/reservations.py`.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby, repeat

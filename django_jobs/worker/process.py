@@ -1,7 +1,5 @@
 """A child process as the operating system sees it: its messages, its subprocesses and its end."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import signal

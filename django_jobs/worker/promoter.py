@@ -1,7 +1,5 @@
 """What `runscheduler` does in the workers' place, so that jobs become queued with none running."""
 
-from __future__ import annotations
-
 import time
 
 from django_jobs.db import clock

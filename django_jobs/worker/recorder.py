@@ -4,8 +4,6 @@ Outcomes are written in sets, and stay in memory until the database has taken th
 be written is set apart by halving its set, so that it holds up no other.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Container

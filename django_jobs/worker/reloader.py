@@ -1,7 +1,5 @@
 """Watching the project's code, for --reload."""
 
-from __future__ import annotations
-
 import sysconfig
 import threading
 from collections.abc import Callable

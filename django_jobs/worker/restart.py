@@ -9,8 +9,6 @@ If a long job delays that, a successor stands in for it until the job has ended.
 --max-jobs, which it would exceed, or where a program calls the worker, since it would run again.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

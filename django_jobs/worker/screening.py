@@ -6,8 +6,6 @@ a job which has crashed a process runs apart from others. The jobs that fail a c
 the recorder, which puts them back.
 """
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence

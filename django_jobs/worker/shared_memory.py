@@ -5,8 +5,6 @@ costs no system call, survives the child's death, and can be read while the chil
 times are from `time.monotonic_ns()`, which is one clock for the whole machine.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Counting the signals that stop a worker: gracefully at the first, and at once at the second."""
 
-from __future__ import annotations
-
 import signal
 import time
 from collections.abc import Iterator

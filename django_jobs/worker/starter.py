@@ -1,7 +1,5 @@
 """Starting children, more and more slowly while they fail to load the project."""
 
-from __future__ import annotations
-
 import logging
 import time
 

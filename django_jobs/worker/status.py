@@ -4,8 +4,6 @@ The state is also in the worker's row. But a liveness probe must pass while the 
 for the database, and then it cannot read the row.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile

@@ -3,8 +3,6 @@
 It never waits for the database or for the log, so no outage or lock can delay a timeout.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import socket

@@ -1,7 +1,5 @@
 """Bounding the memory that outcomes take in the supervisor until they are recorded."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 

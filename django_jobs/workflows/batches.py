@@ -4,8 +4,6 @@ The counts change only under the batch's row lock, in the transaction that ends 
 callback leaves the row in the transaction that enqueues it, so it is enqueued exactly once.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -5,8 +5,6 @@ below, whatever the fields of `Call` are called. A key that is missing has its d
 is not listed is ignored.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from django_jobs.api.calls import Call

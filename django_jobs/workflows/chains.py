@@ -7,8 +7,6 @@ The row of the first link that is not done serves as the chain's lock. The worke
 link holds it, and anyone else locks `open_ids` in order, so nobody waits here for a later link.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 

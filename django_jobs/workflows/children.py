@@ -4,8 +4,6 @@ The children of one `call` or `gather` are a batch that allows failures and name
 are in the order of their ids, and their rows hold their results.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime

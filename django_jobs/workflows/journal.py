@@ -4,8 +4,6 @@ A job that has never run has no steps, so its first run reads nothing. Every wri
 claim, so a run that was given up cannot change what its successor sees.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from datetime import datetime
 from functools import cached_property

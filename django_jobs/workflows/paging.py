@@ -1,7 +1,5 @@
 """Reading a queryset in chunks by primary key, whatever kind of items it yields."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db.models import QuerySet

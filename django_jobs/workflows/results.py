@@ -1,7 +1,5 @@
 """Reading a done job's result for code that depends on it."""
 
-from __future__ import annotations
-
 from django_jobs.exceptions import ResultPayloadError
 from django_jobs.store.outcomes import UNSTORABLE
 

@@ -1,7 +1,5 @@
 """Signals: a row for each job that one is sent to, kept until a `wait_for` takes it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 

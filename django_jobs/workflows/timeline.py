@@ -1,7 +1,5 @@
 """A workflow as people see it: its steps in order, and what it waits for."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A signal as an operator types it, in the admin or on the command line."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -9,8 +9,6 @@ transaction and a child holds its batch. It resumes the job if it can, and other
 which has a worker ask again after the commit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from datetime import datetime
 

@@ -7,8 +7,6 @@ tracer, which calls the task, its callbacks and its result backend.
 This file does not import Celery, so that it can say when Celery is missing.
 """
 
-from __future__ import annotations
-
 import re
 from importlib import import_module
 from importlib.util import find_spec

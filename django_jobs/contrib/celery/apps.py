@@ -1,7 +1,5 @@
 """Finding the Celery apps that are on our broker, and their tasks."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from typing import Any

@@ -4,8 +4,6 @@ Most of its subcommands, such as `call` and `inspect`, never set Django up. They
 broker, so here it is offered to them, and Django is set up only if one of them uses it.
 """
 
-from __future__ import annotations
-
 import click
 import django
 from django.apps import apps

@@ -1,7 +1,5 @@
 """The job definition behind a task: Celery's options, in our terms."""
 
-from __future__ import annotations
-
 import threading
 from contextlib import suppress
 from fractions import Fraction

@@ -5,8 +5,6 @@ transaction that ends it enqueues `report`, which informs the result backend, er
 signals.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, cast

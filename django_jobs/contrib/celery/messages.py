@@ -5,8 +5,6 @@ and that is what runs. The job's own arguments are only a likeness of the task's
 and for the masking of secrets.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import zlib

@@ -1,7 +1,5 @@
 """Tasks that a data migration sends before the job table has been migrated wait in memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db.migrations.recorder import MigrationRecorder

@@ -1,7 +1,5 @@
 """Making a process ready to run tasks, as Celery's own pool does with each of its own."""
 
-from __future__ import annotations
-
 import atexit
 import inspect
 import logging

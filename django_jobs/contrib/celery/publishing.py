@@ -3,8 +3,6 @@
 No worker can see that job until its transaction commits, so waiting for it before then is refused.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, wraps

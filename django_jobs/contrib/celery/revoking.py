@@ -1,7 +1,5 @@
 """`revoke()`: it cancels a task's job, and remembers the id in case the task is yet to be sent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache, wraps

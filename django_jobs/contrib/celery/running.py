@@ -4,8 +4,6 @@
 message of the running job, whose attempt is refunded, so that one job has the whole history.
 """
 
-from __future__ import annotations
-
 import ctypes
 import logging
 import signal

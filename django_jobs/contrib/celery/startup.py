@@ -1,7 +1,5 @@
 """What is connected when Django starts, and what is checked."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from functools import cache

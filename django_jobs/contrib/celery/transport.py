@@ -1,7 +1,5 @@
 """The kombu transport `django-jobs://`. It publishes tasks, and says so when asked for more."""
 
-from __future__ import annotations
-
 from functools import partial
 from queue import Empty
 from typing import Any, NoReturn

@@ -4,8 +4,6 @@ The event comes from `on_error`, and only for a failure that is final. Sentry's 
 would make a second one from our line about that failure, so that one is dropped.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterator

@@ -5,8 +5,6 @@ queries and requests. Event processors come too early, since the SDK attaches st
 streamed spans pass none. So we stand behind the client's `before_send` callbacks.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 SDK 3 streams spans. SDK 2 sends transactions, unless the project has asked it to stream too.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import sentry_sdk

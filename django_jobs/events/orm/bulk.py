@@ -5,8 +5,6 @@ so that memory stays bounded. After Django's statement it reads them again. bulk
 to update(), and bulk_create() is seen at each of its INSERT statements.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any

@@ -6,8 +6,6 @@ be updated by one statement and removed by a later one, so such updates are held
 one event.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """A call of one of Django's methods, held up by a wrapper."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ dates as text, and a custom field may change case. So a `Key` is what the driver
 back as a parameter untouched. Our reads run on a plain cursor, where no query cache sees them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any

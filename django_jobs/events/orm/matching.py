@@ -4,8 +4,6 @@ The rows that match are locked first, and their keys kept. The write is then nar
 a page at a time, so that it cannot reach a row which came to match after we had read the others.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice

@@ -1,7 +1,5 @@
 """Wrapping the ORM's write methods, and the check that they are as we know them."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Reading whole rows by their keys, and comparing them."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

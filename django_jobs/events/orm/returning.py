@@ -4,8 +4,6 @@ With psycopg 3, a watched save() takes two: BEGIN, the locking read and the writ
 go in the first, and the job's INSERT and COMMIT in the second.
 """
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from django_jobs.db.connection import binds_on_client

@@ -6,8 +6,6 @@ the new rows, and report both to `Write`, which fires the events. That transacti
 pre_save and post_save, and holds neither.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ A plain INSERT adds all its rows. For an upsert, the rows that it will run into 
 their unique keys and locked first, so that their old values are known. The rest are new.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One write: its transaction, and its rows before and after."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial

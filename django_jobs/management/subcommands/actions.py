@@ -1,7 +1,5 @@
 """`jobs enqueue`, `retry`, `cancel` and `flush`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from argparse import ArgumentTypeError

@@ -1,7 +1,5 @@
 """Choosing jobs on the command line."""
 
-from __future__ import annotations
-
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 

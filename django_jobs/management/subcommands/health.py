@@ -1,7 +1,5 @@
 """`jobs health` and `metrics`, which machines read."""
 
-from __future__ import annotations
-
 import socket
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the subcommands of `jobs` share: how they are declared, and how they print."""
 
-from __future__ import annotations
-
 import json
 import math
 from argparse import SUPPRESS, ArgumentParser

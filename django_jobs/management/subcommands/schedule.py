@@ -1,7 +1,5 @@
 """`jobs schedule`: init, status, run, pause, resume and timers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path

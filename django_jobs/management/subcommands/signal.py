@@ -1,7 +1,5 @@
 """`jobs signal`: sending a workflow a signal, or ending its sleep."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

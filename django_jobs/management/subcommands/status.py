@@ -1,7 +1,5 @@
 """`jobs status`, `list`, `failed` and `show`."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from dataclasses import replace

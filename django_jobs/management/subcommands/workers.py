@@ -1,7 +1,5 @@
 """`jobs pause`, `resume`, `restart` and `worker`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.core.management import CommandError, load_command_class

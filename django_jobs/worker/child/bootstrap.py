@@ -1,7 +1,5 @@
 """A child's first moments. This can be imported before Django is set up, so it imports no model."""
 
-from __future__ import annotations
-
 import faulthandler
 import io
 import json

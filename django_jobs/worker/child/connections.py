@@ -5,8 +5,6 @@ session both just hang up. So the child asks its supervisor, which then writes a
 goes through on a connection that was never lost, the trouble was the job's own.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Hearing of it when a job changes its process, so that other jobs need not be checked."""
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback

@@ -1,7 +1,5 @@
 """`current_job()` inside a child process."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import threading

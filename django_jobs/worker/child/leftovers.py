@@ -6,8 +6,6 @@ name have never made one. That misses a first change that a C library makes by i
 through a reference which `interception` cannot replace, such as a `partial` made at import.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

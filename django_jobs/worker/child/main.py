@@ -5,8 +5,6 @@ run jobs, the main thread among them. A job that returns None only writes to sha
 run of quick jobs makes no system call.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import ctypes

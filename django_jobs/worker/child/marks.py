@@ -1,7 +1,5 @@
 """Marking the starts of reserved jobs from a job thread. See `store/reservations.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from time import monotonic_ns
 

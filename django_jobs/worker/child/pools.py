@@ -4,8 +4,6 @@ The pool hands a session on with all that was set in it. And after an outage it 
 connections one by one, and reconnects, with pauses that double.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from functools import partial

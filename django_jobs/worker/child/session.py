@@ -5,8 +5,6 @@ without the cost of connecting: `Usage` notes what it does with the connection, 
 after a job that may have left something there. Ordinary use of the ORM leaves nothing.
 """
 
-from __future__ import annotations
-
 import select
 import threading
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Putting back the standard streams that a job has replaced."""
 
-from __future__ import annotations
-
 import io
 import sys
 from contextlib import suppress
