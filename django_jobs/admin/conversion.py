@@ -3,6 +3,7 @@
 import inspect
 import types
 import typing
+from annotationlib import Format, call_evaluate_function
 from collections import Counter, abc
 from collections.abc import Callable
 from contextlib import suppress
@@ -59,7 +60,13 @@ def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
 def convert(typed: Any, hint: Any, viewer: Viewer) -> Any:
     """Raises ValidationError. `viewer` may name only records of models that they may view."""
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind in (typing.Union, types.UnionType):
+    if isinstance(hint, typing.TypeAliasType):
+        return convert(
+            typed, call_evaluate_function(hint.evaluate_value, Format.FORWARDREF), viewer
+        )
+    if kind is typing.Annotated:
+        return convert(typed, parts[0], viewer)
+    if kind is typing.Union:
         return _either(typed, parts, viewer)
     if kind is typing.Literal:
         return _choice(typed, [(value, value) for value in parts])
@@ -67,11 +74,12 @@ def convert(typed: Any, hint: Any, viewer: Viewer) -> Any:
         return typed
     if kind in _COLLECTION_FOR:
         return _collection(typed, kind, parts, viewer)
-    if kind in (dict, abc.Mapping):
+    if kind in (dict, frozendict, abc.Mapping):
         if not isinstance(typed, dict):
             raise ValidationError(gettext('Enter names and values, like {"size": 5}.'))
         keys, values = parts if len(parts) == 2 else (None, None)
-        return {convert(k, keys, viewer): convert(v, values, viewer) for k, v in typed.items()}
+        items = {convert(k, keys, viewer): convert(v, values, viewer) for k, v in typed.items()}
+        return frozendict(items) if kind is frozendict else items
     return typed if type(typed) is kind else _single(typed, kind, viewer)
 
 

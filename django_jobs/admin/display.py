@@ -75,7 +75,7 @@ def text_of(value: Any, brief: bool = False) -> str:
             name = str(capfirst(apps.get_model(name)._meta.verbose_name))
         return f"{name} {text_of(value.pk, brief=True)}"
     try:
-        if isinstance(value, dict | list | tuple | set | frozenset):
+        if isinstance(value, dict | frozendict | list | tuple | set | frozenset):
             return reprlib.repr(value) if brief else pprint.pformat(value, sort_dicts=False)
         return str(value) or '""'
     except ValueError, RecursionError:

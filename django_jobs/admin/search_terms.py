@@ -175,7 +175,7 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield from (value, value.label)
     elif isinstance(value, StoredObject):
         yield from _leaves(value.state)
-    elif isinstance(value, dict):
+    elif isinstance(value, dict | frozendict):
         yield from _leaves(list(value.items()))
     elif isinstance(value, list | tuple | set | frozenset):
         for item in value:

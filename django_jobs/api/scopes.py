@@ -155,8 +155,8 @@ def _pin_events(value: Any, find: Callable[[Event], Any]) -> Any:
     """Load each `Event.instance` now. Its first use would come after the scope has been left."""
     if isinstance(value, Event):
         vars(value)["instance"] = find(value)
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, list | tuple | dict | frozendict):
+        for item in value if isinstance(value, list | tuple) else value.values():
             _pin_events(item, find)
     return value
 

@@ -75,7 +75,7 @@ def _spell(value: Any) -> str:
     # A record's str() need not be unique, and a container's depends on its order.
     if isinstance(value, models.Model):
         return str(value.pk)
-    if isinstance(value, dict | list | tuple | set | frozenset):
+    if isinstance(value, dict | frozendict | list | tuple | set | frozenset):
         return codec.fingerprint(value)
     if isinstance(value, datetime) and value.tzinfo:
         return str(value.astimezone(UTC))

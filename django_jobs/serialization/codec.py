@@ -70,6 +70,8 @@ class Packer:
                 return _tag("dict", [[pack(k, depth), pack(v, depth)] for k, v in value.items()])
             self.room -= len(keys)
             return {key: pack(item, depth) for key, item in value.items()}
+        if kind is frozendict:
+            return _tag("frozendict", self._pack_compound(dict(value), depth))
         if kind is list:
             return [pack(item, depth) for item in value]
         if kind is tuple:
@@ -124,6 +126,8 @@ class _KeyPacker(Packer):
         # Only its class can tell what a stored member or subclass is equal to.
         if type(value) is StoredObject and value.kind in ("enum", "subclass"):
             value = value.load_if_present()
+        if type(value) is frozendict:
+            value = dict(value)
         return super()._pack_compound(value, depth)
 
     def _pack_instance(self, value: Any, depth: int) -> Any:
@@ -235,6 +239,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
     "frozenset": frozenset,
+    "frozendict": frozendict,
     "omitted": lambda _: OMITTED,
     "event": _read_event,
     "record": lambda parts: Reference(*parts),

@@ -99,7 +99,7 @@ class Redactor:
     def _learn_leaf(self, leaf: Any, is_hidden: bool) -> Any:
         if isinstance(leaf, models.Model):
             loaded = {name: value for name, value in vars(leaf).items() if name[0] != "_"}
-            self.learn({n: v for n, v in loaded.items() if isinstance(v, (*_TEXT, dict))})
+            self.learn({n: v for n, v in loaded.items() if isinstance(v, (*_TEXT, Mapping))})
         elif is_hidden:
             self._add(bytes(leaf) if isinstance(leaf, bytes | bytearray) else _as_text(leaf))
         if isinstance(leaf, str):
@@ -149,7 +149,8 @@ class Redactor:
             return self._rebuild(item, secrecy, change, path)
 
         if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
-            return {inner(k, _PUBLIC): inner(v, secrecy.under(k)) for k, v in value.items()}
+            items = {inner(k, _PUBLIC): inner(v, secrecy.under(k)) for k, v in value.items()}
+            return frozendict(items) if kind is frozendict else items
         if kind in (list, tuple):
             return kind(map(inner, value, _secrecy_of_items(value, secrecy), strict=True))
         if kind in (set, frozenset):

@@ -13,7 +13,8 @@ _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
 _DAY = ("year", "month", "day")
 # Each base, and the attributes that its constructor takes, if it does not take a value of its type.
 _BASES: dict[type, tuple[str, ...]] = {
-    **dict.fromkeys((str, int, float, bytes, Decimal, tuple, frozenset, set, list, dict), ()),
+    **dict.fromkeys((str, int, float, bytes, Decimal), ()),
+    **dict.fromkeys((tuple, frozenset, frozendict, set, list, dict), ()),
     datetime: (*_DAY, *_CLOCK),
     date: _DAY,
     time: _CLOCK,

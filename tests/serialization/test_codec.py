@@ -26,6 +26,7 @@ VALUES = [
     datetime(2027, 10, 31, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Amsterdam")),
     datetime(2027, 1, 2, tzinfo=timezone(timedelta(hours=-3, minutes=-30))),
     *((1, [2, (3,)]), {1}, frozenset({(1, 2)}), [], {}, {"b": 1, "a": 2}),
+    *(frozendict(b=[1], a=frozendict()), frozendict({"$": 1, 2: 3}), {frozendict(a=1): 2}),
     {1: "int", (2, 3): "tuple", None: "none", "1": "text"},
     *({"$": "tuple", "v": [1]}, {"$": "record", "v": ["auth.user", 1, "default"]}),
 ]  # fmt: skip

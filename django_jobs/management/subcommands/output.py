@@ -117,7 +117,7 @@ def plain(value: Any) -> Any:
         return value
     if is_dataclass(value) and not isinstance(value, Placeholder):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [plain(item) for item in value]
