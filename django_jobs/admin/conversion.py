@@ -1,11 +1,12 @@
 """Converting a typed JSON value to the type that a job's parameter is annotated with."""
 
 import inspect
+import sys
 import types
 import typing
 from annotationlib import Format, call_evaluate_function
 from collections import Counter, abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -47,27 +48,37 @@ def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """
     if parameter.annotation is inspect.Parameter.empty:
         return None
+    return _evaluate(parameter.annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+
+
+def _evaluate(annotation: Any, own_names: Mapping[str, Any]) -> Any:
     kinds = [*_FIELD_FOR, *_COLLECTION_FOR, *apps.get_models()]
     counts = Counter(kind.__name__ for kind in kinds)
     names = {kind.__name__: kind for kind in kinds if counts[kind.__name__] == 1}
-    names |= getattr(inspect.unwrap(function), "__globals__", {})
-    alone = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    alone = types.SimpleNamespace(__annotations__={"hint": annotation})
     with suppress(Exception):
-        return typing.get_type_hints(alone, names)["hint"]
+        return typing.get_type_hints(alone, {**names, **own_names})["hint"]
     return None
+
+
+def _unaliased(hint: Any) -> Any:
+    """What an alias from a `type` statement stands for, and any other hint as it is."""
+    alias: Any = typing.get_origin(hint) or hint
+    if not isinstance(alias, typing.TypeAliasType):
+        return hint
+    names = vars(sys.modules[alias.__module__ or "builtins"]).copy()
+    names |= zip(
+        (each.__name__ for each in alias.__type_params__), typing.get_args(hint), strict=False
+    )
+    return _unaliased(_evaluate(call_evaluate_function(alias.evaluate_value, Format.STRING), names))
 
 
 def convert(typed: Any, hint: Any, viewer: Viewer) -> Any:
     """Raises ValidationError. `viewer` may name only records of models that they may view."""
+    hint = _unaliased(hint)
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if isinstance(hint, typing.TypeAliasType):
-        return convert(
-            typed, call_evaluate_function(hint.evaluate_value, Format.FORWARDREF), viewer
-        )
-    if kind is typing.Annotated:
-        return convert(typed, parts[0], viewer)
     if kind is typing.Union:
-        return _either(typed, parts, viewer)
+        return _either(typed, tuple(map(_unaliased, parts)), viewer)
     if kind is typing.Literal:
         return _choice(typed, [(value, value) for value in parts])
     if not isinstance(kind, type):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from importlib import import_module
@@ -33,13 +32,10 @@ from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
 from django_jobs.serialization.record_hashes import record_hash
 from django_jobs.utils.keywords import suggests_keywords
+from django_jobs.utils.signatures import signature_of
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
-
-
-# An annotation may name something that is imported only for type checkers.
-signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
 
 def _celerys(name: str, ours: str) -> property:

@@ -4,6 +4,8 @@ import difflib
 import inspect
 from collections.abc import Iterable, Mapping
 
+from django_jobs.utils.signatures import signature_of
+
 
 def check_methods(instance: object, methods: Mapping[str, tuple[str, ...]]) -> None:
     """Raise TypeError if one of these methods, given with their parameters, could not work."""
@@ -23,7 +25,7 @@ def check_methods(instance: object, methods: Mapping[str, tuple[str, ...]]) -> N
             fix = "Decorate it with @contextmanager." if is_layer else "Remove its yield."
             raise TypeError(f"{label} is a generator. {fix}")
         try:
-            inspect.signature(method).bind(*parameters)
+            signature_of(method).bind(*parameters)
         except ValueError:
             # A built-in function may not tell what it takes.
             continue

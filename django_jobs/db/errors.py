@@ -7,7 +7,9 @@ from django.db import DatabaseError, InterfaceError, OperationalError
 from django_jobs.db.connection import current, drop_if_broken
 
 # PostgreSQL's codes are text and MySQL's are numbers.
-_DEADLOCK = frozenset({"40P01", 1213})
+
+# MariaDB's 1020, a row that has changed since the snapshot, ends a transaction as a deadlock does.
+_DEADLOCK = frozenset({"40P01", 1213, 1020})
 _LOCK_TIMEOUT = frozenset({"55P03", 1205, 3572})
 # A standby or a demoted primary, and a server whose disk is full.
 _READ_ONLY = frozenset({"25006", 1290, 1792, 1836})

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from django.conf import settings
+from django.db import OperationalError
 from django.utils import timezone, translation
 
 from django_jobs.api import current_job
 from django_jobs.concurrency import starts
 from django_jobs.concurrency.admission import Hurry
 from django_jobs.db.connection import current, write_transaction
+from django_jobs.db.errors import is_deadlock
 from django_jobs.engine import execute, promote, record, reporting
 from django_jobs.engine.running_job import RunningJob
 from django_jobs.exceptions import Fail
@@ -50,7 +52,14 @@ def run_due(
         if cursor.is_due and promote.promote_due():
             continue
         claim = claims.new_claim()
-        if claimed_jobs := cursor.claim(1, claim, None):
+        try:
+            claimed_jobs = cursor.claim(1, claim, None)
+        except OperationalError as error:
+            if current().in_atomic_block or not is_deadlock(error):
+                raise
+            # It has lost a race with another caller, and has taken nothing.
+            continue
+        if claimed_jobs:
             starts.renew(claimed_jobs)
             if starts.check(claimed_jobs, hurry=scheduled).refused:
                 record.record([Report(claimed_jobs[0].id, claim, 0, 0, NO_ROOM)], INLINE)

@@ -19,12 +19,13 @@ from django.db.models.signals import class_prepared
 from django.utils.module_loading import import_string
 
 from django_jobs.api import registry
-from django_jobs.api.definitions import JobDefinition, signature_of
+from django_jobs.api.definitions import JobDefinition
 from django_jobs.events import declarations
 from django_jobs.events.columns import attnames, changes_at_every_save, omitted, with_companions
 from django_jobs.events.declarations import At, Events, Misdeclared, On
 from django_jobs.events.moments import TimerRule, rule_of
 from django_jobs.serialization.event import Action, Event
+from django_jobs.utils.signatures import signature_of
 from django_jobs.utils.text import did_you_mean
 
 

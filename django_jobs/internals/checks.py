@@ -1,6 +1,5 @@
 """The system check that this Django's private parts are as this folder knows them."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +11,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import QuerySet, sql
 from django.utils.functional import SimpleLazyObject
+
+from django_jobs.utils.signatures import signature_of
 
 HINT = "Upgrade django_jobs, or use a Django that it supports."
 
@@ -58,7 +59,7 @@ def check_internals() -> Iterator[checks.CheckMessage]:
 
 def parameters_of(method: Callable[..., Any], known: str) -> list[str]:
     """The names of a method's parameters after `self`, or the `known` ones if they are hidden."""
-    found = list(inspect.signature(method).parameters.values())[1:]
+    found = list(signature_of(method).parameters.values())[1:]
     # Another library has wrapped it, and hides the signature behind *args or **kwargs.
     is_hidden = any(p.kind is p.VAR_POSITIONAL for p in found)
     names = [p.name for p in found if p.kind is not p.VAR_KEYWORD]

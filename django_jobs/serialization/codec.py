@@ -160,7 +160,7 @@ def fingerprint(value: Any) -> str:
     """The same text for equal values, whatever the order of their dicts."""
 
     def in_order(node: dict[str, Any]) -> dict[str, Any]:
-        if node.get("$") == "dict":
+        if node.get("$") in ("dict", "set", "frozenset"):
             node["v"].sort(key=_sorted_json)
         return node
 

@@ -150,7 +150,7 @@ class Redactor:
 
         if isinstance(value, Mapping) and not isinstance(value, MultiValueDict):
             items = {inner(k, _PUBLIC): inner(v, secrecy.under(k)) for k, v in value.items()}
-            return frozendict(items) if kind is frozendict else items
+            return frozendict(items) if isinstance(value, frozendict) else items
         if kind in (list, tuple):
             return kind(map(inner, value, _secrecy_of_items(value, secrecy), strict=True))
         if kind in (set, frozenset):

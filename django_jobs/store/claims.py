@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from django_jobs.db import clock
 from django_jobs.db.base import Group, Line, Marks, NextJob
-from django_jobs.db.connection import CHUNK_BYTES, CHUNK_ROWS
+from django_jobs.db.connection import CHUNK_BYTES
 from django_jobs.db.dialects import dialect
 from django_jobs.models import Job
 from django_jobs.store import rows
@@ -85,8 +85,8 @@ class QueueCursor:
         self._rotations: dict[tuple[str, int], Rotation] = {}
         # All the groups of the first queue, if each gave its full share to the last claim.
         self._busy_groups: list[Group] = []
-        # How many jobs like those of the last turn would take up half of a claim's bytes.
-        self._most_in_a_turn = CHUNK_ROWS
+        # For each rotation, how many jobs like its last would take up half of a claim's bytes.
+        self._most_in_a_turn: dict[tuple[str, int], int] = {}
 
     def poll(self, is_full: bool = True) -> None:
         """Find each queue's next job. Unless `is_full`, an old job may be missed: see `floors`."""
@@ -169,12 +169,13 @@ class QueueCursor:
         # Short-lived workers would all serve the same few groups if each began at the start.
         start = Rotation(secrets.randbits(63) if marks.worker_id else None)
         rotation = replace(self._rotations.setdefault((queue_name, rank), start))
-        groups, each = self._next_turn(first, rotation, min(count, self._most_in_a_turn))
+        count = min(count, self._most_in_a_turn.get((queue_name, rank), count))
+        groups, each = self._next_turn(first, rotation, count)
         found = in_order(
             dialect().claim_groups(queue_name, rank, groups, each, marks) if groups else []
         )
         if size := _size(found):
-            self._most_in_a_turn = max(len(found) * CHUNK_BYTES // (2 * size), 1)
+            self._most_in_a_turn[queue_name, rank] = max(len(found) * CHUNK_BYTES // (2 * size), 1)
         # A turn that large payloads may have cut short is taken again, with fewer jobs.
         if size < CHUNK_BYTES or len(groups) == 1:
             self._rotations[queue_name, rank] = rotation

@@ -1,23 +1,41 @@
 """Typed arguments are converted by annotations that go through `type` aliases too."""
 
 from datetime import date
-from typing import Annotated
+from decimal import Decimal as Amount
+from typing import TYPE_CHECKING, Annotated
 
 import pytest
 
 from django_jobs.admin.conversion import convert
 
+if TYPE_CHECKING:
+    from decimal import Decimal
+    from fractions import Fraction
+
 pytestmark = pytest.mark.once
+
+TYPED, DAY = "2030-01-02", date(2030, 1, 2)
 
 type Day = Annotated[date, "a note"]
 type Days = Day | list[Days] | None
-type Unknown = ForTypeCheckers  # noqa: F821
+type Many[T] = list[T]
+type Money = Decimal
+type Name = str
+type Quoted = "date"
+type Unknown = Fraction
 
 
-def test_an_alias_converts_like_what_it_stands_for():
-    day = date(2030, 1, 2)
-    assert convert(["2030-01-02", ["2030-01-02"]], Days, None) == [day, [day]]
-
-
-def test_an_alias_of_a_name_that_is_not_imported_leaves_the_value_as_typed():
-    assert convert("2030-01-02", Unknown, None) == "2030-01-02"
+@pytest.mark.parametrize(
+    ("hint", "typed", "expected"),
+    [
+        (Days, [TYPED, [TYPED]], [DAY, [DAY]]),
+        (Many[date], [TYPED], [DAY]),
+        (Many, [TYPED], [TYPED]),
+        (Money, "1.10", Amount("1.10")),
+        (int | Name, "007", "007"),
+        (Quoted, TYPED, DAY),
+        (Unknown, TYPED, TYPED),
+    ],
+)
+def test_an_alias_converts_like_what_it_stands_for(hint, typed, expected):
+    assert convert(typed, hint, None) == expected

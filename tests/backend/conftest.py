@@ -1,6 +1,9 @@
 from importlib import import_module
 
 import pytest
+from django.tasks import signals
+
+from django_jobs.backend import JobsBackend
 
 
 @pytest.fixture
@@ -20,10 +23,6 @@ def with_options(tasks):
 @pytest.fixture
 def heard(tasks):
     """The name of each signal that is sent, with the status at that moment."""
-    from django.tasks import signals
-
-    from django_jobs.backend import JobsBackend
-
     found, names = (
         [],
         {getattr(signals, f"task_{n}"): n for n in ("enqueued", "started", "finished")},

@@ -1,6 +1,8 @@
 import logging
 
 import pytest
+from django.tasks.signals import task_finished
+from django.utils.log import RequireDebugTrue
 
 from django_jobs.testing import run_jobs
 
@@ -10,8 +12,6 @@ pytestmark = pytest.mark.django_db
 @pytest.fixture
 def log(monkeypatch):
     """The lines that reach a handler like the console's in Django's default logging."""
-    from django.utils.log import RequireDebugTrue
-
     lines, handler, logger = [], logging.Handler(logging.INFO), logging.getLogger("django.tasks")
     handler.emit = lambda record: lines.append(record.getMessage().rpartition("=")[2])
     handler.addFilter(RequireDebugTrue())
@@ -37,8 +37,6 @@ def test_a_handler_that_takes_every_line_gets_them(tasks, log):
 
 
 def test_a_receiver_of_the_end_alone_gets_the_whole_result(tasks, log):
-    from django.tasks.signals import task_finished
-
     found = []
 
     def note(task_result, **kwargs):
@@ -57,8 +55,6 @@ def test_a_receiver_of_the_end_alone_gets_the_whole_result(tasks, log):
 
 @pytest.mark.parametrize("fail", [False, True])
 def test_a_task_may_change_its_own_arguments(tasks, log, fail):
-    from django.tasks.signals import task_finished
-
     found = []
 
     def note(task_result, **kwargs):

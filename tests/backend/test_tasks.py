@@ -5,10 +5,14 @@ from datetime import date, timedelta
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
+from django.tasks import task
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
+from django.tasks.signals import task_finished
 from django.urls import reverse
 from django.utils import timezone
 
 from django_jobs import Fail
+from django_jobs.api import registry
 from django_jobs.models import Job
 from django_jobs.testing import run_jobs
 from tests.apps.drivers import jobs
@@ -138,8 +142,6 @@ def test_a_cancelled_task_has_failed_with_the_reason(tasks):
 
 
 def test_an_id_that_is_no_tasks_has_no_result(tasks):
-    from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
-
     for result_id in ("", "abc", "-1", "9" * 40, None, str(jobs.mark.enqueue("").pk)):
         with pytest.raises(TaskResultDoesNotExist):
             tasks.add.get_result(result_id)
@@ -148,8 +150,6 @@ def test_an_id_that_is_no_tasks_has_no_result(tasks):
 
 
 def test_a_receiver_that_raises_does_not_fail_the_task(tasks):
-    from django.tasks.signals import task_finished
-
     def receiver(**kwargs):
         raise KeyError
 
@@ -161,8 +161,6 @@ def test_a_receiver_that_raises_does_not_fail_the_task(tasks):
 
 
 def test_a_receiver_that_refreshes_its_result_sees_it_finished(tasks):
-    from django.tasks.signals import task_finished
-
     seen = []
 
     def receiver(task_result, **kwargs):
@@ -189,8 +187,6 @@ def test_a_decorator_may_supply_arguments(tasks, admin_client):
 
 
 def test_an_annotation_may_name_what_is_not_imported(tasks):
-    from django.tasks import task
-
     names = {"__name__": tasks.__name__}
     exec("def as_task(value: Missing): ...", names)
 
@@ -254,8 +250,6 @@ def test_a_task_with_attempts_is_ready_between_them_and_finishes_once(with_optio
 
 
 def test_options_survive_using_and_pickling_and_imply_no_retries(with_options):
-    from django_jobs.api import registry
-
     task = pickle.loads(pickle.dumps(with_options.only_a_timeout.using(priority=1)))
     results = [task.enqueue(), task.enqueue()]
     run_jobs()
@@ -278,9 +272,6 @@ def plain():
 
 
 def test_a_bad_option_is_refused_where_the_task_is_defined(tasks):
-    from django.tasks import task
-    from django.tasks.exceptions import InvalidTask
-
     with pytest.raises(InvalidTask, match="plain: max_attempts must be a whole number"):
         task(max_attempts=0)(plain)
     with pytest.raises(TypeError, match="max_atempts"):

@@ -1,4 +1,6 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -18,6 +20,18 @@ pytestmark = pytest.mark.django_db(transaction=True)
 @pytest.fixture(autouse=True)
 def _sync(settings):
     settings.DJANGO_JOBS = {"DRIVER": "sync", "QUEUES": {"real": "database"}}
+
+
+@pytest.mark.only_db("postgresql", "mariadb", "mysql")
+def test_callers_that_race_for_each_others_jobs_see_no_error():
+    def enqueue_some(caller):
+        with closing(connection):
+            for number in range(100):
+                jobs.mark.enqueue(f"{caller} {number}")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(enqueue_some, range(4)))
+    assert Mark.objects.count() == Job.objects.filter(state="done").count() == 400
 
 
 def test_a_job_runs_right_after_the_commit_whatever_its_delay():

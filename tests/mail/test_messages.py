@@ -3,6 +3,7 @@
 import random
 import re
 from email.message import MIMEPart
+from email.mime.image import MIMEImage
 
 import pytest
 from django.core import mail
@@ -148,3 +149,13 @@ def test_a_backend_for_an_api_gets_the_attributes(server, settings, mailoutbox):
         "tags",
     ):
         assert getattr(sent, name) == getattr(message, name)
+
+
+@pytest.mark.once
+@pytest.mark.filterwarnings("ignore::django.utils.deprecation.RemovedInDjango2028Warning")
+def test_a_mimebase_attachment_arrives(server):
+    image = MIMEImage(b"\x89PNG\r\n", "png")
+    EmailMessage("Logo", "", to=["a@example.com"], attachments=[image]).send()
+    run_jobs()
+    assert b"Content-Type: image/png" in server.envelopes[0].content
+    assert b"iVBORw0K" in server.envelopes[0].content

@@ -40,15 +40,16 @@ def test_a_backend_that_cannot_send_is_a_check_error(settings, path, hint):
 
 
 @pytest.mark.filterwarnings("ignore::django.utils.deprecation.RemovedInDjango2028Warning")
-def test_a_project_without_mailers_queues_its_mail_and_sends_its_alerts(server, settings):
+@pytest.mark.parametrize("backend", [QUEUED, "django.core.mail.backends.smtp.EmailBackend"])
+def test_mail_and_alerts_go_out_on_djangos_deprecated_settings(server, settings, backend):
     del settings.MAILERS
-    settings.EMAIL_BACKEND = QUEUED
+    settings.EMAIL_BACKEND, settings.ADMINS = backend, [("Ops", "ops@example.com")]
     settings.EMAIL_HOST, settings.EMAIL_PORT = server.host, server.port
     assert hints() == []
 
     mail.send_mail("Hello", "Body", None, ["ada@example.com"])
     explode.enqueue()
-    assert not server.envelopes
+    assert len(server.envelopes) == (backend != QUEUED)
     run_jobs(raise_errors=False)
     send_now()
 

@@ -17,8 +17,19 @@ def test_it_makes_the_same_key_as_an_equal_dict():
     assert codec.fingerprint(frozendict(b=1, a=2)) == codec.fingerprint({"a": 2, "b": 1})
 
 
-def test_its_secrets_are_masked_also_inside_a_set():
-    masked = Redactor().value({frozendict(password="hunter2hunter2", user="ada")})
+def test_equal_sets_of_them_make_the_same_key():
+    one = {frozendict(a=1, b=2), frozendict(a=2, b=1)}
+    other = {frozendict(b=2, a=1), frozendict(b=1, a=2)}
+    assert codec.fingerprint(one) == codec.fingerprint(other)
+
+
+class Settings(frozendict):
+    pass
+
+
+@pytest.mark.parametrize("kind", [frozendict, Settings])
+def test_its_secrets_are_masked_also_inside_a_set(kind):
+    masked = Redactor().value({kind(password="hunter2hunter2", user="ada")})
     assert masked == {frozendict(password=MASK, user="ada")}
 
 

@@ -79,6 +79,10 @@ def test_groups_whose_payloads_fill_a_claim_starve_no_other(large_groups, small)
     fill({small: 2})
     cursor, sizes = claims.QueueCursor(), []
     while len(sizes) < 25:
+        # A turn of small jobs at another priority says nothing about the size of these.
+        jobs.fair.using(priority=5).enqueue("urgent", "other")
+        cursor.poll()
+        assert take(cursor, 30) == ["urgent"]
         sizes += map(len, take(cursor, 30))
     assert sizes.count(2) == 2
 

@@ -9,11 +9,12 @@ from celery.utils.time import rate
 
 from django_jobs.api import conf, registry
 from django_jobs.api.calls import Call
-from django_jobs.api.definitions import JobDefinition, signature_of
+from django_jobs.api.definitions import JobDefinition
 from django_jobs.api.limits import Limit
 from django_jobs.api.options import GivenOptions, Options, clean_queue_name
 from django_jobs.contrib.celery import running
 from django_jobs.contrib.celery.messages import ENTRY
+from django_jobs.utils.signatures import signature_of
 
 _defining = threading.Lock()
 

@@ -171,7 +171,7 @@ def _same(a: Any, b: Any) -> bool:
         if a != b:
             return bool(a != a and b != b)  # NaN
         # To Python, JSON's true is 1.
-        if isinstance(a, dict | list):
+        if isinstance(a, dict | frozendict | list):
             return _as_json(a) == _as_json(b)
     except ValueError, TypeError, RecursionError:
         # Arrays of numbers refuse to be compared as a whole.
