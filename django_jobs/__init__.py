@@ -1,5 +1,12 @@
 """Background jobs for Django, triggered by your models and stored in your database."""
 
+import sys
+
+from django_jobs.utils import lazy_imports
+
+if sys.get_lazy_imports() == "all":
+    lazy_imports.exempt_this_package()
+
 from django_jobs.api.calls import Call
 from django_jobs.api.current_job import current_job
 from django_jobs.api.definitions import enqueue, enqueue_many, job

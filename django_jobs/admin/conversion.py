@@ -22,6 +22,7 @@ from django.utils.translation import gettext
 
 from django_jobs.api.access import Viewer
 from django_jobs.utils.query_caches import uncached
+from django_jobs.utils.signatures import annotation_of
 
 _FIELD_FOR: dict[type, type[forms.Field]] = {
     int: forms.IntegerField,
@@ -40,15 +41,17 @@ _COLLECTION_FOR: dict[Any, type] = {
 }
 
 
-def hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+def hint_of(function: Callable[..., Any], parameter: str) -> Any:
     """The parameter's type, or None if it is unknown.
 
     An annotation may name a type that is imported only for type checkers. The usual ones are
     supplied here, and any other costs only its own parameter the conversion.
     """
-    if parameter.annotation is inspect.Parameter.empty:
+    if (annotation := annotation_of(function, parameter)) is None:
         return None
-    return _evaluate(parameter.annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    inner = inspect.unwrap(function)
+    variables = {each.__name__: each for each in getattr(inner, "__type_params__", ())}
+    return _evaluate(annotation, getattr(inner, "__globals__", {}) | variables)
 
 
 def _evaluate(annotation: Any, own_names: Mapping[str, Any]) -> Any:
@@ -62,7 +65,9 @@ def _evaluate(annotation: Any, own_names: Mapping[str, Any]) -> Any:
 
 
 def _unaliased(hint: Any) -> Any:
-    """What an alias from a `type` statement stands for, and any other hint as it is."""
+    """What a `type` alias stands for or a type variable is bound to. Other hints are kept."""
+    if isinstance(hint, typing.TypeVar) and hint.evaluate_bound:
+        return _unaliased(call_evaluate_function(hint.evaluate_bound, Format.FORWARDREF))
     alias: Any = typing.get_origin(hint) or hint
     if not isinstance(alias, typing.TypeAliasType):
         return hint
@@ -115,12 +120,12 @@ def _either(typed: Any, hints: tuple[Any, ...], viewer: Viewer) -> Any:
         return typed
     errors = []
     for hint in hints:
-        if hint is not types.NoneType:
+        if hint is not types.NoneType and not isinstance(hint, sentinel):
             try:
                 return convert(typed, hint, viewer)
             except ValidationError as error:
                 errors.append(error)
-    raise errors[0]
+    raise errors[0] if errors else ValidationError(gettext("Leave this argument out."))
 
 
 def _choice(typed: Any, choices: list[tuple[Any, Any]]) -> Any:

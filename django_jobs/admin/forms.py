@@ -123,7 +123,7 @@ class JobCallForm(forms.Form):
         parameter = definition.signature.parameters.get(name)
         if parameter and parameter.kind is Parameter.VAR_KEYWORD:
             return typed
-        hint = parameter and conversion.hint_of(definition.function, parameter)
+        hint = parameter and conversion.hint_of(definition.declared, name)
         if hint and parameter and parameter.kind is Parameter.VAR_POSITIONAL:
             hint = GenericAlias(list, hint)
         if not hint and typed is not None:

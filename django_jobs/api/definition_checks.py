@@ -34,6 +34,8 @@ def _check_templates(definition: JobDefinition[..., Any]) -> None:
     for option, what in (("key", "key"), ("fair_by", "group")):
         if (text := (definition.given.get(option) or "").strip()) in parameters:
             raise ValueError(f'{option}="{text}" is one {what} for all calls. Write "{{{text}}}".')
+    if definition.template_fields <= parameters.keys():
+        return
     if definition.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return
     for name in sorted(definition.template_fields - parameters.keys()):

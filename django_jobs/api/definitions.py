@@ -32,7 +32,7 @@ from django_jobs.serialization import codec, payload
 from django_jobs.serialization.event import Event
 from django_jobs.serialization.record_hashes import record_hash
 from django_jobs.utils.keywords import suggests_keywords
-from django_jobs.utils.signatures import signature_of
+from django_jobs.utils.signatures import annotation_of, signature_of
 
 if TYPE_CHECKING:
     from django_jobs.models import Job
@@ -61,6 +61,8 @@ class JobDefinition[**P, R]:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.path = f"{function.__module__}.{function.__qualname__}"
+        # The function whose parameters the job's arguments fill. It may be one that this calls.
+        self.declared: Callable[..., Any] = function
         self.signature = signature_of(function)
         self.is_async = inspect.iscoroutinefunction(function)
         try:
@@ -131,10 +133,10 @@ class JobDefinition[**P, R]:
     @property
     def may_take_event(self) -> bool:
         """Whether its first parameter is annotated as an Event, or else is called `event`."""
-        for first in self.signature.parameters.values():
-            if first.annotation is first.empty:
-                return first.name in ("event", "evt", "ev", "e")
-            return first.name == "event" or "Event" in str(first.annotation)
+        for first in self.signature.parameters:
+            if (annotation := annotation_of(self.declared, first)) is None:
+                return first in ("event", "evt", "ev", "e")
+            return first == "event" or "Event" in str(annotation)
         return False
 
     @suggests_keywords
@@ -265,7 +267,7 @@ class JobDefinition[**P, R]:
         if module == "__main__" or not (self.loaded_at_startup or importable):
             raise UnknownJobError(
                 f"No worker could find {self.path}. Define it at the top level of an installed "
-                "app's jobs.py, or of a module that jobs.py imports."
+                "app's jobs.py, or of a module that jobs.py imports, and not lazily."
             )
         self._findable = True
 

@@ -86,7 +86,7 @@ def check_layout() -> Iterator[checks.CheckMessage]:
         yield checks.Warning(
             f"{module} declares events or schedules, but is not imported at start-up. They count "
             "only in a process that happens to import it.",
-            hint="Move them to an installed app's jobs.py, or import the module from there.",
+            hint="Move them to an installed app's jobs.py, or import the module there, not lazily.",
             id="django_jobs.W002",
         )
     for module in sorted(uses.keys() - modules):

@@ -5,6 +5,7 @@ module is imported only if it belongs to the project, or if the name carries a s
 SECRET_KEY, which shows that the project itself once held an object of that class.
 """
 
+import types
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
@@ -45,9 +46,9 @@ def find(path: str, signature: str) -> type:
     if "[" in path and ":" in path.partition("[")[2]:
         return _find_generic(path, signature)
     found, problem = _look_up(path), ""
-    if found is None and is_trusted(path, signature):
+    if not issubclass(type(found), type) and is_trusted(path, signature):
         try:
-            import_module(path.partition(":")[0])
+            _import(path)
         except (Exception, SystemExit) as error:
             problem = f" ({type(error).__name__} on importing its module)"
         found = _look_up(path)
@@ -74,6 +75,14 @@ def _find_generic(path: str, signature: str) -> type:
 def _is_usable_parameter(kind: Any) -> bool:
     is_plain = isinstance(kind, type) and "[" not in kind.__qualname__
     return is_plain and (kind.__module__ == "builtins" or in_project(kind.__module__))
+
+
+def _import(path: str) -> None:
+    """Import the class's module, and the class itself if that module has it by a lazy import."""
+    name, _, qualname = path.partition(":")
+    module, first = import_module(name), qualname.partition(".")[0]
+    if type(vars(module).get(first)) is types.LazyImportType:
+        getattr(module, first)
 
 
 def _look_up(path: str) -> Any:

@@ -5,8 +5,9 @@ from decimal import Decimal as Amount
 from typing import TYPE_CHECKING, Annotated
 
 import pytest
+from django.core.exceptions import ValidationError
 
-from django_jobs.admin.conversion import convert
+from django_jobs.admin.conversion import convert, hint_of
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -39,3 +40,15 @@ type Unknown = Fraction
 )
 def test_an_alias_converts_like_what_it_stands_for(hint, typed, expected):
     assert convert(typed, hint, None) == expected
+
+
+def test_a_type_variable_converts_like_its_bound():
+    def function[T: date](day: T): ...
+
+    hint = hint_of(function, "day")
+    assert convert(TYPED, hint, None) == DAY
+
+
+def test_a_sentinel_in_a_union_lets_nothing_else_through():
+    with pytest.raises(ValidationError, match="whole number"):
+        convert("abc", int | sentinel("MISSING"), None)

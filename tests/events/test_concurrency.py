@@ -131,6 +131,11 @@ def test_repeatable_read_gives_true_values_past_its_snapshot(log, monkeypatch):
     lead = Lead.objects.create()
     connection.close()
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", "repeatable read")
+    if connection.mysql_is_mariadb:
+        # With it, MariaDB refuses such a write, whether the model is watched or not.
+        init = "SET innodb_snapshot_isolation = OFF"
+        monkeypatch.setitem(connection.settings_dict["OPTIONS"], "init_command", init)
+        connection.close()
     try:
         with transaction.atomic():
             Lead.objects.count()

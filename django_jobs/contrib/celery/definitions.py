@@ -29,7 +29,7 @@ class CeleryDefinition(JobDefinition[..., Any]):
         super().__init__(run, _options(task))
         self.task, self.loaded_at_startup = task, True
         with suppress(TypeError, ValueError):
-            self.signature = signature_of(task.run)
+            self.signature, self.declared = signature_of(task.run), task.run
 
     def build(
         self,

@@ -12,9 +12,9 @@ from tests.apps.worker import stage
 true_claim = QueueCursor.claim
 
 
-def claim_and_lose_the_answer(*args):
+def claim_and_lose_the_answer(*args, **kwargs):
     QueueCursor.claim = true_claim
-    true_claim(*args)
+    true_claim(*args, **kwargs)
     raise OperationalError("The answer was lost.")
 
 
