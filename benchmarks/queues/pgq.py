@@ -71,7 +71,8 @@ async def serve(batch_size, threads):
     async def _stamp(job):
         work.stamp(*json.loads(job.payload))
 
-    await queuer.run(batch_size=batch_size)
+    # It is faster without its default cap on the jobs that it holds.
+    await queuer.run(batch_size=batch_size, max_concurrent_tasks=0)
 
 
 if __name__ == "__main__":
