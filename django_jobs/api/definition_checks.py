@@ -34,11 +34,12 @@ def _check_templates(definition: JobDefinition[..., Any]) -> None:
     for option, what in (("key", "key"), ("fair_by", "group")):
         if (text := (definition.given.get(option) or "").strip()) in parameters:
             raise ValueError(f'{option}="{text}" is one {what} for all calls. Write "{{{text}}}".')
-    if definition.template_fields <= parameters.keys():
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return
-    if definition.may_take_event or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        return
-    for name in sorted(definition.template_fields - parameters.keys()):
+    # `may_take_event` reads an annotation, which can set off a lazy import, so it is asked last.
+    unknown = definition.template_fields - parameters.keys()
+    if unknown and not definition.may_take_event:
+        name = min(unknown)
         raise ValueError(
             f'Its key, limit or fair_by reads "{{{name}}}", which is not one of its arguments '
             f"({', '.join(parameters)}).{did_you_mean(name, parameters)} "

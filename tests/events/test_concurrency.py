@@ -132,7 +132,7 @@ def test_repeatable_read_gives_true_values_past_its_snapshot(log, monkeypatch):
     connection.close()
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", "repeatable read")
     if connection.mysql_is_mariadb:
-        # With it, MariaDB refuses such a write, whether the model is watched or not.
+        # Snapshot isolation refuses such a write, whether the model is watched or not.
         init = "SET innodb_snapshot_isolation = OFF"
         monkeypatch.setitem(connection.settings_dict["OPTIONS"], "init_command", init)
         connection.close()
